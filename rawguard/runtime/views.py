@@ -1,0 +1,310 @@
+"""One strided view type for every array library. No other module tells the libraries apart.
+
+Nothing here imports them, reads an array's data or waits for a device.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
+
+TYPE_CHECKING = False  # importing `typing` costs more than the rest of the device guard
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+UNKNOWN_DEVICE = -1  # CUDA memory whose device was not looked up; only `parts` returns it
+
+
+class View:
+    """Where an array's elements lie. Treat it as frozen: a frozen dataclass is five times slower to make.
+
+    pointer   address of the element whose indices are all 0
+    strides   in bytes; may be zero or negative
+    dtype     NumPy's name ("float32", "bool"), or "bfloat16" and the like; ">f4" if bytes are swapped
+    device    CUDA device index, or None for host memory
+    library   "torch", "cupy", "numpy", or the protocol: "cuda_array", "array", "buffer", "dlpack"
+    stream    the stream a protocol says the data is ready on (1 legacy, 2 per-thread, or a handle), or None
+    owner     what keeps an export alive; hold the view for as long as the pointer is used
+    """
+
+    __slots__ = (
+        "device",
+        "dtype",
+        "itemsize",
+        "library",
+        "owner",
+        "pointer",
+        "readonly",
+        "shape",
+        "stream",
+        "strides",
+    )
+
+    def __init__(
+        self,
+        pointer: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        itemsize: int,
+        dtype: str,
+        device: int | None,
+        library: str,
+        readonly: bool = False,
+        stream: int | None = None,
+        owner: object = None,
+    ) -> None:
+        self.pointer = pointer
+        self.shape = shape
+        self.strides = strides
+        self.itemsize = itemsize
+        self.dtype = dtype
+        self.device = device
+        self.library = library
+        self.readonly = readonly
+        self.stream = stream
+        self.owner = owner
+
+    def __repr__(self) -> str:
+        where = "host" if self.device is None else f"device {self.device}"
+        return (
+            f"<{self.library} {self.dtype} view at {self.pointer:#x} on {where}, "
+            f"shape {self.shape}, byte strides {self.strides}>"
+        )
+
+
+def describe(array: object, name: str = "the argument") -> View:
+    """The view of an array in host or CUDA memory. Anything else is an error that calls it `name`."""
+    library = _LIBRARIES.get(type(array)) or library_of(array)
+    if library == "torch":
+        return _describe_tensor(array, name)
+    if library == "cupy":
+        return _describe_cupy(array)
+    if library == "numpy":
+        return _describe_numpy(array)
+    return _describe_export(array, name, for_use=True)
+
+
+def library_of(array: object) -> str:
+    """One of "torch", "cupy" and "numpy" for their arrays and subclasses, and "other" for the rest."""
+    kind = type(array)
+    library = _LIBRARIES.get(kind)
+    if library is None:
+        library = "other"
+        for module, attribute in (("torch", "Tensor"), ("cupy", "ndarray"), ("numpy", "ndarray")):
+            base = getattr(sys.modules.get(module), attribute, None)
+            if isinstance(base, type) and issubclass(kind, base):
+                library = module
+                if module == "cupy":
+                    _QUICK_BOUNDS[kind] = _cupy_bounds
+                elif module == "torch" and kind in (base, sys.modules[module].nn.Parameter):
+                    _QUICK_BOUNDS[kind] = _tensor_bounds
+        _LIBRARIES[kind] = library
+    return library
+
+
+def is_array(value: object) -> bool:
+    """Whether a value is of a supported library or offers one of the protocols."""
+    if type(value) in _NEVER_ARRAYS or isinstance(value, type):
+        return False
+    if library_of(value) != "other":
+        return True
+    if any(
+        hasattr(value, name) for name in ("__dlpack__", "__cuda_array_interface__", "__array_interface__")
+    ):
+        return True
+    try:
+        memoryview(value).release()  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
+
+
+def parts(array: object, name: str) -> list[tuple[str, View]]:
+    """The named views that make up an array, good for comparing addresses and nothing else.
+
+    Unlike `describe`, it takes every tensor. Sparse, nested and wrapper tensors give their components.
+    Meta and fake ones get made-up addresses that keep their offsets within each storage.
+    """
+    library = library_of(array)
+    if library == "torch":
+        return _tensor_parts(array, name)
+    return [(name, _describe_export(array, name, for_use=False) if library == "other" else describe(array))]
+
+
+def quick_bounds(array: object, written: bool) -> tuple[int, int] | None:
+    """A range of addresses that holds the array, if one can be had for less than its view.
+
+    For a `written` array it also vouches that no two elements share memory.
+    """
+    bounds = _QUICK_BOUNDS.get(type(array))
+    return bounds(array, written) if bounds else None
+
+
+def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """The byte strides of a C-contiguous array."""
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size or 1
+    return tuple(reversed(strides))
+
+
+_LIBRARIES: dict[type, str] = {}
+_QUICK_BOUNDS: dict[type, Callable[[Any, bool], tuple[int, int] | None]] = {}
+_NEVER_ARRAYS = frozenset({type(None), bool, int, float, complex, str, list, tuple, dict})
+
+
+# PyTorch
+
+_TORCH_DTYPES: dict[object, tuple[str, int]] = {}
+_BYTE_STRIDES: dict[tuple[tuple[int, ...], int], tuple[int, ...]] = {}
+_SPARSE_COMPONENTS = {
+    "torch.sparse_coo": ("_values", "_indices"),
+    "torch.sparse_csr": ("values", "crow_indices", "col_indices"),
+    "torch.sparse_bsr": ("values", "crow_indices", "col_indices"),
+    "torch.sparse_csc": ("values", "ccol_indices", "row_indices"),
+    "torch.sparse_bsc": ("values", "ccol_indices", "row_indices"),
+}
+
+
+def _describe_tensor(tensor: Any, name: str) -> View:
+    if type(tensor) in _QUICK_BOUNDS or not _lacks_data(tensor):
+        try:
+            if tensor.is_cuda:
+                view = _tensor_view(tensor, tensor.data_ptr(), tensor.get_device())
+            elif tensor.is_cpu:
+                view = _tensor_view(tensor, tensor.data_ptr(), None)
+            elif not tensor.is_meta:
+                raise InvalidValueError(
+                    f"{name} is on {tensor.device}; only CPU and CUDA tensors are supported"
+                )
+            else:
+                view = None
+        except RuntimeError:  # no storage or no strides
+            view = None
+        if view is not None and (view.pointer or 0 in view.shape):
+            return view
+    raise InvalidTypeError(f"{name} is {_unusual_kind(tensor)}; pass a dense tensor that holds real data")
+
+
+def _tensor_view(tensor: Any, pointer: int, device: int | None) -> View:
+    dtype = tensor.dtype
+    known = _TORCH_DTYPES.get(dtype)
+    if known is None:
+        known = _TORCH_DTYPES[dtype] = (str(dtype).removeprefix("torch."), tensor.element_size())
+    dtype_name, itemsize = known
+    key = (tensor.stride(), itemsize)
+    strides = _BYTE_STRIDES.get(key)
+    if strides is None:
+        if len(_BYTE_STRIDES) > 4096:
+            _BYTE_STRIDES.clear()
+        strides = _BYTE_STRIDES[key] = tuple([stride * itemsize for stride in key[0]])
+    return View(pointer, tuple(tensor.shape), strides, itemsize, dtype_name, device, "torch")
+
+
+def _is_fake(tensor: Any) -> bool:
+    return isinstance(tensor, sys.modules["torch"]._subclasses.FakeTensor)
+
+
+def _lacks_data(tensor: Any) -> bool:
+    """For subclasses, on which `data_ptr` may warn or lie."""
+    return _is_fake(tensor) or hasattr(tensor, "__tensor_flatten__")
+
+
+def _unusual_kind(tensor: Any) -> str:
+    if _is_fake(tensor):
+        return "a fake tensor, which has no memory"
+    if tensor.is_meta:
+        return "a meta tensor, which has no memory"
+    if tensor.is_nested:
+        return "a nested tensor, which has no single shape"
+    if str(tensor.layout) != "torch.strided":
+        return f"a {tensor.layout} tensor, which has no strides"
+    return f"a {type(tensor).__name__} with no memory of its own"
+
+
+def _tensor_parts(tensor: Any, name: str) -> list[tuple[str, View]]:
+    try:
+        return [(name, _describe_tensor(tensor, name))]
+    except InvalidTypeError:
+        components = _components(tensor)
+        if components is not None:
+            return [part for label, inner in components for part in _tensor_parts(inner, name + label)]
+        if not (tensor.is_meta or _is_fake(tensor)):
+            raise
+    itemsize = tensor.element_size()
+    # Above every real address, and a whole address space apart for each storage.
+    pointer = (tensor.untyped_storage()._cdata << 64) + int(tensor.storage_offset()) * itemsize
+    strides = tuple(int(stride) * itemsize for stride in tensor.stride())
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return [(name, View(pointer, tuple(map(int, tensor.shape)), strides, itemsize, dtype, None, "torch"))]
+
+
+def _components(tensor: Any) -> list[tuple[str, Any]] | None:
+    """The tensors that hold this one's data, each with the expression that reaches it."""
+    functorch = sys.modules["torch"]._C._functorch
+    if tensor.is_nested:
+        return [(".values()", tensor.values())]  # ragged tensors share their offsets by design
+    if hasattr(tensor, "__tensor_flatten__"):
+        inner = ((f".{label}", getattr(tensor, label)) for label in tensor.__tensor_flatten__()[0])
+        return [(label, value) for label, value in inner if library_of(value) == "torch"]
+    if functorch.is_functorch_wrapped_tensor(tensor):
+        return [("", functorch.get_unwrapped(tensor))]
+    if getters := _SPARSE_COMPONENTS.get(str(tensor.layout)):
+        return [(f".{getter}()", getattr(tensor, getter)()) for getter in getters]
+    return None
+
+
+def _tensor_bounds(tensor: Any, written: bool) -> tuple[int, int] | None:
+    try:
+        if tensor.is_contiguous():
+            start = tensor.data_ptr()  # a meta tensor gives its offset, so ranges that are apart still are
+            return start, start + tensor.nbytes
+        if written:
+            return None
+        storage = tensor.untyped_storage()
+        start = storage.data_ptr()
+        return start, start + storage.nbytes()
+    except RuntimeError:
+        return None
+
+
+# CuPy and NumPy
+
+_DTYPE_NAMES: dict[object, str] = {}  # `dtype.name` takes microseconds
+
+
+def _name_dtype(dtype: Any) -> str:
+    name = _DTYPE_NAMES[dtype] = str(dtype.name if dtype.isnative else dtype.str)
+    return name
+
+
+def _describe_cupy(array: Any) -> View:
+    data, dtype = array.data, array.dtype
+    name = _DTYPE_NAMES.get(dtype) or _name_dtype(dtype)
+    return View(data.ptr, array.shape, array.strides, dtype.itemsize, name, data.device_id, "cupy")
+
+
+def _cupy_bounds(array: Any, written: bool) -> tuple[int, int] | None:
+    if array._c_contiguous or array._f_contiguous:
+        start = array.data.ptr
+        return start, start + array.nbytes
+    return None
+
+
+def _describe_numpy(array: Any) -> View:
+    pointer, readonly = array.__array_interface__["data"]
+    dtype = array.dtype
+    name = _DTYPE_NAMES.get(dtype) or _name_dtype(dtype)
+    return View(pointer, array.shape, array.strides, dtype.itemsize, name, None, "numpy", readonly)
+
+
+# Everything else
+
+
+def _describe_export(array: object, name: str, for_use: bool) -> View:
+    from rawguard.runtime.protocols import describe_export  # it needs ctypes
+
+    return describe_export(array, name, for_use)
