@@ -1,0 +1,50 @@
+"""Whose code a stack frame is: the program's own, an installed library's, or rawguard's."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import FrameType
+
+import rawguard
+from rawguard.runtime.run import session
+
+_RAWGUARD = os.path.dirname(os.path.abspath(rawguard.__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+def is_own_code(frame: FrameType) -> bool:
+    """Whether the frame runs the program's own code: not the standard library, a package or rawguard."""
+    filename = frame.f_code.co_filename
+    if filename.startswith("<"):
+        # Generated code is a library's, unless it is the program itself, as with `python -c`.
+        return frame.f_globals.get("__name__") == "__main__"
+    return _is_own_file(filename)
+
+
+def calling_frame() -> FrameType | None:
+    """The innermost frame outside rawguard: the code that called whatever a watcher has wrapped."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_RAWGUARD):
+        frame = frame.f_back
+    return frame
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame of the program's own code; failing that `calling_frame()`, which may be None."""
+    frame = innermost = calling_frame()
+    while frame is not None and not is_own_code(frame):
+        frame = frame.f_back
+    return frame or innermost
+
+
+@functools.cache
+def _is_own_file(filename: str) -> bool:
+    path = os.path.abspath(filename)
+    run = session.current()
+    if run and run.program and (path + os.sep).startswith(run.program + os.sep):
+        return True
+    installed = path.startswith((_RAWGUARD, _STANDARD_LIBRARY)) or _PACKAGE_FOLDERS & set(path.split(os.sep))
+    return not installed

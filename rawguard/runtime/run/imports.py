@@ -1,0 +1,67 @@
+"""Run a callback once the program has imported a module, without importing it ourselves."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from rawguard.runtime.run import faults
+
+Callback = Callable[[Any], object]
+
+_waiting: dict[str, list[Callback]] = {}
+
+
+def when_imported(name: str, callback: Callback) -> None:
+    """Call `callback(module)` just after the module's body has run, or now if it is already imported.
+
+    It runs on the importing thread, before the `import` statement returns. If it raises, the user is told
+    and the program goes on.
+    """
+    if sys.modules.get(name) is not None:
+        _notify(name, callback)
+        return
+    _waiting.setdefault(name, []).append(callback)
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+
+
+def _notify(name: str, callback: Callback) -> None:
+    try:
+        callback(sys.modules[name])
+    except Exception as error:
+        faults.note(f"cannot watch {name}: {type(error).__name__}: {error}")
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
+        if name not in _waiting:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._spec.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        for callback in _waiting.pop(self._spec.name, ()):
+            _notify(self._spec.name, callback)
