@@ -1,0 +1,61 @@
+"""Which stream a launch uses, and which others must be ordered with it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from rawguard.runtime.errors import InvalidTypeError
+from rawguard.runtime.launch.nvrtc import import_cupy
+from rawguard.runtime.views import View
+
+# The libraries among a launch's arrays, as bits.
+CUPY = 1
+TORCH = 2
+
+_LEGACY_STREAM = 1  # the stream that handle 0 stands for
+
+
+def torch_stream(device: int) -> int:
+    # The public `current_stream()` costs more than a whole launch.
+    return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+
+def handle_of(stream: Any) -> int:
+    handle = getattr(stream, "ptr", None)  # CuPy's
+    if handle is None:
+        if hasattr(stream, "cuda_stream"):  # PyTorch's
+            handle = stream.cuda_stream
+        else:
+            handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream
+    if type(handle) is not int or not 0 <= handle < 1 << 63:
+        raise InvalidTypeError(
+            f"stream must be a CuPy or PyTorch stream, or a stream's handle, not a {type(stream).__name__}"
+        )
+    return handle
+
+
+def choose_streams(views: list[View], device: int, given: object) -> tuple[int, set[int]]:
+    """The stream to launch on, and the other streams on which the arrays are in use."""
+    others = {view.stream for view in views if view.stream is not None}
+    if given is not None:
+        chosen = handle_of(given)
+    else:
+        libraries = {view.library for view in views}
+        chosen = import_cupy().cuda.get_current_stream(device).ptr
+        if "torch" in libraries:
+            if "cupy" in libraries:
+                others.add(chosen)
+            chosen = torch_stream(device)
+    return chosen, {each or _LEGACY_STREAM for each in others} - {chosen or _LEGACY_STREAM}
+
+
+def order(earlier: Iterable[int], later: Iterable[int]) -> None:
+    """Makes future work on the `later` streams wait for the work now on the `earlier`. The host does not wait."""
+    cuda = import_cupy().cuda
+    for first in earlier:
+        event = cuda.Event(disable_timing=True)
+        cuda.runtime.eventRecord(event.ptr, first)
+        for second in later:
+            cuda.runtime.streamWaitEvent(second, event.ptr)
