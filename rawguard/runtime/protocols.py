@@ -87,7 +87,7 @@ def _device_of(array: Any, view: View, name: str) -> int:
     """The CUDA array interface does not say."""
     if hasattr(array, "__dlpack_device__"):
         return int(array.__dlpack_device__()[1])
-    import rawguard.runtime.devices as devices
+    from rawguard.runtime import devices
 
     if 0 in view.shape:  # it has no memory, so any device will do
         return devices.get_device()
