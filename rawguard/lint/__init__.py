@@ -1,0 +1,1 @@
+"""The linter: files -> triggers -> parse -> rules -> ignores -> baseline -> report or fix."""

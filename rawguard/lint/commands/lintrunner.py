@@ -1,0 +1,64 @@
+"""`rawguard lintrunner`: one JSON message a line, and exit status 0 whatever happens."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from rawguard.lint.diagnostics import Diagnostic
+from rawguard.lint.engine import Engine
+from rawguard.lint.errors import FileError, UsageError
+from rawguard.lint.reports import full_message
+from rawguard.lint.run import Run
+from rawguard.lint.settings import Flags, Settings
+from rawguard.lint.source import read_bytes
+
+
+def lintrunner(flags: Flags, code: str, arguments: list[str], *, unsafe_fixes: bool) -> int:
+    try:
+        messages = _messages(Run(Engine(Settings(flags)), jobs=None), _paths(arguments), unsafe_fixes)
+    except UsageError as error:
+        messages = [{"path": None, "name": "command-failed", "description": str(error)}]
+    for message in messages:
+        blank = dict.fromkeys(("line", "char", "original", "replacement"))
+        print(json.dumps({"code": code, "severity": "error", **blank, **message}))
+    return 0
+
+
+def _paths(arguments: list[str]) -> list[str]:
+    paths = []
+    for argument in arguments:
+        if argument.startswith("@") and not os.path.exists(argument):
+            try:
+                paths += [os.fsdecode(line) for line in read_bytes(argument[1:]).splitlines() if line]
+            except FileError as error:
+                raise UsageError(f"{argument[1:]}: {error}") from error
+        else:
+            paths.append(argument)
+    return paths
+
+
+def _messages(run: Run, paths: list[str], unsafe_fixes: bool) -> list[dict[str, object]]:
+    run.check_paths(paths)
+    messages: list[dict[str, object]] = []
+    covered = set()
+    for before, after in run.fixes(unsafe=unsafe_fixes):
+        # lintrunner takes one replacement a file, as UTF-8, and shows what else is reported even
+        # after applying it. So the findings that it fixes share one message.
+        if before.encoding == "utf-8":
+            covered.update(after.fixed)
+            texts = {"original": before.encoded().decode(), "replacement": after.source.encoded().decode()}
+            messages.append(_message(sorted(after.fixed, key=Diagnostic.order)) | texts)
+    messages += [_message([diagnostic]) for diagnostic in run.new_findings() if diagnostic not in covered]
+    return messages + [
+        {"path": path, "name": "not-checked", "description": why} for path, why in run.failures
+    ]
+
+
+def _message(diagnostics: list[Diagnostic]) -> dict[str, object]:
+    first = diagnostics[0]
+    description = full_message(first)
+    if len(diagnostics) > 1:
+        description = "\n\n".join(f"Line {d.place.line}, {d.rule}: {full_message(d)}" for d in diagnostics)
+    place = {"path": first.place.path, "line": first.place.stored_line, "char": first.place.column}
+    return {**place, "name": first.rule, "description": description}

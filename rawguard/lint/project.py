@@ -1,0 +1,84 @@
+"""The other files of a checked file's project, read only when a rule asks for them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+from rawguard.lint.config import Config
+from rawguard.lint.discovery import walk
+from rawguard.lint.errors import FileError
+from rawguard.lint.settings import Settings
+from rawguard.lint.source import Source, decode, language_of, read_bytes
+
+_ROOT_MARKS = ("rawguard.toml", ".git", "pyproject.toml", "setup.py")
+
+T = TypeVar("T")
+
+
+class Project:
+    def __init__(self, root: str, settings: Settings) -> None:
+        self.root = root
+        self.settings = settings
+        self._results: dict[Callable[[Project], Any], Any] = {}
+
+    @cached_property
+    def cpp_sources(self) -> dict[str, Source]:
+        """By path. A folder that is a project of its own is no part of this one."""
+        sources = {}
+        for path in sorted(walk(self.root, self.settings, lambda failure: None, _is_root)):
+            if language_of(path) == "cpp":
+                try:
+                    sources[path] = decode(path, read_bytes(path))
+                except FileError:
+                    continue  # It is reported when it is checked itself.
+        return sources
+
+    def analysed(self, analyse: Callable[[Project], T], seen_from: Source) -> T:
+        """The result of a whole-project analysis, kept for as long as no source changes.
+
+        `seen_from` stands in for the file on disk, as standard input and a file being fixed must.
+        """
+        known = self.cpp_sources.get(seen_from.path)
+        if known is None or known.data != seen_from.data:
+            self.cpp_sources[seen_from.path] = seen_from
+            self._results.clear()
+        if analyse not in self._results:
+            self._results[analyse] = analyse(self)
+        result: T = self._results[analyse]
+        return result
+
+
+class Projects:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._by_root: dict[str, Project] = {}
+
+    def of(self, path: str) -> Project:
+        root = _root_above(path)
+        if root not in self._by_root:
+            self._by_root[root] = Project(root, self._settings)
+        return self._by_root[root]
+
+
+class Context(NamedTuple):
+    """What a rule may know besides its file."""
+
+    config: Config
+    project: Project
+
+
+def _is_root(folder: str) -> bool:
+    return any(os.path.lexists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
+
+
+def _root_above(path: str) -> str:
+    folder = os.path.dirname(path)
+    while not _is_root(folder):
+        folder, child = os.path.dirname(folder), folder
+        if folder == child:
+            here = os.getcwd()
+            return here if path.startswith(os.path.join(here, "")) else os.path.dirname(path)
+    return folder

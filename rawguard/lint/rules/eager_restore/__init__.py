@@ -1,0 +1,50 @@
+from rawguard.lint.rules import Rule
+
+PAGE = """
+A `with` block over `cupy.cuda.Device(n)`, directly or through a name. `with Device():` and
+`with Device(0):` cannot do harm, and are left alone. `with array.device:` has the fault too, but is not reported,
+since nothing in the source says that the array is CuPy's.
+
+## Why it is bad
+
+On leaving the block, CuPy always calls `cudaSetDevice` on the device that was current before. In a
+thread that never chose one, that is device 0, and the call creates a context of about 500 MiB
+there: one for each process of the job.
+
+## Example
+
+```python
+import cupy
+
+def upload(host, rank):
+    with cupy.cuda.Device(rank):
+        return cupy.asarray(host)
+```
+
+## Use instead
+
+```python
+import cupy
+from rawguard.runtime import DeviceGuard
+
+def upload(host, rank):
+    with DeviceGuard(rank):
+        return cupy.asarray(host)
+```
+
+## Fix
+
+Replaces the item with `DeviceGuard(n)`. There is none for `with Device(n) as d`, where `d` must stay
+a `Device`.
+"""
+
+
+def _trigger(data: bytes) -> bool:
+    return b"cupy" in data and b"Device" in data and b"with" in data
+
+
+RULES = (
+    Rule(
+        "eager-restore", "device", "A CuPy Device block, whose exit creates a context", PAGE, python=_trigger
+    ),
+)

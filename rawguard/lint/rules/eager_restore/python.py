@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+from rawguard.lint.findings import Edit, Finding, Fix
+from rawguard.lint.project import Context
+from rawguard.lint.python import cupy_devices, imports
+from rawguard.lint.python.file import PythonFile
+from rawguard.lint.python.syntax import WithItem, arguments_of, literal, text
+from rawguard.lint.trees import descendants, span_of
+from rawguard.lint.wrappers import RAWGUARD
+
+_MESSAGE = (
+    "leaving this block calls `cudaSetDevice` on the previous device, which can create a context on GPU 0"
+)
+_HELP = "Use `with rawguard.runtime.DeviceGuard(...)`, which puts the device back without creating one."
+
+
+def check(file: PythonFile, context: Context) -> Iterator[Finding]:
+    for item in file.with_items():
+        if cupy_devices.DEVICE in file.names_of(item.value) and _may_switch(file, item.value):
+            fix = _fix(file, item, is_chosen=context.config.wrappers is RAWGUARD)
+            yield Finding("eager-restore", span_of(item.value), _MESSAGE, _HELP, fix)
+
+
+def _may_switch(file: PythonFile, device: Node) -> bool:
+    """`Device()` switches nothing. A block on `Device(0)` leaves no stray context either, since no
+    other device can be current without one; a device that is kept in a name is reported whatever it is."""
+    value = file.value_of(device)
+    if value.type != "call" or file.callee_of(value) + "()" != cupy_devices.DEVICE:
+        return True
+    arguments = arguments_of(value)
+    index = arguments.get(0, "device")
+    if index is None:
+        return arguments.has_splat
+    return value != device or literal(index) not in (0, None)
+
+
+def _fix(file: PythonFile, item: WithItem, *, is_chosen: bool) -> Fix | None:
+    index = cupy_devices.index_text(item.value)
+    if item.target or index is None or len(file.names_of(item.value)) > 1:
+        return None
+    name, needs = imports.spell(file, cupy_devices.RUNTIME_MODULE, "DeviceGuard", item.value.start_byte)
+    # A guard refuses to be left out of order, which a suspended block may cause.
+    may_suspend = ("yield" in text(item.statement) or "await" in text(item.statement)) and any(
+        descendants(item.statement, "yield", "await", skip=("function_definition",))
+    )
+    is_safe = (
+        is_chosen
+        and cupy_devices.is_surely_an_index(file, item.value)
+        and not cupy_devices.error_is_handled(item.value)
+        and not may_suspend
+    )
+    return Fix((Edit(span_of(item.value), f"{name}({index})"),), is_safe, needs)

@@ -1,0 +1,175 @@
+"""The runtime's own calls to set, get and count devices. One search serves the three rules."""
+
+import re
+
+from rawguard.lint.rules import Rule
+
+SET_PAGE = """
+A use of `cudaSetDevice` or `hipSetDevice`, or of a Python spelling: CuPy's `runtime.setDevice` and
+`Device.use()`, cuda-python, or a ctypes or cffi handle. C++ in a string that goes to `load_inline`
+or `RawKernel` counts too. `torch.cuda.set_device` is not raw.
+
+## Why it is bad
+
+Since CUDA 12, `cudaSetDevice` creates a context, which takes about 500 MiB. A thread that never
+chose a device reports device 0, so code that saves the device and puts it back makes every process
+of a job hold a context on GPU 0. The finding then labels both the save and the restore.
+
+Other raw calls bypass the wrappers that avoid this, and whatever they remember: after one,
+PyTorch may still allocate on the device that it believes is current.
+
+## Example
+
+```cpp
+void work_on(int device) {
+  int saved;
+  cudaGetDevice(&saved);
+  cudaSetDevice(device);
+  work();
+  cudaSetDevice(saved);
+}
+```
+
+```python
+import cupy
+
+def bind(rank):
+    cupy.cuda.Device(rank).use()
+```
+
+## Use instead
+
+```cpp
+#include <rawguard/device.h>
+
+void work_on(int device) {
+  rawguard::DeviceGuard guard(device);
+  work();
+}
+```
+
+```python
+from rawguard.runtime import set_device
+
+def bind(rank):
+    set_device(rank)
+```
+
+## Fix
+
+Replaces the call with `SetDevice`, or a restore with `RestoreDevice` (c10: `MaybeSetDevice`).
+"""
+
+GET_PAGE = """
+A use of `cudaGetDevice` or `hipGetDevice`, or of a Python spelling: CuPy's `runtime.getDevice`,
+cuda-python, or a ctypes or cffi handle.
+
+## Why it is bad
+
+The driver cannot say "device 0 is selected, and has no context". To avoid creating one, PyTorch
+leaves the old device selected and remembers the right one itself. The raw call cannot see that, so
+it may name a device on which the next operation will not run.
+
+## Example
+
+```cpp
+int current() {
+  int device;
+  cudaGetDevice(&device);
+  return device;
+}
+```
+
+```python
+from cupy.cuda import runtime
+
+def current():
+    return runtime.getDevice()
+```
+
+## Use instead
+
+```cpp
+#include <c10/cuda/CUDAFunctions.h>
+
+int current() { return c10::cuda::current_device(); }
+```
+
+```python
+from rawguard.runtime import get_device
+
+def current():
+    return get_device()
+```
+
+## Fix
+
+Replaces the call with `GetDevice`. c10's takes a `c10::DeviceIndex*`, so there the variable's type
+must change too, and that is left to you.
+"""
+
+COUNT_PAGE = """
+A use of `cudaGetDeviceCount` or `hipGetDeviceCount`, or of a Python spelling: CuPy's
+`runtime.getDeviceCount`, cuda-python, or a ctypes or cffi handle.
+
+## Why it is bad
+
+The raw call initialises CUDA, after which no forked child can use it. It also fails on a machine
+with no GPU, in the same way as on one whose driver is broken, so callers either crash on the first
+or hide the second.
+
+## Example
+
+```cpp
+bool has_gpu() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+}
+```
+
+```python
+import cupy
+
+def has_gpu():
+    return cupy.cuda.runtime.getDeviceCount() > 0
+```
+
+## Use instead
+
+```cpp
+#include <rawguard/device.h>
+
+bool has_gpu() { return rawguard::device_count() > 0; }
+```
+
+```python
+from rawguard.runtime import device_count
+
+def has_gpu():
+    return device_count() > 0
+```
+
+## Fix
+
+Replaces the call with `GetDeviceCount` or `device_count`. In Python that is unsafe, because code
+often detects a missing GPU by the raw call raising.
+"""
+
+
+def _in_cpp(data: bytes) -> bool:
+    return b"etDevice" in data and re.search(rb"etDevice(?<=[ap][SG]etDevice)(?:Count)?\b", data) is not None
+
+
+def _in_python(data: bytes) -> bool:
+    if b"etDevice" in data and re.search(rb"etDevice(?:Count)?\b", data):
+        return True
+    return b"cupy" in data and b"Device" in data and re.search(rb"\.[\s\\]*use\b", data) is not None
+
+
+RULES = (
+    Rule("raw-set-device", "device", "cudaSetDevice and its spellings", SET_PAGE, _in_cpp, _in_python),
+    Rule("raw-get-device", "device", "cudaGetDevice and its spellings", GET_PAGE, _in_cpp, _in_python),
+    Rule(
+        "raw-device-count", "device", "cudaGetDeviceCount and its spellings", COUNT_PAGE, _in_cpp, _in_python
+    ),
+)

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.lint.harness import Workspace
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capfdbinary):
+    """An empty project folder, which is also the working directory."""
+    for name in ("NO_COLOR", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    root = tmp_path / "project"
+    root.mkdir()
+    monkeypatch.chdir(root)
+    return Workspace(root, capfdbinary)

@@ -1,0 +1,34 @@
+"""Every rule's examples are its tests."""
+
+import re
+
+import pytest
+
+from rawguard.lint.rules import all_rules
+
+SUFFIXES = {"python": "py", "cpp": "cu"}
+
+
+def examples(heading):
+    for rule in all_rules().values():
+        section = rule.page.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+        blocks = re.findall(r"```(python|cpp)\n(.*?)```", section, re.DOTALL)
+        assert blocks, f"{rule.name} has no code under {heading}"
+        for number, (language, code) in enumerate(blocks):
+            yield pytest.param(rule.name, f"library.{SUFFIXES[language]}", code, id=f"{rule.name}-{number}")
+
+
+@pytest.mark.parametrize(("rule", "name", "code"), list(examples("Example")))
+def test_example_is_reported_and_its_fix_cures_it(project, rule, name, code):
+    project.write(name, code)
+    findings = [finding for finding in project.findings("--select", "all") if finding["rule"] == rule]
+    assert findings
+    if all(finding["fix"] for finding in findings):
+        project.fixed(name, code, "--select", rule, "--unsafe-fixes")
+        assert project.findings("--select", rule) == []
+
+
+@pytest.mark.parametrize(("rule", "name", "code"), list(examples("Use instead")))
+def test_cure_is_clean(project, rule, name, code):
+    project.write(name, code)
+    assert project.findings("--select", rule) == []
