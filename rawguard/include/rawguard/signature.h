@@ -60,6 +60,7 @@ std::string compiler_name() {
       {"long int", "long"},
       {"short int", "short"},
       {"__int128 unsigned", "unsigned __int128"},
+      {"(anonymous namespace)", "{anonymous}"},
       {"> >", ">>"},
       {" *", "*"},
       {" &", "&"}};
@@ -72,7 +73,7 @@ std::string compiler_name() {
 }
 
 inline bool is_private_name(const std::string& name) {
-  for (const char* mark : {"{anonymous}", "(anonymous", "<unnamed", "(unnamed", "<lambda", "(lambda", ")::"}) {
+  for (const char* mark : {"{anonymous}", "<unnamed", "(unnamed", "<lambda", "(lambda", ")::"}) {
     if (name.find(mark) != std::string::npos) return true;
   }
   return false;

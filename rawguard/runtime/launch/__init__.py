@@ -1,7 +1,8 @@
 """Checked kernel launches.
 
 A signature travels nvrtc -> dwarf -> cuda_types -> signature. A launch travels kernel -> arguments
-(or quick, its generated twin) -> streams. `rawguard run` judges unchecked launches with mistakes and races.
+(or quick, its generated twin) -> streams. For `rawguard run`, observer judges unchecked launches with
+mistakes, and with races, which reads ptx.
 """
 
 from rawguard.runtime.launch.kernel import Kernel

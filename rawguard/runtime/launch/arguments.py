@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -211,9 +211,9 @@ def _check_overlap(signature: Signature, arrays: list[tuple[Parameter, View]]) -
 
 
 def unchecked_names(signature: Signature, names: object) -> frozenset[str]:
-    listed = (names,) if isinstance(names, str) else names
-    if not isinstance(listed, (tuple, list, set, frozenset)):
+    if not isinstance(names, Iterable):
         raise InvalidTypeError(f"unchecked must be a tuple of parameter names, not {describe_value(names)}")
+    listed = [names] if isinstance(names, str) else list(names)
     pointers = [parameter.name for parameter in signature.parameters if parameter.type.target]
     for name in listed:
         if name not in pointers:

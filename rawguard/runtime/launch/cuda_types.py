@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
+import math
 import re
 from dataclasses import dataclass, replace
 
-from rawguard.runtime.launch.dwarf import Attribute, Entry, Tag
+from rawguard.runtime.launch.dwarf import Attribute, Entry, Tag, member_offset
 
 
 class Kind(enum.Enum):
@@ -36,6 +37,7 @@ class CudaType:
     dtype: str = ""  # the array dtype that holds it; for a vector, one of its lanes
     const: bool = False
     target: CudaType | None = None  # what a pointer points to; for a pointer to arrays, their element
+    unpadded_size: int = 0  # where a struct's last member ends
 
 
 _QUALIFIERS = {Tag.CONST: "const", Tag.VOLATILE: "volatile"}
@@ -122,8 +124,23 @@ def _bare_type(entry: Entry | None) -> CudaType:
         return CudaType(spelling, kind, size, size or 1, dtype.format(bits=size * 8))
     if entry.tag in (Tag.STRUCT, Tag.CLASS, Tag.UNION):
         known = _LIBRARY_TYPES.get(spelling)
-        return known if known and size in (0, known.size) else CudaType(spelling, Kind.STRUCT, size)
+        if known and size in (0, known.size):
+            return known
+        ends = (
+            offset + _size_of(member.get(Attribute.TYPE))
+            for member in entry.children
+            if (offset := member_offset(member)) is not None
+        )
+        return CudaType(spelling, Kind.STRUCT, size, unpadded_size=min(max(ends, default=0), size))
     return CudaType(spelling, Kind.VOID, 0, const=entry.tag == Tag.FUNCTION_TYPE)
+
+
+def _size_of(qualified: Entry | None) -> int:
+    entry, _ = strip_qualifiers(qualified)
+    if entry is not None and entry.tag == Tag.ARRAY:
+        count: int = math.prod(child.get(Attribute.COUNT) or 0 for child in entry.children)
+        return count * _size_of(entry.get(Attribute.TYPE))
+    return 0 if entry is None else entry.get(Attribute.BYTE_SIZE) or 8  # a pointer states none
 
 
 def _spell(qualified: Entry | None, declarator: str = "") -> str:

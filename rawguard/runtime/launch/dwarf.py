@@ -38,6 +38,7 @@ class Attribute(enum.IntEnum):
     BYTE_SIZE = 0x0B
     ABSTRACT_ORIGIN = 0x31
     COUNT = 0x37
+    MEMBER_LOCATION = 0x38
     ENCODING = 0x3E
     SPECIFICATION = 0x47
     TYPE = 0x49
@@ -89,7 +90,7 @@ class _Cursor:
             shift += 7
         return value | byte << shift
 
-    def value(self, form: int) -> int | str | None:
+    def value(self, form: int) -> int | str | bytes:
         if form in _FIXED_WIDTHS:
             return self.fixed(_FIXED_WIDTHS[form])
         if form in _VARIABLE_NUMBERS:
@@ -100,10 +101,17 @@ class _Cursor:
         if form in _BLOCK_LENGTH_WIDTHS or form in _VARIABLE_BLOCKS:
             length = self.variable() if form in _VARIABLE_BLOCKS else self.fixed(_BLOCK_LENGTH_WIDTHS[form])
             self.position += length
-            return None
+            return self.data[self.position - length : self.position]
         raise CudaCallError(
             f"NVRTC's debug information uses DWARF form {form:#x}, which rawguard cannot read"
         )
+
+
+def member_offset(member: Entry) -> int | None:
+    """Where a member or a base starts in its struct. None for a child that takes no room there."""
+    location: int | bytes | None = member.get(Attribute.MEMBER_LOCATION)
+    # Before DWARF 3 it is a one-step program: an opcode for "add", and a number.
+    return _Cursor(location, 1).variable() if isinstance(location, bytes) else location
 
 
 def read_entries(ptx: str) -> list[Entry]:

@@ -11,7 +11,7 @@ from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 # These change what is emitted but never what a kernel means, and some would drop the debug information.
 _OUTPUT_OPTION = re.compile(
     r"--?(arch|gpu-architecture|G|device-debug|lineinfo|generate-line-info|dopt|dlto|dlink-time-opt"
-    r"|Ofc|Ofast-compile|Xptxas|ptxas-options)(\b.*)?"
+    r"|Ofc|Ofast-compile)(\b.*)?"
 )
 _CUCOMPLEX_INCLUDE = re.compile(r"^[ \t]*#\s*include\s*<\s*cuComplex\.h\s*>", re.MULTILINE)
 _CUPY_HEADERS = ("cupy/complex.cuh", "cupy/carray.cuh", "cupy/atomics.cuh", "cupy/math_constants.h")
@@ -112,4 +112,4 @@ def _with_cupy_defaults(options: tuple[str, ...]) -> tuple[str, ...]:
         raise CudaUnavailableError(
             f"{error} Installing rawguard[cuda12] or rawguard[cuda13] brings them."
         ) from error
-    return options
+    return tuple(options)

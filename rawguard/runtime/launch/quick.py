@@ -73,7 +73,7 @@ def pack(arguments, device, buffer):
 
 @dataclass(frozen=True)
 class QuickPacker:
-    """`pack(arguments, device, buffer)` fills the buffer and returns the arrays' libraries, or returns None."""
+    """`pack(arguments, device, buffer)` fills the buffer and returns the arrays' libraries, or None."""
 
     pack: Callable[[Any, int, Any], int | None]
     offsets: tuple[int, ...]  # of each parameter in the buffer

@@ -53,7 +53,8 @@ def describe_value(value: object) -> str:
         return f"the Python {type(value).__name__} {value}"
     if library_of(value) != "other":
         array: Any = value
-        return f"a {library_of(value)} array of {str(array.dtype).removeprefix('torch.')}, shape {tuple(array.shape)}"
+        dtype = str(array.dtype).removeprefix("torch.")
+        return f"a {library_of(value)} array of {dtype}, shape {tuple(array.shape)}"
     return "None" if value is None else f"a {type(value).__name__}"
 
 
@@ -108,7 +109,7 @@ def _pack_floating(declared: CudaType, number: Any) -> bytes:
 
 
 def _pack_record(declared: CudaType, value: Any) -> bytes:
-    if not isinstance(value, _RECORDS):
+    if not issubclass(type(value), _RECORDS):
         if isinstance(value, complex) and declared.spelling in ("float2", "double2"):  # cuComplex.h's types
             return _pack_record(declared, numpy.array(value, f"complex{declared.size * 8}"))
         raise RefusedError(

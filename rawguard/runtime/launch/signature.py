@@ -17,7 +17,7 @@ from rawguard.runtime.launch.dwarf import Attribute, Entry, Tag, read_entries
 from rawguard.runtime.launch.nvrtc import Program, compile_to_ptx, newest_architecture
 
 # CUDA forbids a signature to depend on the architecture, so any will do for which the source compiles.
-_USUAL_ARCHITECTURE = 90
+USUAL_ARCHITECTURE = 90
 _MARK_RESTRICT = "#define __restrict__ volatile\n#define __restrict volatile\n#line 1\n"
 _ALL_RESTRICT_OPTIONS = frozenset({"-restrict", "--restrict"})
 _EXPECTED = "rawguard_expected_signature"
@@ -89,7 +89,7 @@ def check_expected(program: Program, signature: Signature, expected: str) -> Non
         asked = _read_module(replace(program, source=program.source + probe)).kernels[_EXPECTED]
     except (CudaCallError, KeyError) as error:
         raise SignatureError(
-            f"kernel {signature.name!r} was asked for with a list of types that does not compile\n{both}\n{error}"
+            f"kernel {signature.name!r} was asked for with types that do not compile\n{both}\n{error}"
         ) from None
     if difference := _first_difference(signature, asked):
         raise SignatureError(
@@ -113,7 +113,7 @@ def _tokens(text: str) -> list[str]:
 @functools.lru_cache(256)
 def _read_module(program: Program) -> _Module:
     failure = None
-    for architecture in sorted({_USUAL_ARCHITECTURE, newest_architecture()}):
+    for architecture in sorted({USUAL_ARCHITECTURE, newest_architecture()}):
         # The mark can break a source, such as one that specialises a template for both qualifiers.
         for prefix in (_MARK_RESTRICT, ""):
             try:

@@ -52,7 +52,7 @@ def choose_streams(views: list[View], device: int, given: object) -> tuple[int, 
 
 
 def order(earlier: Iterable[int], later: Iterable[int]) -> None:
-    """Makes future work on the `later` streams wait for the work now on the `earlier`. The host does not wait."""
+    """Makes the `later` streams wait for the work now on the `earlier` ones. The host does not wait."""
     cuda = import_cupy().cuda
     for first in earlier:
         event = cuda.Event(disable_timing=True)
