@@ -1,0 +1,139 @@
+// Element types, and how they get from memory into registers and back.
+#pragma once
+#include "hardware.cuh"
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using f32 = float;
+using f64 = double;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+template <bool CONDITION, class A, class B> struct Choice { using Type = A; };
+template <class A, class B> struct Choice<false, A, B> { using Type = B; };
+template <bool CONDITION, class A, class B> using If = typename Choice<CONDITION, A, B>::Type;
+
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+template <class T> constexpr bool FLOATING = SAME<T, f16> || SAME<T, bf16> || SAME<T, f32> || SAME<T, f64>;
+template <class T> constexpr bool SIGNED = SAME<T, i8> || SAME<T, i16> || SAME<T, i32> || SAME<T, i64>;
+
+// An unsigned integer of T's size.
+template <class T> using Bits = If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, If<sizeof(T) == 4, u32, u64>>>;
+
+// The type that holds a T in a register.
+template <class T> using Widened = If<sizeof(T) >= 4, T, If<FLOATING<T>, f32, If<SIGNED<T>, i32, u32>>>;
+
+// Counts elements. The general variant also takes misaligned elements and any number of axes.
+using Index = If<GENERAL, u64, u32>;
+
+template <class To, class From>
+DEVICE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T>
+DEVICE Bits<T> to_bits(Widened<T> value) {
+  if constexpr (SAME<T, f16>) {
+    return float_to_half(value);
+  } else if constexpr (SAME<T, bf16>) {
+    const u32 bits = bit_cast<u32>(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to nearest, ties to even
+  } else {
+    return bit_cast<Bits<T>>(T(value));
+  }
+}
+
+// Where one element of a result goes.
+struct Target {
+  char* address;
+  bool misaligned;
+
+  template <class B>
+  DEVICE void store(B bits) const {
+    if (GENERAL && misaligned) {
+      for (u32 i = 0; i < sizeof(B); i++) address[i] = char(u64(bits) >> 8 * i);
+    } else {
+#ifdef STCS
+ __stcs(reinterpret_cast<B*>(address), bits);
+#else
+      *reinterpret_cast<B*>(address) = bits;
+#endif
+    }
+  }
+};
+
+// WIDTH neighbouring elements, still packed as they were in memory.
+template <class T, int WIDTH>
+struct Vector {
+  static constexpr int WORDS = (WIDTH * sizeof(T) + 3) / 4;
+  u32 word[WORDS];
+
+  DEVICE void load(const char* address, bool misaligned) {
+    if constexpr (WIDTH > 1) {
+      load_once(address, word);
+    } else {
+      Bits<T> bits = 0;
+      if (GENERAL && misaligned) {
+        for (u32 i = 0; i < sizeof(T); i++) bits |= u64(u8(address[i])) << 8 * i;
+      } else {
+        bits = *reinterpret_cast<const Bits<T>*>(address);  // cached: the neighbours are wanted soon
+      }
+      word[0] = u32(bits);
+      if constexpr (WORDS == 2) word[1] = u32(bits >> 32);
+    }
+  }
+
+  // Element i, with the bits of `flip` inverted. `flip` repeats one element's pattern.
+  DEVICE Widened<T> get(int i, u64 flip = 0) const {
+    if constexpr (sizeof(T) == 8) {
+      return bit_cast<T>((u64(word[2 * i + 1]) << 32 | word[2 * i]) ^ flip);
+    } else {
+      const u32 packed = word[i * sizeof(T) / 4] ^ u32(flip);
+      const int shift = i * sizeof(T) % 4 * 8;
+      if constexpr (SAME<T, f32>) return bit_cast<f32>(packed);
+      else if constexpr (SAME<T, f16>) return half_to_float(u16(packed >> shift));
+      else if constexpr (SAME<T, bf16>) return bit_cast<f32>(shift ? packed & 0xffff0000u : packed << 16);
+      else if constexpr (SAME<T, u8>) return __byte_perm(packed, 0, 0x4440 + shift / 8);
+      else return T(packed >> shift);
+    }
+  }
+};
+
+// What a thread loads before it looks at any of it: up to DEPTH vectors, evenly spaced along a run.
+template <class T, int DEPTH_, int WIDTH>
+struct Batch {
+  static constexpr int DEPTH = DEPTH_;
+  Vector<T, WIDTH> vector[DEPTH];
+  int count;
+
+  DEVICE void load(const char* address, i64 step, int present, bool misaligned) {
+    count = present;
+#pragma unroll
+    for (int k = 0; k < DEPTH; k++)
+      if (has(k)) vector[k].load(address + k * step, misaligned);
+  }
+
+  DEVICE bool has(int k) const { return k == 0 || k < count; }
+};
+
+// The part of a batch that belongs to one result: COUNT elements of each vector, from `first` on.
+// Element i of vector k has the index `index + k * vector_step + i * element_step`.
+template <int COUNT>
+struct Share {
+  int first;
+  Index index, vector_step, element_step;
+
+  DEVICE Index index_of(u32 ordinal) const {
+    return index + ordinal / COUNT * vector_step + ordinal % COUNT * element_step;
+  }
+};

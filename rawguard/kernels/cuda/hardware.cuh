@@ -1,0 +1,83 @@
+// Everything that needs a particular instruction. The other files are plain C++ on top of this one.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL extern "C" __global__ __launch_bounds__(1024)
+#define BY_VALUE const __grid_constant__
+
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(16) char memory[];
+  return memory;
+}
+
+// From sm_90 a kernel may be started while the one before it drains, which hides the launch latency. It must
+// touch no global memory until this returns. The next kernel may then start, and waits for ours in turn.
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+#if defined(P128)
+#define HINT ".cs.L2::128B"
+#elif defined(P256)
+#define HINT ".cs.L2::256B"
+#elif defined(PLAIN)
+#define HINT ""
+#elif defined(NA)
+#define HINT ".L1::no_allocate"
+#elif defined(NA256)
+#define HINT ".L1::no_allocate.L2::256B"
+#else
+#define HINT ".cs"
+#endif
+// One load of 4, 8 or 16 aligned bytes that will not be needed again.
+template <int WORDS>
+DEVICE void load_once(const char* address, unsigned (&word)[WORDS]) {
+  if constexpr (WORDS == 4) {
+    asm volatile("ld.global" HINT ".v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "l"(address));
+  } else if constexpr (WORDS == 2) {
+    asm volatile("ld.global" HINT ".v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
+  } else {
+    asm volatile("ld.global" HINT ".u32 %0, [%1];" : "=r"(word[0]) : "l"(address));
+  }
+}
+
+DEVICE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+DEVICE unsigned short float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+DEVICE float rough_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+// `sum` plus the dot product of four bytes with four bytes, which are signed if `sum` is.
+DEVICE int dot_bytes(unsigned a, unsigned b, int sum) { return __dp4a(int(a), int(b), sum); }
+DEVICE unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) { return __dp4a(a, b, sum); }
+
+// The smaller and the larger of two floats, or NaN if either is.
+#if __CUDA_ARCH__ >= 800
+DEVICE float smaller(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+DEVICE float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#else
+DEVICE float smaller(float a, float b) { return a <= b || a != a ? a : b; }
+DEVICE float larger(float a, float b) { return a >= b || a != a ? a : b; }
+#endif

@@ -1,0 +1,106 @@
+// The variance, or its root, with the mean. `p.count` elements are read for each result, and their squared
+// deviations are divided by `p.divisor`.
+#pragma once
+#include "extrema.cuh"
+
+template <class V>
+DEVICE bool is_finite(V value) { return value - value == 0; }
+
+// Keeps the sums of d and d * d, where d = x - pivot, and moves the pivot to the mean after every batch.
+// Nothing large is ever squared, and the sum of d holds the digits of the mean that the pivot cannot.
+// The sums are exact about any pivot, so finding it needs no exact division.
+template <class T>
+struct PivotedMoments {
+  using Result = If<FLOATING<T>, T, f64>;
+  using Real = Widened<Result>;
+  struct State {
+    Real count, pivot, sum, squares;
+  };
+
+  static DEVICE State empty() { return {0, 0, 0, 0}; }
+
+  static DEVICE State merge(State a, State b) {
+    const Real count = a.count + b.count, start = a.count > 0 ? a.pivot : b.pivot;
+    const Real weight = b.count * rough_reciprocal(larger(f32(count), 1.f));
+    const Real pivot = start + (b.pivot - start) * weight;
+    a = moved(a, pivot);
+    b = moved(b, pivot);
+    return {count, pivot, a.sum + b.sum, a.squares + b.squares};
+  }
+
+  template <bool IN_ORDER, class B, int COUNT>
+  static DEVICE void fold(State& state, const B& batch, Share<COUNT> share, const Parameters&) {
+    const Real first = batch.vector[0].get(share.first);
+    if (state.count == 0 && is_finite(first)) state.pivot = first;
+    Real squares = 0;
+#pragma unroll
+    for (int k = 0; k < B::DEPTH; k++) {
+      if (!batch.has(k)) continue;
+#pragma unroll
+      for (int i = 0; i < COUNT; i++) {
+        const Real deviation = Real(batch.vector[k].get(share.first + i)) - state.pivot;
+        state.sum += deviation;
+        squares += deviation * deviation;
+      }
+    }
+    state.count += batch.count * COUNT;
+    state.squares += squares;
+    const Real mean = state.pivot + state.sum * rough_reciprocal(f32(state.count));
+    state = moved(state, is_finite(mean) ? mean : state.pivot);  // an infinity stays in the sum
+  }
+
+  static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
+    const Real rest = state.sum * Real(p.inverse_count);
+    Real squares = state.squares - state.sum * rest;
+    if (!is_finite(squares)) squares = is_finite(rest) ? highest<Real>() : rest - rest;  // overflow, or NaN
+    const Real variance = larger(squares, Real(0)) / Real(p.divisor);
+    spread.store(to_bits<Result>(p.root ? sqrt(variance) : variance));
+    mean.store(to_bits<Result>(state.pivot + rest));
+  }
+
+ private:
+  static DEVICE State moved(State state, Real pivot) {
+    const Real shift = pivot - state.pivot, sum = state.sum - state.count * shift;
+    return {state.count, pivot, sum, state.squares - shift * (state.sum + sum)};
+  }
+};
+
+// Bytes come too fast to be converted one by one, and their sums are exact in integers.
+template <class T>
+struct ExactMoments {
+  struct State {
+    i64 sum, squares;
+  };
+
+  static DEVICE State empty() { return {0, 0}; }
+
+  static DEVICE State merge(State a, State b) { return {a.sum + b.sum, a.squares + b.squares}; }
+
+  template <bool IN_ORDER, class B, int COUNT>
+  static DEVICE void fold(State& state, const B& batch, Share<COUNT> share, const Parameters&) {
+    Widened<T> sum = 0, squares = 0;
+#pragma unroll
+    for (int k = 0; k < B::DEPTH; k++) {
+      if (!batch.has(k)) continue;
+#pragma unroll
+      for (int i = 0; i < COUNT; i += 4) {
+        const int byte = share.first + i;
+        const u32 wanted = COUNT == 1 ? 0xffu << byte % 4 * 8 : ~0u, word = batch.vector[k].word[byte / 4];
+        sum = dot_bytes(word, wanted & 0x01010101u, sum);
+        squares = dot_bytes(word, word & wanted, squares);
+      }
+    }
+    state = merge(state, {sum, squares});
+  }
+
+  static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
+    const i64 pivot = i64(rint(state.sum * p.inverse_count)), sum = state.sum - i64(p.count) * pivot;
+    const f64 squares = f64(state.squares - pivot * (state.sum + sum)) - f64(sum) * sum * p.inverse_count;
+    const f64 variance = squares / p.divisor;
+    spread.store(to_bits<f64>(p.root ? sqrt(variance) : variance));
+    mean.store(to_bits<f64>(state.sum / p.count));
+  }
+};
+
+template <class T>
+using Moments = If<sizeof(T) == 1, ExactMoments<T>, PivotedMoments<T>>;

@@ -1,0 +1,67 @@
+// The one argument of every kernel. `plan.py` packs it, in this order.
+#pragma once
+#include "elements.cuh"
+
+// Strides are in bytes. A reduced axis has no outputs: its `first` is its weight in the flat index.
+struct Axis {
+  i64 size, input, first, second;
+  u32 inverse[2];  // 2^64 / size, rounded up
+};
+
+// The reduced axes are one "run", which the inner loop walks, and the outer axes, which count runs.
+// A team of threads shares each result. The grid's y and z split the run and the outer axes further.
+struct Parameters {
+  const char* input;
+  char* first;
+  char* second;
+  char* partials;  // if the grid splits a result, the states for `finish`; else null
+  u64 results, runs, run_length;
+  i64 run_stride, run_weight;
+  u64 flip;                              // see extrema.cuh
+  double count, inverse_count, divisor;  // see moments.cuh
+  u32 splits;
+  u8 team_bits;    // log2 of the threads in a team
+  u8 run_bits;     // log2 of those among them that share one run
+  u8 column_bits;  // log2 of the teams in a block
+  u8 helper_bits;  // log2 of the threads that merge one column of the table in teams.cuh
+  u8 kept_rank, outer_rank;
+  bool root, misaligned;
+  Axis axes[GENERAL ? 64 : 6];  // the kept ones, then the outer ones; each kind fastest first
+};
+
+// Exact for any 32-bit position: the rounding adds less than 2^-32 to the quotient.
+DEVICE Index divide(Index position, const Axis& axis) {
+  if constexpr (GENERAL) return position / Index(axis.size);
+  else return (u64(position) * axis.inverse[1] + (u64(position) * axis.inverse[0] >> 32)) >> 32;
+}
+
+struct Offsets {
+  i64 input, first, second;
+};
+
+// The offsets of the position-th element of `rank` axes. One axis needs no division.
+DEVICE Offsets locate(const Parameters& p, int first_axis, int rank, Index position) {
+  Offsets sum = {0, 0, 0};
+  const auto add = [&](const Axis& axis, Index steps) {
+    sum = {sum.input + i64(steps) * axis.input, sum.first + i64(steps) * axis.first,
+           sum.second + i64(steps) * axis.second};
+  };
+  if (rank == 1) {
+    add(p.axes[first_axis], position);
+    return sum;
+  }
+#pragma unroll 1
+  for (int i = first_axis; i < first_axis + rank - 1; i++) {
+    const Index rest = divide(position, p.axes[i]);
+    add(p.axes[i], position - rest * Index(p.axes[i].size));
+    position = rest;
+  }
+  add(p.axes[first_axis + rank - 1], position);
+  return sum;
+}
+
+DEVICE Offsets locate_result(const Parameters& p, Index result) { return locate(p, 0, p.kept_rank, result); }
+
+DEVICE Offsets locate_run(const Parameters& p, Index run) {
+  return p.outer_rank ? locate(p, p.kept_rank, p.outer_rank, run) : Offsets{0, 0, 0};
+}

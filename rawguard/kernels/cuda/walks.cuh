@@ -1,0 +1,129 @@
+// The ways of walking the input. Each is one kernel, for any operation.
+#pragma once
+#include "teams.cuh"
+
+// A thread's place in its team and in the grid: it takes every `lanes`-th vector of every `run_step`-th run.
+struct Member {
+  Index lane, lanes, first_run, run_step;
+
+  DEVICE Member(const Parameters& p, u32 rank) {
+    const u32 outer_bits = p.team_bits - p.run_bits;
+    lane = (blockIdx.y << p.run_bits) + (rank & ((1u << p.run_bits) - 1));
+    lanes = gridDim.y << p.run_bits;
+    first_run = (blockIdx.z << outer_bits) + (rank >> p.run_bits);
+    run_step = gridDim.z << outer_bits;
+  }
+};
+
+// Calls visit(position, count) for each of a member's batches among `length` vectors. Only the last may be
+// short, so the loop's copy of `visit` is free of bounds checks.
+template <int DEPTH, class Visit>
+DEVICE void for_each_batch(const Member& member, Index length, Visit visit) {
+  Index position = member.lane;
+#pragma unroll 1
+  for (; position + (DEPTH - 1) * member.lanes < length; position += DEPTH * member.lanes) visit(position, DEPTH);
+  if (position >= length) return;
+  int count = 1;
+#pragma unroll
+  for (int k = 1; k < DEPTH - 1; k++) count += position + k * member.lanes < length;
+  visit(position, count);
+}
+
+// Neighbouring threads read along one result's run. With WIDTH > 1 the run is dense, and may start anywhere.
+template <class Op, class T, int WIDTH, int DEPTH>
+DEVICE void walk_rows(const Parameters& p) {
+  const u32 team = 1u << p.team_bits, rank = threadIdx.x & (team - 1);
+  const Index result = (Index(blockIdx.x) << p.column_bits) + (threadIdx.x >> p.team_bits);
+  const Index runs = result < Index(p.results) ? p.runs : 0, length = p.run_length, weight = p.run_weight;
+  const Member member(p, rank);
+  const char* origin = p.input + locate_result(p, result).input;
+  const i64 stride = WIDTH > 1 ? WIDTH * sizeof(T) : p.run_stride;
+  typename Op::State state = Op::empty();
+
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (Index run = member.first_run; run < runs; run += member.run_step) {
+    const Offsets at = locate_run(p, run);
+    const char* start = origin + at.input;
+    Index head = u32(-reinterpret_cast<u64>(start)) / u32(sizeof(T)) % WIDTH;  // elements before a boundary
+    head = head < length ? head : length;
+    const Index vectors = (length - head) / WIDTH, edges = length - vectors * WIDTH;
+
+    for_each_batch<DEPTH>(member, vectors, [&](Index position, int count) {
+      Batch<T, DEPTH, WIDTH> batch;
+      batch.load(start + head * sizeof(T) + i64(position) * stride, i64(member.lanes) * stride, count, p.misaligned);
+      const Index index = Index(at.first) + (head + position * WIDTH) * weight;
+      Op::template fold<false>(state, batch, Share<WIDTH>{0, index, member.lanes * WIDTH * weight, weight}, p);
+    });
+#pragma unroll 1
+    for (Index edge = member.lane; edge < edges; edge += member.lanes) {
+      const Index position = edge < head ? edge : edge + vectors * WIDTH;
+      Batch<T, 1, 1> batch;
+      batch.load(start + position * sizeof(T), 0, 1, false);
+      Op::template fold<false>(state, batch, Share<1>{0, Index(at.first) + position * weight, 0, 0}, p);
+    }
+  }
+
+  state = merge_neighbours<Op>(state, team);
+  if (rank == 0 && result < Index(p.results)) deliver<Op>(p, result, state);
+}
+
+// Neighbouring threads read for neighbouring results, LANES of them each. They come in one aligned load if
+// PACKED, and else from anywhere, a block's width apart. Indices need a single reduced axis.
+template <class Op, class T, int LANES, bool PACKED, int DEPTH>
+DEVICE void walk_columns(const Parameters& p) {
+  constexpr int WIDTH = PACKED ? LANES : 1, LOADS = LANES / WIDTH;
+  const u32 teams = 1u << p.column_bits, slot = (threadIdx.x & (teams - 1)) * WIDTH, slot_step = PACKED ? 1 : teams;
+  const Index first_result = Index(blockIdx.x) * teams * LANES + slot, results = p.results;
+  const Index runs = first_result < results ? p.runs : 0;
+  const Member member(p, threadIdx.x >> p.column_bits);
+  const char* origins[LOADS];
+#pragma unroll
+  for (int load = 0; load < LOADS; load++) {
+    const Index result = first_result + load * slot_step;
+    origins[load] = p.input + locate_result(p, result < results ? result : first_result).input;
+  }
+  typename Op::State states[LANES];
+#pragma unroll
+  for (auto& state : states) state = Op::empty();
+
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (Index run = member.first_run; run < runs; run += member.run_step) {
+    const i64 start = locate_run(p, run).input;
+    for_each_batch<DEPTH>(member, p.run_length, [&](Index position, int count) {
+      Batch<T, DEPTH, WIDTH> batches[LOADS];
+#pragma unroll
+      for (int load = 0; load < LOADS; load++)
+        batches[load].load(origins[load] + (start + i64(position) * p.run_stride), i64(member.lanes) * p.run_stride,
+                           count, p.misaligned);
+#pragma unroll
+      for (int v = 0; v < LANES; v++)
+        Op::template fold<true>(states[v], batches[v / WIDTH], Share<1>{v % WIDTH, position, member.lanes, 0}, p);
+    });
+  }
+
+  if (!PACKED && p.team_bits == 0) {  // nothing to merge, and the writes are already side by side
+#pragma unroll
+    for (int v = 0; v < LANES; v++)
+      if (first_result + v * slot_step < results) deliver<Op>(p, first_result + v * slot_step, states[v]);
+  } else {
+    merge_and_deliver_columns<Op>(p, states, slot, slot_step);
+  }
+}
+
+// The second launch of a split reduction: neighbouring threads merge one result's partial states.
+template <class Op>
+DEVICE void walk_partials(const Parameters& p) {
+  const u32 team = 1u << p.team_bits, rank = threadIdx.x & (team - 1);
+  const Index result = (Index(blockIdx.x) << p.column_bits) + (threadIdx.x >> p.team_bits);
+  const u32 splits = result < Index(p.results) ? p.splits : 0;
+  const auto* partials = reinterpret_cast<const typename Op::State*>(p.partials) + u64(result) * splits;
+  typename Op::State state = Op::empty();
+
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (u32 split = rank; split < splits; split += team) state = Op::merge(state, partials[split]);
+  state = merge_neighbours<Op>(state, team);
+  if (rank == 0 && splits) write_result<Op>(p, result, state);
+}

@@ -1,0 +1,115 @@
+"""Rewrites any strided reduction as the fewest axes, in the order in which memory is best read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
+
+SHORT_RUN = 8  # elements; a run shorter than this costs more to find than to read
+
+
+class Placement(NamedTuple):
+    """Where an array lies: its byte strides, and its address modulo 16."""
+
+    strides: tuple[int, ...]
+    residue: int = 0
+
+
+class Axis(NamedTuple):
+    """As in parameters.cuh: byte strides, except that a reduced axis has its index weight in `first`."""
+
+    size: int
+    input: int
+    first: int = 0
+    second: int = 0
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Each result is over one `run` at every position of `outer`. Axes are listed fastest first."""
+
+    itemsize: int
+    kept: tuple[Axis, ...]
+    run: Axis
+    outer: tuple[Axis, ...]
+    shifts: tuple[int, int, int]  # added to the three pointers, because some axes were turned round
+    residue: int  # of the shifted input
+    misaligned: bool  # some element of the three arrays is not at a multiple of its size
+
+    @property
+    def results(self) -> int:
+        return math.prod(axis.size for axis in self.kept)
+
+    @property
+    def runs(self) -> int:
+        return math.prod(axis.size for axis in self.outer)
+
+    @property
+    def count(self) -> int:
+        """The elements read for each result. Repeats along an expanded axis are not."""
+        return self.runs * self.run.size
+
+
+def simplify(problem: Problem, x: Placement, first: Placement, second: Placement) -> Geometry:
+    with_index = problem.operation in WITH_INDEX
+    shifts = [0, 0, 0]
+
+    def forwards(axis: Axis) -> Axis:
+        if axis.input >= 0:
+            return axis
+        for position, stride in enumerate(axis[1:]):
+            shifts[position] += (axis.size - 1) * stride
+        return Axis(axis.size, -axis.input, -axis.first, -axis.second)
+
+    kept, reduced = [], []
+    result_axis = 0
+    for position, (size, stride) in enumerate(zip(problem.shape, x.strides, strict=True)):
+        if position not in problem.axes:
+            if size > 1:
+                kept.append(
+                    forwards(Axis(size, stride, first.strides[result_axis], second.strides[result_axis]))
+                )
+        elif size > 1 and stride:
+            # The first index wins ties, so an axis that has an index keeps its direction.
+            weight = math.prod(problem.shape[later] for later in problem.axes if later > position)
+            reduced.append(Axis(size, stride, weight) if with_index else forwards(Axis(size, stride)))
+        result_axis += problem.keepdims or position not in problem.axes
+
+    kept, reduced = _merged(kept) or [Axis(1, 0)], _merged(reduced) or [Axis(1, 0)]
+    run = reduced[0]
+    if run.size < SHORT_RUN or 0 < kept[0].input < abs(run.input):
+        run = max(reduced, key=lambda axis: axis.size)
+    reduced.remove(run)
+
+    itemsize = ITEMSIZES[problem.dtype]
+    first_size, second_size = (ITEMSIZES[dtype] for dtype in problem.result_dtypes)
+    misaligned = (
+        math.gcd(x.residue, *(axis.input for axis in (*kept, run, *reduced))) % itemsize
+        or math.gcd(first.residue, *(axis.first for axis in kept)) % first_size
+        or math.gcd(second.residue, *(axis.second for axis in kept)) % second_size
+    )
+    residue = (x.residue + shifts[0]) % 16
+    return Geometry(
+        itemsize,
+        tuple(kept),
+        run,
+        tuple(reduced),
+        (shifts[0], shifts[1], shifts[2]),
+        residue,
+        bool(misaligned),
+    )
+
+
+def _merged(axes: Iterable[Axis]) -> list[Axis]:
+    """Sorted by input stride, expanded axes last, and joined wherever all three strides continue."""
+    merged: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: (abs(axis.input) or math.inf, abs(axis.first))):
+        if merged and axis[1:] == tuple(merged[-1].size * stride for stride in merged[-1][1:]):
+            merged[-1] = merged[-1]._replace(size=merged[-1].size * axis.size)
+        else:
+            merged.append(axis)
+    return merged

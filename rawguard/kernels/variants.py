@@ -1,0 +1,98 @@
+"""The compiled forms of the kernels. They depend on the operation, dtype and layout, never on a shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX
+
+# rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
+# neighbouring results, in one load if those are packed. partials: the second launch of a split reduction.
+Walk = Literal["dense rows", "strided rows", "packed columns", "strided columns", "partials"]
+WALKS: tuple[Walk, ...] = ("dense rows", "strided rows", "packed columns", "strided columns", "partials")
+
+
+@dataclass(frozen=True)
+class Variant:
+    functor: str  # these two name C++ types
+    element: str
+    walk: Walk
+    lanes: int  # the elements in a vector (rows) or the results of a thread (columns)
+    depth: int  # the loads that a thread has in flight, for each of its origins
+    general: bool  # 64-bit counts, 64 axes and misaligned elements
+
+    @property
+    def state_bytes(self) -> int:
+        """The size of the functor's state. The compiler checks it."""
+        wide = self.element.endswith("64")
+        if self.functor == "Moments":
+            return 16 if self.element in ("u8", "i8", "f16", "bf16", "f32") else 32
+        return 16 if wide or (self.general and self.functor == "MinWithIndex") else 8
+
+    def entry_point(self) -> str:
+        """The C++ that defines this kernel, given the headers and GENERAL."""
+        functor = f"{self.functor}<{self.element}>"
+        if self.walk == "partials":
+            body = f"walk_partials<{functor}>"
+        elif self.walk.endswith("rows"):
+            body = f"walk_rows<{functor}, {self.element}, {self.lanes}, {self.depth}>"
+        else:
+            packed = str(self.walk == "packed columns").lower()
+            body = f"walk_columns<{functor}, {self.element}, {self.lanes}, {packed}, {self.depth}>"
+        return (
+            f"static_assert(sizeof({functor}::State) == {self.state_bytes});\n"
+            f"KERNEL void {self.name}(BY_VALUE Parameters p) {{ {body}(p); }}\n"
+        )
+
+    @property
+    def name(self) -> str:
+        """What a profiler shows."""
+        words = ("rawguard", self.functor, self.element, *self.walk.split(), *["general"] * self.general)
+        return "_".join(words)
+
+
+def variant_for(operation: str, dtype: str, walk: Walk, general: bool) -> Variant:
+    itemsize = ITEMSIZES[dtype]
+    if "float" in dtype:
+        element = f"{'bf' if dtype == 'bfloat16' else 'f'}{8 * itemsize}"
+    else:
+        element = f"{'i' if operation in MOMENTS and dtype.startswith('int') else 'u'}{8 * itemsize}"
+    functor = (
+        "MinWithIndex" if operation in WITH_INDEX else "Moments" if operation in MOMENTS else "MinAndMax"
+    )
+    return Variant(functor, element, walk, *loads(walk, itemsize), general)
+
+
+def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
+    """A variant's lanes and depth: about 64 bytes in flight for each thread, within 64 registers."""
+    if walk == "dense rows":
+        return 16 // itemsize, 4
+    if walk == "strided rows":
+        return 1, 8
+    if walk == "packed columns":
+        lanes = min(4, 16 // itemsize)
+        return lanes, 64 // (lanes * itemsize)
+    return (2 if itemsize == 8 else 4), 4
+
+
+def all_variants() -> list[Variant]:
+    found = {
+        variant_for(operation, dtype, walk, general): None
+        for operation in ("min", "minmax", "var_mean")
+        for dtype in ITEMSIZES
+        for walk in WALKS
+        for general in (False, True)
+    }
+    return list(found)
+
+
+def flip_mask(operation: str, dtype: str) -> int:
+    """The bits that make this operation an unsigned or floating minimum (extrema.cuh), repeated to 64."""
+    bits = 8 * ITEMSIZES[dtype]
+    sign, everything = 1 << bits - 1, (1 << bits) - 1
+    if "float" in dtype:
+        mask = sign if operation == "max" else 0
+    else:
+        mask = (sign if dtype.startswith("int") else 0) ^ (everything if operation == "max" else 0)
+    return mask * (2**64 - 1) // everything

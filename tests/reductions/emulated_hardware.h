@@ -1,0 +1,136 @@
+// Stands in for cuda/hardware.cuh, so that g++ can run the kernels on the CPU.
+//
+// Each thread of a block is a coroutine. Warps run one after another from barrier to barrier, so a missing
+// barrier reads poison. Misaligned vector loads, divergent shuffles, reads that come before the wait for the
+// previous kernel and overruns of shared memory are faults.
+#include <math.h>
+#include <setjmp.h>
+#include <stdint.h>
+#include <string.h>
+#include <ucontext.h>
+
+#define DEVICE inline
+#define KERNEL extern "C"
+#define BY_VALUE const
+
+struct Dim { unsigned x, y, z; };
+static Dim threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+enum Stop { UNSTARTED, SHUFFLE, BARRIER, DONE };
+struct Thread {
+  Stop stop;
+  bool waited;
+  unsigned offered, distance, received;
+  jmp_buf resume;
+  char stack[32768];
+};
+static Thread threads[1024];
+static jmp_buf scheduler;
+static void (*body)();
+static const char* fault;
+alignas(16) static char shared[65536];
+
+static Thread& self() { return threads[threadIdx.x]; }
+
+static void yield(Stop stop) {
+  self().stop = stop;
+  if (!_setjmp(self().resume)) _longjmp(scheduler, 1);
+}
+
+static void thread_main() {
+  for (;;) {
+    body();
+    yield(DONE);
+  }
+}
+
+static void advance(unsigned number) {
+  threadIdx.x = number;
+  if (_setjmp(scheduler)) return;
+  if (self().stop != UNSTARTED) _longjmp(self().resume, 1);
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {self().stack, 0, sizeof(self().stack)};
+  makecontext(&context, thread_main, 0);
+  setcontext(&context);
+}
+
+static Stop run_warp(unsigned first) {
+  Thread* warp = threads + first;
+  for (;;) {
+    for (unsigned lane = 0; lane < 32; lane++) advance(first + lane);
+    for (unsigned lane = 0; lane < 32; lane++)
+      if (warp[lane].stop != warp[0].stop) return fault = "a warp diverged at a shuffle or barrier", DONE;
+    if (warp[0].stop != SHUFFLE) return warp[0].stop;
+    for (unsigned lane = 0; lane < 32; lane++) warp[lane].received = warp[lane ^ warp[lane].distance].offered;
+  }
+}
+
+static void run_block(unsigned shared_bytes) {
+  memset(shared, 0xff, shared_bytes + 4096);
+  for (unsigned number = 0; number < blockDim.x; number++) threads[number].waited = false;
+  for (Stop stop = BARRIER; stop == BARRIER && !fault;) {
+    stop = run_warp(0);
+    for (unsigned first = 32; first < blockDim.x; first += 32)
+      if (run_warp(first) != stop) fault = "some warps missed a barrier";
+  }
+  for (unsigned i = 0; i < 4096; i++)
+    if (shared[shared_bytes + i] != char(0xff)) fault = "a write past the end of shared memory";
+}
+
+template <class Parameters>
+const char* launch(void (*kernel)(Parameters), const unsigned* sizes, const char* bytes, unsigned length) {
+  if (length != sizeof(Parameters)) return "the parameters have the wrong size";
+  static Parameters parameters;
+  static void (*current)(Parameters);
+  memcpy(&parameters, bytes, length);
+  current = kernel;
+  body = [] { current(parameters); };
+  gridDim = {sizes[0], sizes[1], sizes[2]};
+  blockDim = {sizes[3], 1, 1};
+  for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+    for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+      for (blockIdx.x = 0; blockIdx.x < gridDim.x && !fault; blockIdx.x++) run_block(sizes[4]);
+  const char* found = fault;
+  if (found)
+    for (Thread& thread : threads) thread.stop = UNSTARTED;
+  fault = nullptr;
+  return found;
+}
+}  // namespace emulator
+
+inline char* shared_memory() { return emulator::shared; }
+inline void __syncthreads() { emulator::yield(emulator::BARRIER); }
+inline void wait_for_previous_kernel() { emulator::self().waited = true; }
+
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, unsigned distance) {
+  emulator::self().offered = value;
+  emulator::self().distance = distance;
+  emulator::yield(emulator::SHUFFLE);
+  return emulator::self().received;
+}
+
+template <int WORDS>
+void load_once(const char* address, unsigned (&word)[WORDS]) {
+  if (uintptr_t(address) % sizeof(word)) emulator::fault = "a misaligned vector load";
+  if (!emulator::self().waited) emulator::fault = "a load before the previous kernel is done";
+  memcpy(word, address, sizeof(word));
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned result = 0;
+  for (int i = 0; i < 4; i++) result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
+template <class Sum>
+Sum dot_bytes(unsigned a, unsigned b, Sum sum) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += Sum(-1) < 0 ? int8_t(a >> shift) * int8_t(b >> shift) : uint8_t(a >> shift) * uint8_t(b >> shift);
+  return sum;
+}
+
+inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short float_to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
+inline float rough_reciprocal(float value) { return 1.0000001f / value; }  // an ulp off, as the hardware may be

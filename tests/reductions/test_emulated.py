@@ -1,0 +1,58 @@
+"""The kernels and their plans together, on the CPU."""
+
+import random
+import shutil
+
+import pytest
+
+from rawguard.kernels.geometry import Placement, simplify
+from rawguard.kernels.plan import make_plan, plan_with
+from rawguard.kernels.tuning import Device, Tiling, possible_walks
+from tests.reductions.cases import DTYPES, OPERATIONS, random_case
+from tests.reductions.emulator import Emulator
+
+pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+
+
+@pytest.fixture(scope="module")
+def emulator(tmp_path_factory):
+    return Emulator(tmp_path_factory.mktemp("emulator"))
+
+
+def placements(case):
+    return [Placement(array.strides, array.address % 16) for array in (case.x, *case.outputs)]
+
+
+def run_and_check(emulator, case, plan):
+    emulator.run(plan, *(array.address for array in (case.x, *case.outputs)))
+    case.check()
+
+
+def random_tiling(rng, geometry):
+    walks = possible_walks(geometry)
+    walk = walks[-1] if rng.random() < 0.4 else rng.choice(walks)
+    bits = rng.choice((5, 5, 6, 7, 10 if geometry.results < 20 else 6))
+    team_bits = rng.randint(0, bits if geometry.results < 300 else 2)
+    if walk.endswith("rows") and team_bits > 5:
+        bits = team_bits
+    outer_bits = rng.randint(0, team_bits) if geometry.outer else 0
+    splits = [rng.choice((1, 1, 1, 2, 3, 37 if geometry.results < 4 else 1)), rng.choice((1, 1, 2))]
+    return Tiling(walk, 2 ** (bits - team_bits), 2 ** (team_bits - outer_bits), 2**outer_bits, *splits)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_any_tiling_gives_the_right_answer(emulator, operation, dtype):
+    rng = random.Random(operation + dtype)
+    for _ in range(25):
+        case = random_case(rng, operation, dtype)
+        geometry = simplify(case.problem, *placements(case))
+        run_and_check(emulator, case, plan_with(case.problem, geometry, random_tiling(rng, geometry)))
+
+
+@pytest.mark.parametrize("device", [Device(1, 1024, False), Device(16, 1536, False), Device(132, 2048, True)])
+def test_the_chosen_tiling_gives_the_right_answer(emulator, device):
+    rng = random.Random(device.processors)
+    for _ in range(150):
+        case = random_case(rng, elements=rng.choice((1000, 60_000)))
+        run_and_check(emulator, case, make_plan(case.problem, *placements(case), device))
