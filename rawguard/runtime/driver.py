@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
+from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
 
 from rawguard.runtime.errors import CudaCallError
 
@@ -113,3 +113,17 @@ def retain_primary(index: int) -> int:
     if status or not context.value:
         raise CudaCallError(f"cannot create a context on device {index}: {error_name(status)}")
     return context.value
+
+
+def context_id(context: int) -> int | None:
+    """A number that grows with each context created. None for a destroyed one, and before CUDA 12."""
+    number = c_uint64()
+    if not hasattr(library(), "cuCtxGetId") or library().cuCtxGetId(c_void_p(context), byref(number)):
+        return None
+    return number.value
+
+
+def release_primary(index: int) -> None:
+    """Undo one `retain_primary`. The last release destroys the context."""
+    name = "cuDevicePrimaryCtxRelease"
+    call(f"{name}_v2" if hasattr(library(), f"{name}_v2") else name, index)

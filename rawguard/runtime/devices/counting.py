@@ -23,6 +23,7 @@ _NEEDED = (
 
 _count = 0  # Known only once CUDA has started: until then CUDA_VISIBLE_DEVICES may still change.
 _forked_after_start = False
+_driver_refused = False  # For a reason that NVML may not see.
 _warning = [True]  # Popped by the one thread that warns.
 
 
@@ -64,6 +65,7 @@ def running_count() -> int:
 
 def start() -> int | Cause:
     """Start CUDA. The count is never 0: there is a cause instead."""
+    global _driver_refused
     if _forked_after_start:
         return causes.of_status(driver.NOT_INITIALIZED)
     if _count:
@@ -72,13 +74,14 @@ def start() -> int | Cause:
     if cause:
         return cause
     status = driver.library().cuInit(0)
+    _driver_refused = status not in (0, causes.NO_DEVICE)
     return (not status and running_count()) or causes.of_status(status or causes.NO_DEVICE)
 
 
 def predict() -> int | Cause | None:
     """What `start` would return, or None if that cannot be known without starting CUDA."""
     known = running_count() or _driver_fault()
-    if known:
+    if known or _driver_refused:
         return known
     from rawguard.runtime.devices import nvml, visibility
 
@@ -127,9 +130,11 @@ def _driver_fault() -> Cause | None:
         return causes.of_load_error(error)
     if not hasattr(library, "cuDriverGetVersion"):
         return causes.of_load_error(OSError(f"{driver.LIBRARY} has no cuDriverGetVersion"))
-    if library.cuDriverGetVersion(byref(c_int())) == causes.STUB:
-        return causes.of_status(causes.STUB)
-    if driver.version() < causes.OLDEST_DRIVER or not all(hasattr(library, name) for name in _NEEDED):
+    version = c_int()
+    status = library.cuDriverGetVersion(byref(version))
+    if status:
+        return causes.of_status(status)
+    if version.value < causes.OLDEST_DRIVER or not all(hasattr(library, name) for name in _NEEDED):
         return causes.of_status(causes.TOO_OLD)
     return None
 

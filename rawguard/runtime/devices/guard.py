@@ -1,41 +1,32 @@
-"""DeviceGuard. Entering the device that is already current is the common case, and is kept to three calls."""
+"""DeviceGuard. Staying on a device, and moving between two that have contexts, are tuned call by call."""
 
 from __future__ import annotations
 
 import ctypes
+import sys
 from _thread import _local
-from ctypes import byref, c_int, c_uint, c_void_p
+from ctypes import byref, c_uint64, c_void_p
 
 from rawguard.runtime import driver
-from rawguard.runtime.devices import counting, selection
-from rawguard.runtime.devices.libraries import torch_device
-from rawguard.runtime.devices.selection import primaries
+from rawguard.runtime.devices import counting, libraries, selection
 from rawguard.runtime.errors import GuardOrderError, InvalidTypeError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypeVar
+    from typing import Any, Self, TypeAlias, TypeVar
 
     Function = TypeVar("Function", bound=Callable[..., Any])
+    # An open guard, with the context and PyTorch's device that it found. Alone, if it found its own.
+    Entry: TypeAlias = "DeviceGuard | tuple[DeviceGuard, int | None, int | None]"
+    # The open guards, `cuCtxGetId`, and the thread's own buffer for its answer, by reference and by value.
+    Thread = tuple[list[Entry], Callable[[None, object], int], object, c_uint64]
 
 _threads = _local()
-
-
-class _Thread:
-    """One thread's open guards, and its own buffers for the driver's answers."""
-
-    __slots__ = ("active", "active_out", "bound", "bound_out", "flags_out", "get_bound", "get_state", "open")
-
-    def __init__(self) -> None:
-        # Each guard with the context and PyTorch's device that it found, and whether it changed them.
-        self.open: list[tuple[DeviceGuard, int | None, int | None, bool]] = []
-        self.bound, self.active = c_void_p(), c_int()
-        self.bound_out, self.active_out = byref(self.bound), byref(self.active)
-        self.flags_out = byref(c_uint())
-        # This only reads a thread-local, so it need not pay for releasing the GIL.
-        self.get_bound = ctypes.PyDLL(driver.LIBRARY).cuCtxGetCurrent
-        self.get_state = driver.library().cuDevicePrimaryCtxGetState
+# The devices of primary contexts, by the contexts' ids. A handle outlives cudaDeviceReset, but an id does
+# not, so one call shows both that the right context is bound and that it is alive.
+_devices_by_id: dict[int, int] = {}
+_handles: dict[int, c_void_p] = {}  # The same contexts, by device.
 
 
 class DeviceGuard:
@@ -53,48 +44,47 @@ class DeviceGuard:
     def __repr__(self) -> str:
         return f"DeviceGuard({self._index})"
 
-    def __enter__(self) -> DeviceGuard:
+    def __enter__(self) -> Self:
         index = self._index
         if index is None:
             return self
         try:
-            thread: _Thread = _threads.state
+            entries, get_id, id_out, bound_id = _threads.state
         except AttributeError:
-            counting.require_device()
-            thread = _threads.state = _Thread()
-        if index not in primaries or thread.get_bound(thread.bound_out):
-            counting.usable_index(index)
-            context = driver.bound_context()
+            entries, get_id, id_out, bound_id = _threads.state = _new_thread()
+        found = None if get_id(None, id_out) else _devices_by_id.get(bound_id.value)
+        ask_torch = libraries.ask_torch
+        if found is None or not (ask_torch() == found if ask_torch else _torch_agrees(found)):
+            entries.append((self, *_switch_to(index)))
+        elif found == index:
+            entries.append(self)
         else:
-            context = thread.bound.value
-        saved = torch_device()
-        changes = (
-            context != primaries.get(index, 0)
-            or (saved != index and saved is not None)
-            # The handle outlives cudaDeviceReset, so being bound does not show that it is alive.
-            or thread.get_state(index, thread.flags_out, thread.active_out)
-            or not thread.active
-        )
-        if changes:
-            selection.select(counting.usable_index(index))
-        thread.open.append((self, context, saved, changes))
+            context = selection.primaries[found]
+            if not _hop_to(index):
+                driver.bind(context)
+                _switch_to(index)
+            entries.append((self, context, found))
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if self._index is None:
+        index = self._index
+        if index is None:
             return
         try:
-            thread: _Thread = _threads.state
-            guard, context, saved, changed = entry = thread.open.pop()
+            entries, get_id, id_out, bound_id = _threads.state
+            entry = entries.pop()
         except (AttributeError, IndexError):
             raise self._not_open() from None
+        if entry is self and not get_id(None, id_out) and _devices_by_id.get(bound_id.value) == index:
+            return
+        guard, context, torch_device = _spelled_out(entry)
         if guard is not self:
-            thread.open.append(entry)
-            raise self._abandon(thread)
-        if thread.get_bound(thread.bound_out):
-            return  # A forked child, or a driver that is shutting down: there is nothing to put back.
-        if changed or thread.bound.value != context:
-            selection.put_back(context, saved)
+            entries.append(entry)
+            raise self._abandon(entries)
+        if torch_device in _handles and _handles[torch_device].value == context and _hop_to(torch_device):
+            return
+        if counting.running_count():  # A forked child has nothing to put back.
+            selection.put_back(context, torch_device)
 
     def __call__(self, function: Function) -> Function:
         from rawguard.runtime.devices.decorator import guarded
@@ -106,19 +96,68 @@ class DeviceGuard:
             f"{self} was left on a thread where it is not open. Enter and leave a guard on the same thread."
         )
 
-    def _abandon(self, thread: _Thread) -> GuardOrderError:
+    def _abandon(self, entries: list[Entry]) -> GuardOrderError:
         """Leave out of order. The next guard keeps its device, and later puts back what this one found."""
-        for position in reversed(range(len(thread.open) - 1)):
-            if thread.open[position][0] is self:
-                _, context, saved, _ = thread.open.pop(position)
-                inner = thread.open[position][0]
-                thread.open[position] = (inner, context, saved, True)
+        for position in reversed(range(len(entries) - 1)):
+            guard, context, torch_device = _spelled_out(entries[position])
+            if guard is self:
+                inner = _spelled_out(entries[position + 1])[0]
+                entries[position : position + 2] = [(inner, context, torch_device)]
                 return GuardOrderError(
                     f"{self} was left out of order: {inner} was entered after it and is still open, so code "
                     "may have run on the wrong device. Do not await or yield inside `with DeviceGuard`; "
                     "decorate the coroutine or generator with the guard instead."
                 )
         return self._not_open()
+
+
+def _new_thread() -> Thread:
+    counting.require_device()
+    # The call is too short to pay for releasing the GIL. Before CUDA 12 every guard takes the long way.
+    get_id = getattr(ctypes.PyDLL(driver.LIBRARY), "cuCtxGetId", lambda *_: 1)
+    bound_id = c_uint64()
+    return [], get_id, byref(bound_id), bound_id
+
+
+def _torch_agrees(index: int) -> bool:
+    return "torch.cuda" not in sys.modules or libraries.torch_device() in (None, index)
+
+
+def _hop_to(index: int) -> bool:
+    """Bind a primary context that a guard has met before. False if more is needed to select its device."""
+    _, get_id, id_out, bound_id = _threads.state
+    return (
+        index in _handles
+        and not driver.library().cuCtxSetCurrent(_handles[index])
+        and not get_id(None, id_out)
+        and _devices_by_id.get(bound_id.value) == index
+        and _torch_agrees(index)
+    )
+
+
+def _switch_to(index: int) -> tuple[int | None, int | None]:
+    """Select the device from any state, and return the context and PyTorch's device from before."""
+    counting.usable_index(index)
+    context, torch_device = driver.bound_context(), libraries.torch_device()
+    if context and selection.is_bound_primary(context):
+        _remember(driver.bound_device())
+    selection.select(index)
+    _remember(index)
+    return context, torch_device
+
+
+def _remember(index: int) -> None:
+    context_id = driver.context_id(selection.primaries[index])
+    if context_id is not None:
+        _handles[index] = c_void_p(selection.primaries[index])
+        _devices_by_id[context_id] = index
+
+
+def _spelled_out(entry: Entry) -> tuple[DeviceGuard, int | None, int | None]:
+    if isinstance(entry, tuple):
+        return entry
+    assert entry._index is not None
+    return entry, selection.primaries[entry._index], entry._index
 
 
 def _index_of(device: object) -> int | None:

@@ -19,21 +19,21 @@ if TYPE_CHECKING:
 
 _SHARED_RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0")
 
-_ask_torch: Callable[[], int] | None = None
+ask_torch: Callable[[], int] | None = None  # Set once PyTorch is seen to have started CUDA.
 
 
 def torch_device() -> int | None:
     """The device that PyTorch would use next, or None if it has not started CUDA."""
-    global _ask_torch
-    if _ask_torch is None:
+    global ask_torch
+    if ask_torch is None:
         cuda = sys.modules.get("torch.cuda")
         if cuda is None or not getattr(cuda, "_initialized", False):
             return None
         torch = sys.modules["torch"]
         if getattr(getattr(torch, "version", None), "hip", None):
             return None
-        _ask_torch = torch._C._cuda_getDevice
-    return _ask_torch()
+        ask_torch = torch._C._cuda_getDevice
+    return ask_torch()
 
 
 def move_torch(index: int) -> None:

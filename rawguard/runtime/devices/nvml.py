@@ -76,4 +76,4 @@ def _awaits_fabric(nvml: ctypes.CDLL, gpu: c_void_p) -> bool:
     info = _FabricInfo()
     if not hasattr(nvml, "nvmlDeviceGetGpuFabricInfo") or nvml.nvmlDeviceGetGpuFabricInfo(gpu, byref(info)):
         return False
-    return info.state != _FABRIC_NOT_SUPPORTED and (info.state != _FABRIC_COMPLETED or info.status != 0)
+    return bool(info.state != _FABRIC_NOT_SUPPORTED and (info.state != _FABRIC_COMPLETED or info.status))

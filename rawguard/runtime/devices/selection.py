@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import os
-
 from rawguard.runtime import driver
 from rawguard.runtime.devices import counting, libraries
 
 # Retained once and never released: the last release would destroy the context and all its memory.
 primaries: dict[int, int] = {}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=primaries.clear)
 
 
 def get_device() -> int:
@@ -67,7 +63,7 @@ def put_back(context: int | None, torch_device: int | None) -> None:
         return
     # PyTorch cannot hold a pending device that has a context by now, so the thread follows it there, as
     # after one of PyTorch's own guards. Only a context that the user created matters more.
-    follow = driver.primary_is_active(torch_device) and (context is None or _is_bound_primary(context))
+    follow = driver.primary_is_active(torch_device) and (context is None or is_bound_primary(context))
     libraries.move_torch(torch_device)
     if not follow:
         _bind_saved(context)
@@ -88,6 +84,6 @@ def _bind_saved(context: int | None) -> None:
             driver.bind(primary(remembered))
 
 
-def _is_bound_primary(context: int) -> bool:
+def is_bound_primary(context: int) -> bool:
     index = driver.bound_device()
     return driver.primary_is_active(index) and primary(index) == context

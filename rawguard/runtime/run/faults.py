@@ -10,6 +10,8 @@ from types import FrameType
 
 from rawguard.runtime.run import frames, session
 
+Place = tuple[str, int]  # A file and a line.
+
 _reported: set[str] = set()
 
 
@@ -19,18 +21,25 @@ def report_fault(kind: str, message: str, *, key: object = None, frame: FrameTyp
     `kind` is a short name such as "overlapping-output". Each kind is reported once a line over all the
     processes of the run; `key` (compared by its repr) tells apart several faults of one kind on one line.
     """
-    frame = frame or frames.user_frame()
-    place = frame and (os.path.abspath(frame.f_code.co_filename), frame.f_lineno)
-    identity = repr((kind, place, key))
+    report_fault_at(place_of(frame or frames.user_frame()), kind, message, key=key)
+
+
+def report_fault_at(place: Place | None, kind: str, message: str, *, key: object = None) -> None:
+    """`report_fault` for a line that has finished running, or for none."""
+    identity = repr((kind, place and (os.path.abspath(place[0]), place[1]), key))
     if identity not in _reported:
         _reported.add(identity)
         if _first_in_run(identity):
-            _write(f"error[{kind}]: {message}", frame)
+            note_at(place, f"error[{kind}]: {message}")
 
 
 def note(message: str, frame: FrameType | None = None) -> None:
     """Say something that is no fault, such as what could not be watched."""
-    _write(message, frame)
+    note_at(place_of(frame), message)
+
+
+def place_of(frame: FrameType | None) -> Place | None:
+    return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
 def fault_count() -> int:
@@ -56,12 +65,12 @@ def _first_in_run(identity: str) -> bool:
     return True
 
 
-def _write(message: str, frame: FrameType | None) -> None:
+def note_at(place: Place | None, message: str) -> None:
     lines = message.splitlines() or [""]
-    if frame is not None:
-        filename = frame.f_code.co_filename
-        lines[0] = f"{filename}:{frame.f_lineno}: {lines[0]}"
-        source = linecache.getline(filename, frame.f_lineno).strip()
+    if place is not None:
+        filename, line = place
+        lines[0] = f"{filename}:{line}: {lines[0]}"
+        source = linecache.getline(filename, line).strip()
         if source:
             lines.insert(1, f"  {source}")
     # One write to the descriptor: processes do not interleave, and the program may have replaced sys.stderr.

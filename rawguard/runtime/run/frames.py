@@ -21,13 +21,17 @@ def is_own_code(frame: FrameType) -> bool:
     if filename.startswith("<"):
         # Generated code is a library's, unless it is the program itself, as with `python -c`.
         return frame.f_globals.get("__name__") == "__main__"
-    return _is_own_file(filename)
+    return is_own_file(filename)
+
+
+def is_rawguard_file(filename: str) -> bool:
+    return filename.startswith(_RAWGUARD)
 
 
 def calling_frame() -> FrameType | None:
     """The innermost frame outside rawguard: the code that called whatever a watcher has wrapped."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_RAWGUARD):
+    while frame is not None and is_rawguard_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 
@@ -41,7 +45,10 @@ def user_frame() -> FrameType | None:
 
 
 @functools.cache
-def _is_own_file(filename: str) -> bool:
+def is_own_file(filename: str) -> bool:
+    """`is_own_code` for a frame of which only the file is known."""
+    if filename.startswith("<"):
+        return False
     path = os.path.abspath(filename)
     run = session.current()
     if run and run.program and (path + os.sep).startswith(run.program + os.sep):

@@ -122,7 +122,8 @@ def _execute(target: str, as_module: bool) -> BaseException | None:
             )
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
             code = loader.get_code("__main__") if compiled else None
-            exec(code or compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+            code = code or compile(loader.get_data(path), path, "exec", dont_inherit=True)
+            exec(code, vars(main))
     except BaseException as error:
         return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
     return None

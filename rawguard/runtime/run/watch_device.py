@@ -1,10 +1,17 @@
-"""The device group: report each context that the program creates, and forked children that need CUDA."""
+"""The device group: each context that the program creates, and forked children that need CUDA."""
 
 from __future__ import annotations
 
-from rawguard.runtime.devices import active_contexts
-from rawguard.runtime.run import exits, faults
+from rawguard.runtime import driver
 
 
 def install() -> None:
-    exits.at_exit(lambda: [faults.note(f"context on device {index}") for index in active_contexts()])
+    try:
+        driver.library()
+    except OSError:
+        return  # With no driver there can be no context.
+    from rawguard.runtime.run.contexts import ContextWatcher
+    from rawguard.runtime.run.forks import ForkWatcher
+
+    ContextWatcher()
+    ForkWatcher()

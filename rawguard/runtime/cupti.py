@@ -1,0 +1,66 @@
+"""Find CUPTI, NVIDIA's profiling library, and subscribe to its callback for new contexts."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import os
+import sys
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_void_p
+
+from rawguard.runtime import driver
+from rawguard.runtime.errors import CudaCallError
+
+VARIABLE = "RAWGUARD_CUPTI"
+
+_DOMAIN_RESOURCE, _CONTEXT_CREATED = 3, 1
+_TAKEN = (12, 39)  # CUPTI_ERROR_MAX_LIMIT_REACHED, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
+
+
+def find() -> ctypes.CDLL:
+    """Load a CUPTI that the driver can serve, or raise CudaCallError saying why there is none."""
+    chosen = os.environ.get(VARIABLE)
+    if chosen == "":
+        raise CudaCallError(f"CUPTI is turned off by an empty {VARIABLE}")
+    for name in [chosen] if chosen else _candidates(driver.version() // 1000):
+        try:
+            library = ctypes.CDLL(name)
+        except OSError:
+            continue
+        if hasattr(library, "cuptiSubscribe"):
+            return library
+    if chosen:
+        raise CudaCallError(f"CUPTI was not found at {VARIABLE}={chosen}")
+    raise CudaCallError(f"CUPTI was not found (install nvidia-cuda-cupti, or set {VARIABLE} to its path)")
+
+
+def on_new_context(function: object, argument: int) -> Callable[[], object]:
+    """Have the C `function(argument)` called on each thread that creates a context.
+
+    Returns a function that ends the subscription. A process can have only one.
+    """
+    library, subscriber = find(), c_void_p()
+    status = library.cuptiSubscribe(byref(subscriber), function, c_void_p(argument))
+    if status in _TAKEN:
+        raise CudaCallError("CUPTI is taken by another tool, such as a profiler")
+    if status:
+        raise CudaCallError(f"CUPTI refused a subscriber with error {status}")
+    status = library.cuptiEnableCallback(1, subscriber, _DOMAIN_RESOURCE, _CONTEXT_CREATED)
+    if status:
+        library.cuptiUnsubscribe(subscriber)
+        raise CudaCallError(f"CUPTI refused the callback with error {status}")
+    return lambda: library.cuptiUnsubscribe(subscriber)
+
+
+def _candidates(newest: int) -> Iterator[str]:
+    yield from driver.mapped_files("libcupti.so")
+    names = [f"libcupti.so.{major}" for major in range(newest, 11, -1)]
+    # Wheels come first: PyTorch will get whichever copy is loaded by then, and was built for its own.
+    for wheels in (os.path.join(glob.escape(folder), "nvidia", "*", "lib") for folder in sys.path):
+        for name in names:
+            yield from sorted(glob.glob(os.path.join(wheels, name)))
+    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), f"{sys.prefix}/lib", ""]
+    for folder in (*folders, f"{toolkit}/extras/CUPTI/lib64", f"{toolkit}/lib64"):
+        yield from (os.path.join(folder, name) for name in names)

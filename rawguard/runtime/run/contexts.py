@@ -1,0 +1,154 @@
+"""Report each context that the process creates, by pairing new contexts with the recorded stacks."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import time
+from types import FrameType
+from typing import Any, NamedTuple
+
+from rawguard.runtime import driver
+from rawguard.runtime.devices import active_contexts, counting
+from rawguard.runtime.errors import CudaCallError
+from rawguard.runtime.run import exits, faults, frames, imports, session
+from rawguard.runtime.run.creation_stacks import Recorder
+from rawguard.runtime.run.faults import Place
+
+_CREATION_WAIT = 2.0  # Seconds for another thread to finish creating the context whose stack has arrived.
+
+
+class Context(NamedTuple):
+    age: int  # Orders contexts by creation; 0 if the driver does not say.
+    device: int
+    handle: int
+
+
+class ContextWatcher:
+    def __init__(self) -> None:
+        self._seen: set[Context] = set()
+        self._looking = threading.Lock()
+        self._recorder: Recorder | None = None
+        self._why_no_line = ""
+        # Launchers set this before Python starts. A program that sets it itself may mean something else.
+        self._rank = os.environ.get("LOCAL_RANK", "")
+        try:
+            self._recorder = Recorder(self.look)
+        except CudaCallError as error:
+            self._why_no_line = str(error)
+        exits.at_exit(self.look)
+        imports.when_imported("torch.autograd.profiler", self._give_way_to)
+
+    def look(self, main_frame: FrameType | None = None) -> None:
+        """Report the contexts that have appeared since the last look."""
+        # As a signal handler, this may interrupt itself.
+        if not self._looking.acquire(blocking=False):
+            return
+        try:
+            while any(found := self._gather()):
+                self._seen.update(found[0])
+                self._pair(*found, main_frame)
+        except CudaCallError as error:
+            faults.note(f"cannot list the contexts: {error}")
+        finally:
+            self._looking.release()
+
+    def _gather(self) -> tuple[list[Context], list[list[Place]]]:
+        stacks: list[list[Place]] = []
+        deadline = time.monotonic() + _CREATION_WAIT
+        while True:
+            # In this order: a context's stack is written before the context can be seen.
+            new = sorted(_live_contexts() - self._seen)
+            stacks += self._recorder.take() if self._recorder else []
+            if len(new) >= len(stacks) or time.monotonic() > deadline:
+                return new, stacks
+            time.sleep(0.01)
+
+    def _pair(self, new: list[Context], stacks: list[list[Place]], main_frame: FrameType | None) -> None:
+        if len(new) == len(stacks) and (len(new) == 1 or all(context.age for context in new)):
+            for context, stack in zip(new, stacks, strict=True):
+                self._report(context.device, _user_place(stack), _library_of(stack))
+            return
+        for stack in stacks:
+            faults.note_at(
+                _user_place(stack), f"a context was created{_library_of(stack)}; its device is unknown"
+            )
+        if stacks:
+            reason = "it was created at one of the lines above, or by a thread that runs no Python"
+        elif self._why_no_line:
+            reason = self._why_no_line
+        else:
+            reason = "a thread that runs no Python created it, or the program took CUPTI or SIGURG for itself"
+            while main_frame is not None and not frames.is_own_code(main_frame):
+                main_frame = main_frame.f_back
+            if main_frame is not None:
+                reason += f"; the main thread was at {main_frame.f_code.co_filename}:{main_frame.f_lineno}"
+        for context in new:
+            self._report(context.device, None, f"\nno line: {reason}")
+
+    def _report(self, device: int, place: Place | None, detail: str) -> None:
+        rank = f", rank {self._rank}" if self._rank else ""
+        message = f"context created on device {device} (pid {os.getpid()}{rank}){detail}"
+        allowed = self._allowed_devices()
+        if allowed is None or device in allowed:
+            faults.note_at(place, message)
+            return
+        faults.report_fault_at(
+            place,
+            "stray-context",
+            f"{message}\nThis process may use only device {', '.join(map(str, allowed))}. Select the device "
+            "before this runs, on each new thread too, and switch with DeviceGuard rather than by setting "
+            "the old device again.",
+            key=device,
+        )
+
+    def _allowed_devices(self) -> list[int] | None:
+        run = session.current()
+        if run is not None and run.allowed_devices is not None:
+            return run.allowed_devices
+        # A rank that is shown only its own GPU knows it as device 0.
+        return [int(self._rank) % counting.running_count()] if self._rank.isdecimal() else None
+
+    def _give_way_to(self, profiler: Any) -> None:
+        """PyTorch's profiler needs the process's one subscription."""
+        prepare = getattr(profiler, "_prepare_profiler", None)
+        if prepare is None:
+            return
+
+        @functools.wraps(prepare)
+        def prepare_with_cupti(*args: Any, **kwargs: Any) -> Any:
+            if self._recorder is not None and not self._why_no_line:
+                self.look()
+                self._recorder.stop()
+                self._why_no_line = "CUPTI is taken by PyTorch's profiler"
+            return prepare(*args, **kwargs)
+
+        profiler._prepare_profiler = prepare_with_cupti
+
+
+def _live_contexts() -> set[Context]:
+    """Every primary context, and this thread's context, which may be one that the program made itself."""
+    live = set()
+    for device in active_contexts():
+        handle = driver.retain_primary(device)
+        live.add(Context(driver.context_id(handle) or 0, device, handle))
+        driver.release_primary(device)
+    bound = driver.bound_context() if counting.running_count() else None
+    age = bound and driver.context_id(bound)
+    if bound and age:
+        live.add(Context(age, driver.bound_device(), bound))
+    return live
+
+
+def _user_place(stack: list[Place]) -> Place | None:
+    own = [place for place in stack if frames.is_own_file(place[0])]
+    others = [place for place in stack if not frames.is_rawguard_file(place[0])]
+    return next(iter(own + others), None)
+
+
+def _library_of(stack: list[Place]) -> str:
+    """Where in a library it happened, if that is not the user's line itself."""
+    if not stack or stack[0] == _user_place(stack) or frames.is_rawguard_file(stack[0][0]):
+        return ""
+    return f", in {stack[0][0]}:{stack[0][1]}"

@@ -1,0 +1,156 @@
+"""`rawguard run` executes a program as the interpreter does. The interpreter is the oracle."""
+
+import py_compile
+import signal
+import sys
+import textwrap
+import zipapp
+
+import pytest
+
+RUN = (sys.executable, "-m", "rawguard", "run")
+FAULT = "from rawguard.runtime.run import faults; faults.report_fault('made-up', 'a fault')"
+
+DESCRIBE_ITSELF = """
+import os, pickle, sys
+class Thing: pass
+pickle.dumps(Thing())
+print(sys.argv, sys.path, __name__, __file__, __package__, __spec__ and __spec__.name, sys.stdin.read())
+print(sorted(globals()), sys.modules["__main__"].__dict__ is globals())
+"""
+
+
+@pytest.mark.parametrize(
+    "target",
+    [["app/__main__.py"], ["app"], ["app.pyz"], ["tool.pyc"], ["-m", "app"], ["-m", "app.tool"], ["link.py"]],
+    ids=" ".join,
+)
+def test_the_program_sees_what_it_would_see_under_python(machine, tmp_path, target):
+    (tmp_path / "app").mkdir()
+    for name in ("__main__.py", "tool.py"):
+        (tmp_path / "app" / name).write_text(DESCRIBE_ITSELF)
+    zipapp.create_archive(tmp_path / "app")
+    py_compile.compile(tmp_path / "app/tool.py", tmp_path / "tool.pyc")
+    (tmp_path / "link.py").symlink_to("app/tool.py")
+    words = [*target, "--select", "-m", "a b", "--", "-h"]
+    plain, watched = (
+        machine.run([*command, *words], cwd=tmp_path, stdin="typed") for command in ([sys.executable], RUN)
+    )
+    assert (watched.stdout, watched.stderr) == (plain.stdout, plain.stderr)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "pass",
+        "sys.exit(7)",
+        "sys.exit('goodbye')",
+        "os._exit(3)",
+        "(lambda: 1 / 0)()",
+        "def broken(:",
+        "raise KeyboardInterrupt",
+        "os.kill(os.getpid(), 15)",
+        "atexit.register(print, 'last'); threading.Timer(0.05, print, ['thread']).start()",
+    ],
+)
+def test_it_ends_as_the_program_does(machine, tmp_path, ending):
+    script = tmp_path / "script.py"
+    script.write_text(f"import atexit, os, sys, threading\n{ending}\n")
+    plain, watched = (machine.run([*command, script], status=None) for command in ([sys.executable], RUN))
+    assert (watched.returncode, watched.stdout, watched.stderr) == (
+        plain.returncode,
+        plain.stdout,
+        plain.stderr,
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("fault(); fault()", 1),
+        ("fault(); sys.exit(0)", 1),
+        ("fault(); os._exit(0)", 1),
+        ("fault(); sys.exit(5)", 5),
+        ("fault(); raise KeyboardInterrupt", -signal.SIGINT),
+        ("atexit.register(fault)", 1),
+        ("threading.Timer(0.05, fault).start()", 1),
+        ("[in_child('fork'), in_child('spawn'), in_child('forkserver')]", 1),
+        ("in_child('spawn')", 1),
+        ("subprocess.run([sys.executable, '-c', 'import script; script.fault()'], check=True)", 1),
+    ],
+)
+def test_a_fault_is_reported_once_and_fails_the_run(machine, tmp_path, code, status):
+    (tmp_path / "script.py").write_text(
+        textwrap.dedent(f"""\
+            import atexit, multiprocessing, os, subprocess, sys, threading
+            def fault():
+                {FAULT}
+            def in_child(method):
+                child = multiprocessing.get_context(method).Process(target=fault)
+                child.start(), child.join()
+                assert child.exitcode == 0
+            if __name__ == "__main__":
+                {code}
+        """)
+    )
+    (temporary := tmp_path / "tmp").mkdir()
+    result = machine.run([*RUN, "script.py"], status=status, cwd=tmp_path, TMPDIR=temporary)
+    assert result.stderr.count(f"script.py:3: error[made-up]: a fault\n    {FAULT}\n") == 1
+    assert result.stderr.endswith("rawguard: 1 fault\n") and not list(temporary.iterdir())
+
+
+def test_the_line_is_the_programs_own_even_when_it_is_installed(machine, tmp_path):
+    packages = tmp_path / "site-packages"
+    (packages / "trainer").mkdir(parents=True)
+    (packages / "library.py").write_text(f"def work():\n    {FAULT}\n")
+    (packages / "trainer" / "steps.py").write_text("import library\nlibrary.work()\n")
+    (packages / "trainer" / "__main__.py").write_text("import trainer.steps\n")
+    assert "steps.py:2: error" in machine.run([*RUN, "-m", "trainer"], status=1, cwd=packages).stderr
+
+
+def test_children_still_run_their_own_sitecustomize(machine, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("mark = 'mine'\n")
+    (tmp_path / "script.py").write_text(
+        "import subprocess, sys\n"
+        "subprocess.run([sys.executable, '-c', 'import sitecustomize; print(sitecustomize.mark)'])\n"
+    )
+    path = f"{tmp_path}:{machine.environment()['PYTHONPATH']}"
+    result = machine.run([*RUN, tmp_path / "script.py"], PYTHONPATH=path)
+    assert (result.stdout, result.stderr) == ("mine\n", "")
+
+
+def test_callbacks_wait_for_an_import_and_leave_the_module_as_it_was(machine, tmp_path):
+    (tmp_path / "late.py").write_text("ready = True\n")
+    result = machine.python(
+        """
+        import importlib.machinery, importlib.util, sys
+        from rawguard.runtime.run.imports import when_imported
+        seen = []
+        when_imported("late", lambda module: 1 / 0)
+        when_imported("late", lambda module: seen.append(module.ready))
+        assert importlib.util.find_spec("late") and "late" not in sys.modules and not seen
+        import late
+        when_imported("late", seen.append)
+        assert seen == [True, late]
+        assert type(late.__loader__) is type(late.__spec__.loader) is importlib.machinery.SourceFileLoader
+        """,
+        cwd=tmp_path,
+    )
+    assert "cannot watch late: ZeroDivisionError" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["missing.py"], "missing.py"),
+        (["--select", "devise", __file__], "devise"),
+        (["--allow-device=-1", __file__], "-1"),
+        (["--select", "kernel", "--allow-device", "0", __file__], "device group"),
+    ],
+)
+def test_bad_usage_is_named(machine, words, message):
+    assert message in machine.run([*RUN, *words], status=2).stderr
+
+
+def test_a_missing_module_is_named(machine):
+    assert "No module named nowhere" in machine.run([*RUN, "-m", "nowhere"], status=1).stderr
