@@ -11,6 +11,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 ASSIGN = "[...] ="  # x[a:b] = y
 ASSIGN_INDEXED = "[indices] ="  # x[indices] = y and x[mask] = y
@@ -25,10 +26,11 @@ class Takes(enum.Enum):
 
 
 class Unless(enum.Enum):
-    """A circumstance in which a callee takes any overlap after all."""
+    """A circumstance in which a callee takes an overlap after all."""
 
     NOT_CONTIGUOUS = "the two are not both contiguous and of one dtype"  # else it calls cudaMemcpyAsync
     SAME_STEP = "the two have the same step, or more than one dimension"
+    IDENTICAL_ON_HOST = "the two are the identical view, in host memory"
     PREFILTERED = "order is 2 or more, as by default, and prefilter is on"
 
 
@@ -43,6 +45,7 @@ class Callee:
     unless: Unless | None = None
     takes_broadcast_output: bool = False  # it stores one value everywhere, or writes no element at all
     only_stores: bool = False  # it never reads the output, so storing one value twice does no harm
+    joins: bool = False  # it concatenates, so a piece that already lies in its place does no harm
 
     def tolerance(self, parameter: str) -> Takes:
         return self.exceptions.get(parameter, self.takes)
@@ -64,7 +67,7 @@ def is_in_place_name(name: str) -> bool:
 
 
 def _rows(
-    names: str, takes: Takes, parameters: str = "", outputs: str = "out", **exceptions: Takes
+    names: str, takes: Takes, parameters: str = "", outputs: str = "out", **exceptions: Any
 ) -> dict[str, Callee]:
     return dict.fromkeys(
         names.split(), Callee(takes, tuple(parameters.split()), tuple(outputs.split()), exceptions)
@@ -73,6 +76,10 @@ def _rows(
 
 def _storing(rows: dict[str, Callee], unless: Unless | None = None) -> dict[str, Callee]:
     return {name: replace(callee, only_stores=True, unless=unless) for name, callee in rows.items()}
+
+
+def _joining(names: str, parameters: str) -> dict[str, Callee]:
+    return {name: replace(callee, joins=True) for name, callee in _rows(names, NOTHING, parameters).items()}
 
 
 def _filling(names: str, parameters: str = "", outputs: str = "out") -> dict[str, Callee]:
@@ -136,12 +143,13 @@ _TORCH = {
     # Reductions and selections. `min` and `max` of two tensors are elementwise, so they are not here.
     **_rows(
         "sum nansum prod mean nanmean amax amin aminmax argmax argmin all any std var norm logsumexp "
-        "linalg.norm linalg.vector_norm topk",
+        "linalg.norm linalg.vector_norm",
         NOTHING,
         "input",
     ),
+    "topk": Callee(NOTHING, ("input", "k"), unless=Unless.IDENTICAL_ON_HOST),
     # Operations that move elements.
-    **_rows("cat concat concatenate stack hstack vstack dstack column_stack row_stack", NOTHING, "tensors"),
+    **_joining("cat concat concatenate stack hstack vstack dstack column_stack row_stack", "tensors"),
     **_rows("index_select gather", NOTHING, "input dim index", index=IDENTICAL),
     **_rows("take", NOTHING, "input index", index=IDENTICAL),
     **_rows("take_along_dim", NOTHING, "input indices", indices=IDENTICAL),
@@ -160,6 +168,9 @@ _TORCH = {
     **_rows("masked_scatter_", NOTHING, "self mask source", "self", mask=IDENTICAL),
 }
 
+# Operators of `torch.ops` for which one buffer in two roles is the contract, as in an in-place all-gather.
+TORCH_TOLERANT_NAMESPACES = frozenset({"c10d", "_c10d_functional", "fsdp", "inductor", "symm_mem"})
+
 _CUPY = {
     **_assignment(ASSIGN, IDENTICAL, Unless.NOT_CONTIGUOUS),
     **_assignment(ASSIGN_INDEXED, NOTHING),
@@ -167,7 +178,7 @@ _CUPY = {
     **_filling("fill", "self value", "self"),
     **_rows("take", NOTHING, "a indices axis out", indices=IDENTICAL),
     **_rows("compress", NOTHING, "condition a axis out", condition=ANY),
-    **_rows("concatenate concat stack", NOTHING, "tup axis out"),
+    **_joining("concatenate concat stack", "tup axis out"),
     **_rows("put", NOTHING, "a ind v", "a"),
     **_rows("putmask", IDENTICAL, "a mask values", "a"),
     **_rows("place", NOTHING, "arr mask vals", "arr", mask=ANY),
@@ -192,7 +203,7 @@ _NUMPY = {
     **_assignment(ASSIGN_INDEXED, ANY),
     **_storing(_rows("copyto", IDENTICAL, "dst src", "dst", where=ANY), Unless.SAME_STEP),
     **_filling("fill", "self value", "self"),
-    **_rows("concatenate concat stack", NOTHING, "arrays axis out"),
+    **_joining("concatenate concat stack", "arrays axis out"),
 }
 
 # C functions, also as cupy.cuda.runtime spells them. Here "dst" and "src" are pointers.

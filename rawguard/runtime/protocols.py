@@ -87,14 +87,16 @@ def _device_of(array: Any, view: View, name: str) -> int:
     """The CUDA array interface does not say."""
     if hasattr(array, "__dlpack_device__"):
         return int(array.__dlpack_device__()[1])
-    from rawguard.runtime import devices
+    from rawguard.runtime.devices import get_device, require_device
+    from rawguard.runtime.driver import library
 
     if 0 in view.shape:  # it has no memory, so any device will do
-        return devices.get_device()
-    devices.require_device()
+        return get_device()
+    require_device()
     ordinal = c_int()
-    get_attribute = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
-    if get_attribute(ctypes.byref(ordinal), _POINTER_DEVICE_ORDINAL, c_uint64(view.pointer)):
+    if library().cuPointerGetAttribute(
+        ctypes.byref(ordinal), _POINTER_DEVICE_ORDINAL, c_uint64(view.pointer)
+    ):
         raise InvalidValueError(
             f"{name} points to {view.pointer:#x}, which the driver does not know as CUDA memory"
         )

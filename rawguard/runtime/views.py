@@ -12,7 +12,9 @@ from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 TYPE_CHECKING = False  # importing `typing` costs more than the rest of the device guard
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from typing import Any
+    from typing import Any, TypeVar
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
 
 UNKNOWN_DEVICE = -1  # CUDA memory whose device was not looked up; only `parts` returns it
 
@@ -133,6 +135,11 @@ def parts(array: object, name: str) -> list[tuple[str, View]]:
     return [(name, _describe_export(array, name, for_use=False) if library == "other" else describe(array))]
 
 
+def has_memory(view: View) -> bool:
+    """False for the made-up addresses of `parts`."""
+    return view.pointer < 1 << 64
+
+
 def quick_bounds(array: object, written: bool) -> tuple[int, int] | None:
     """A range of addresses that holds the array, if one can be had for less than its view.
 
@@ -140,6 +147,16 @@ def quick_bounds(array: object, written: bool) -> tuple[int, int] | None:
     """
     bounds = _QUICK_BOUNDS.get(type(array))
     return bounds(array, written) if bounds else None
+
+
+def is_being_compiled() -> bool:
+    """Whether torch.compile is tracing the caller, in which case tensors have no addresses."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def outside_graph(function: Function) -> Function:
+    """For use while being compiled: breaks the graph, and runs the function on the real tensors."""
+    return sys.modules["torch"].compiler.disable(function)  # type: ignore[no-any-return]
 
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

@@ -7,11 +7,13 @@ from typing import Any
 
 from rawguard.runtime.aliasing.named import Named, check_pair, check_views
 from rawguard.runtime.aliasing.relations import Overlap, collision, internal_collision
-from rawguard.runtime.views import is_array, parts, quick_bounds
+from rawguard.runtime.views import is_array, is_being_compiled, outside_graph, parts, quick_bounds
 
 
 def overlap(a: object, b: object) -> Overlap:
     """How much memory two arrays share, exactly, from their addresses alone."""
+    if is_being_compiled():
+        return outside_graph(overlap)(a, b)
     if _plainly_apart(a, b):
         return Overlap.NONE
     a_parts, b_parts = parts(a, "a"), parts(b, "b")
@@ -27,25 +29,33 @@ def overlap(a: object, b: object) -> Overlap:
 
 def has_internal_overlap(a: object) -> bool:
     """Whether two elements of an array share memory. Also true if the work limit cannot rule it out."""
+    if is_being_compiled():
+        return outside_graph(has_internal_overlap)(a)
     return quick_bounds(a, True) is None and any(internal_collision(view) for _, view in parts(a, "a"))
 
 
 def assert_no_internal_overlap(out: object) -> None:
     """Raises OverlapError if two elements of `out` share memory, as in an expanded array."""
-    if quick_bounds(out, True) is None:
+    if is_being_compiled():
+        outside_graph(assert_no_internal_overlap)(out)
+    elif quick_bounds(out, True) is None:
         for part in parts(out, "out"):
             check_views([part], ())
 
 
 def assert_no_partial_overlap(out: object, x: object) -> None:
     """Raises OverlapError unless the arrays are disjoint or the very same view: for elementwise code."""
-    if not _plainly_apart(out, x):
+    if is_being_compiled():
+        outside_graph(assert_no_partial_overlap)(out, x)
+    elif not _plainly_apart(out, x):
         _check_parts(out, x, elementwise=True)
 
 
 def assert_no_overlap(out: object, x: object) -> None:
     """Raises OverlapError if the arrays share any byte."""
-    if not _plainly_apart(out, x):
+    if is_being_compiled():
+        outside_graph(assert_no_overlap)(out, x)
+    elif not _plainly_apart(out, x):
         _check_parts(out, x, elementwise=False)
 
 
@@ -55,7 +65,9 @@ def check_outputs(outputs: Iterable[object], inputs: Iterable[object], *, elemen
     Each side is a list of arrays, or a dict whose keys name them in the error. Entries may be lists of
     arrays; None and numbers are skipped. With `elementwise`, an input may be the same view as an output.
     """
-    if not all_plainly_apart(outputs, inputs):
+    if is_being_compiled():
+        outside_graph(check_outputs)(outputs, inputs, elementwise=elementwise)
+    elif not all_plainly_apart(outputs, inputs):
         hint = "" if elementwise else "Code that reads only the index it writes can pass elementwise=True."
         check_views(_side(outputs, "outputs"), _side(inputs, "inputs"), elementwise=elementwise, hint=hint)
 

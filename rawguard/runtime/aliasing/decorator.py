@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from rawguard.runtime.aliasing.checks import all_plainly_apart, named_views
 from rawguard.runtime.aliasing.named import check_views
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError, OverlapError
+from rawguard.runtime.views import is_being_compiled, outside_graph
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[tuple[Any, ...], dict[str, Any]], None]
@@ -36,7 +37,7 @@ def checked_outputs(
         check = _checker(function, outputs, skipped, elementwise)
 
         def checked(*args: Any, **kwargs: Any) -> Any:
-            check(args, kwargs)
+            (outside_graph(check) if is_being_compiled() else check)(args, kwargs)
             return function(*args, **kwargs)
 
         async def checked_coroutine(*args: Any, **kwargs: Any) -> Any:

@@ -47,13 +47,15 @@ class Solver:
         if not self._search(merged, target):
             return None
 
-        solution = []
-        for coefficient, bound in terms:
+        # Share out each merged value, to the negative terms first, which keeps the solution small.
+        solution = [0] * len(terms)
+        for k in sorted(range(len(terms)), key=lambda k: terms[k][0] > 0):
+            coefficient, bound = terms[k]
             value = 0
             if coefficient and bound:
                 value = min(bound, self._values[abs(coefficient)])
                 self._values[abs(coefficient)] -= value
-            solution.append(bound - value if coefficient < 0 else value)
+            solution[k] = bound - value if coefficient < 0 else value
         return solution
 
     def _search(self, terms: list[Term], target: int) -> bool:

@@ -1,0 +1,65 @@
+"""What `rawguard run` finds, beside each library alone, and what it costs in training.
+
+python benchmarks/overlap_run.py faults [torch-cpu] [torch-cuda] [cupy]
+python benchmarks/overlap_run.py slowdown [OPTION OF tests/overlap/programs/train.py ...]
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+PROGRAMS = Path(__file__).resolve().parent.parent / "tests" / "overlap" / "programs"
+WATCHED = ["-m", "rawguard", "run", "--select", "overlap"]
+
+
+def run(watcher, program, *arguments):
+    command = [sys.executable, *watcher, PROGRAMS / program, *arguments]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    if not ran.stdout:
+        sys.exit(ran.stderr)
+    return json.loads(ran.stdout), ran.stderr
+
+
+def faults(*targets):
+    print(
+        "| Library | Faults | It raises | Silently wrong | Right by luck | check_outputs stops "
+        "| run reports | Harmless | run reports |"
+    )
+    print("|---" * 9 + "|")
+    for target in targets:
+        cases, errors = run(WATCHED, "operations.py", target)
+        faulty, harmless = (
+            [case for case in cases if case["is_fault"] == wanted] for wanted in (True, False)
+        )
+        results = [
+            sum(case["result"] == result for case in faulty) for result in ("raises", "wrong", "right")
+        ]
+        reported = [
+            sum(f"rawguard: {case['title']}:" in errors for case in group) for group in (faulty, harmless)
+        ]
+        row = (
+            target,
+            len(faulty),
+            *results,
+            sum(case["refused"] for case in faulty),
+            reported[0],
+            len(harmless),
+            reported[1],
+        )
+        print("| " + " | ".join(map(str, row)) + " |")
+
+
+def slowdown(*options):
+    (plain, _), (watched, errors) = (run(watcher, "train.py", *options) for watcher in ([], WATCHED))
+    print(
+        f"{' '.join(options)}: {plain['step'] * 1e3:.2f} ms a step, {watched['step'] * 1e3:.2f} ms watched, "
+        f"{watched['step'] / plain['step']:.2f} times; same losses: {plain['losses'] == watched['losses']}; "
+        f"graphs: {plain['graphs']} and {watched['graphs']}; reports: {errors.count('rawguard: ')}"
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] not in (["faults"], ["slowdown"]):
+        sys.exit(__doc__)
+    {"faults": faults, "slowdown": slowdown}[sys.argv[1]](*sys.argv[2:])

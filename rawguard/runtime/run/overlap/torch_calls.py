@@ -1,0 +1,145 @@
+"""Which arguments a PyTorch function, method or operator writes, and which callee of the table it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from rawguard.callees import CALLEES, DEFAULTS, TORCH_TOLERANT_NAMESPACES, Callee, is_in_place_name, lookup
+from rawguard.runtime.run.overlap.verdict import (
+    Argument,
+    Fault,
+    arrays_in,
+    judge_assignment,
+    judge_call,
+    report,
+)
+
+Check = Callable[[Sequence[Any], dict[str, Any]], None]
+
+# The other operators, such as +=, arrive as their methods.
+_IN_PLACE_OPERATORS = frozenset({"__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__"})
+# At run time `linalg.cross` is called "linalg_cross", and `nn.functional.linear` is "linear".
+_SOURCE_NAMES = {name.removeprefix("nn.functional.").replace(".", "_"): name for name in CALLEES["torch"]}
+_LIST_PREFIXES = ("_foreach_", "_fused_")
+
+
+def check_for(function: Any) -> Check | None:
+    """The check for a function that always writes an argument; None for one that does so only on request."""
+    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        return _operator_check(function)
+    name = getattr(function, "__name__", "")
+    if name == "__setitem__":
+        return _check_assignment
+    if is_in_place_name(name) or name in _IN_PLACE_OPERATORS:
+        return partial(_check_in_place, name, _callee(name if is_in_place_name(name) else "operator_"))
+    return None
+
+
+def check_requested_write(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """For a call with `out=` or `inplace=True`."""
+    name = getattr(function, "__name__", "function")
+    if kwargs.get("out") is None:
+        _check_in_place(name, _callee(f"{name}_"), args, kwargs)
+        return
+    callee = _callee(name)
+    inputs = [argument for argument in _bind(callee.parameters, args, kwargs) if argument[0] != "out"]
+    if name in ("min", "max") and sum(isinstance(value, torch.Tensor) for _, value in inputs) == 1:
+        callee = _callee("amin")  # of one tensor, these are reductions
+    report(
+        f"torch.{_SOURCE_NAMES.get(name, name)}",
+        partial(judge_call, callee, [("out", kwargs["out"])], inputs),
+    )
+
+
+def _callee(name: str) -> Callee:
+    name = name.removeprefix("_foreach_")
+    return lookup("torch", _SOURCE_NAMES.get(name, name))
+
+
+def _bind(parameters: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Argument]:
+    arguments = list(zip(parameters, args, strict=False))
+    if len(args) > len(parameters):
+        arguments += [(f"argument{k + 1}", args[k]) for k in range(len(parameters), len(args))]
+    arguments += kwargs.items()
+    return arguments
+
+
+def _check_assignment(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    report("target[...] = value", partial(judge_assignment, "torch", *args))
+
+
+def _check_in_place(name: str, callee: Callee, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    arguments = _bind(callee.parameters, args, kwargs)
+    judge = _judge_lists if name.startswith(_LIST_PREFIXES) else judge_call
+    report(name, partial(judge, callee, arguments[:1], arguments[1:]))
+
+
+def _judge_lists(callee: Callee, outputs: list[Argument], inputs: list[Argument]) -> Fault | None:
+    """A GPU works on all the positions of the lists at once, and a CPU on one after another."""
+    fault = judge_call(replace(callee, only_stores=False) if callee.only_stores else callee, outputs, inputs)
+    written = arrays_in(outputs[0][1])
+    if fault is None or written[0].is_cuda:
+        return fault
+
+    def at(position: int, arguments: list[Argument]) -> list[Argument]:
+        return [
+            (f"{name}[{position}]", value[position]) if isinstance(value, (list, tuple)) else (name, value)
+            for name, value in arguments
+            if arrays_in(value)
+        ]
+
+    return next(
+        filter(None, (judge_call(callee, at(k, outputs), at(k, inputs)) for k in range(len(written)))), None
+    )
+
+
+# torch.ops, where a schema says what is written
+
+
+def _operator_check(operator: Any) -> Check | None:
+    schemas = {schema.overload_name or "default": schema for schema in _schemas(operator)}
+    checks = {overload: _schema_check(schema) for overload, schema in schemas.items()}
+    if len(checks) == 1 or not any(checks.values()):
+        return next(iter(checks.values()), None)
+
+    def check_overload(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        overload = torch._C._jit_resolve_packet(operator._qualified_op_name, *args, **kwargs)
+        if check := checks.get(overload):
+            check(args, kwargs)
+
+    return check_overload
+
+
+def _schemas(operator: Any) -> Iterator[Any]:
+    if isinstance(operator, torch._ops.OpOverload):
+        yield operator._schema
+    else:
+        yield from torch._C._jit_get_schemas_for_operator(operator._qualified_op_name)
+
+
+def _schema_check(schema: Any) -> Check | None:
+    namespace, _, name = schema.name.partition("::")
+    written = {p.name for p in schema.arguments if p.alias_info is not None and p.alias_info.is_write}
+    if not written or namespace in TORCH_TOLERANT_NAMESPACES:
+        return None
+    names = [p.name for p in schema.arguments if not p.kwarg_only]
+    # A custom kernel may well be elementwise, so the identical view proves nothing.
+    callee = Callee(DEFAULTS["torch"].takes)
+    if namespace == "aten":
+        callee = _callee(name)
+        renamed = dict(zip(names, callee.parameters, strict=False))
+        names, written = [renamed.get(p, p) for p in names], {renamed.get(p, p) for p in written}
+    judge = _judge_lists if namespace == "aten" and name.startswith(_LIST_PREFIXES) else judge_call
+
+    def check(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        arguments = _bind(names, args, kwargs)
+        outputs = [argument for argument in arguments if argument[0] in written]
+        inputs = [argument for argument in arguments if argument[0] not in written]
+        report(f"torch.ops.{namespace}.{name}", partial(judge, callee, outputs, inputs))
+
+    return check

@@ -1,0 +1,237 @@
+"""Holds one call against the table of callees, and reports what its callee does not tolerate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rawguard.callees import ASSIGN, ASSIGN_INDEXED, Callee, Takes, Unless, lookup
+from rawguard.runtime.aliasing.checks import all_plainly_apart
+from rawguard.runtime.aliasing.named import Named, internal_error, pair_error
+from rawguard.runtime.aliasing.relations import Overlap, Witness, collision, internal_collision, reach
+from rawguard.runtime.errors import RawguardError
+from rawguard.runtime.run import faults
+from rawguard.runtime.run.overlap.indexing import indexed
+from rawguard.runtime.views import View, dense_strides, describe, has_memory, library_of, parts, quick_bounds
+
+Argument = tuple[str, Any]  # a parameter's name, and its value: an array, a list of them, or anything else
+
+
+class Fault(NamedTuple):
+    kind: str
+    message: str
+
+
+class _Operand(NamedTuple):
+    parameter: str
+    name: str
+    view: View
+    written: bool
+
+
+def report(title: str, find: Callable[[], Fault | None]) -> None:
+    """Reports what `find` finds. Nothing that goes wrong in it reaches the program."""
+    try:
+        fault = find()
+    except RawguardError:  # an array with no addresses, such as one on another kind of accelerator
+        return
+    except Exception as error:
+        if title not in _failed:
+            _failed.add(title)
+            faults.note(f"cannot check {title} for overlap: {type(error).__name__}: {error}")
+        return
+    if fault:
+        faults.report_fault(fault.kind, f"{title}: {fault.message}")
+
+
+_failed: set[str] = set()
+
+
+def judge_call(callee: Callee, outputs: Sequence[Argument], inputs: Sequence[Argument]) -> Fault | None:
+    if callee.takes_broadcast_output:
+        return None
+    inputs = [
+        argument
+        for argument in inputs
+        if callee.only_stores or callee.tolerance(argument[0]) is not Takes.ANY
+    ]
+    if _apart(outputs, inputs):
+        return None
+    return _judge(callee, [*_operands(outputs, True), *_operands(inputs, False)])
+
+
+def judge_assignment(library: str, target: object, index: object, value: object) -> Fault | None:
+    """For `target[index] = value`."""
+    source = value if library_of(value) == library else None
+    if all_plainly_apart((target,), (source,)):
+        return None
+    selection = indexed(describe(target), index)
+    if selection is None:
+        return None
+    view, chosen = selection
+    sources = [] if source is None else [_Operand("value", "value", describe(source), False)]
+    if not chosen and not any(operand.view.shape for operand in sources):
+        return None  # a fill
+    callee = lookup(library, ASSIGN_INDEXED if chosen else ASSIGN)
+    return _judge(callee, [_Operand("target", "target", view, True), *sources], chosen)
+
+
+def arrays_in(value: object) -> Sequence[Any]:
+    """The arrays that an argument is or lists."""
+    if isinstance(value, (list, tuple)):
+        return [item for item in value if library_of(item) in _WATCHED]
+    return (value,) if library_of(value) in _WATCHED else ()
+
+
+_WATCHED = ("torch", "cupy")
+
+
+def _apart(outputs: Sequence[Argument], inputs: Sequence[Argument]) -> bool:
+    """The usual case, found without views. Sorting keeps it fast for an optimizer's long lists."""
+    spans = []
+    for written, arguments in ((True, outputs), (False, inputs)):
+        for _, value in arguments:
+            for array in arrays_in(value):
+                bounds = quick_bounds(array, written)
+                if bounds is None:
+                    return False
+                spans.append((bounds, written))
+    spans.sort()
+    written_end = any_end = 0
+    for (start, end), written in spans:
+        if start < (any_end if written else written_end):
+            return False
+        any_end = max(any_end, end)
+        if written and end > written_end:
+            written_end = end
+    return True
+
+
+def _operands(arguments: Iterable[Argument], written: bool) -> Iterator[_Operand]:
+    for parameter, value in arguments:
+        listed = isinstance(value, (list, tuple))
+        for position, array in enumerate(value if listed else (value,)):
+            if library_of(array) in _WATCHED:
+                # The first part holds the values. Sparse tensors may share their indices.
+                for name, view in parts(array, f"{parameter}[{position}]" if listed else parameter)[:1]:
+                    if has_memory(view):
+                        yield _Operand(parameter, name, view, written)
+
+
+def _judge(callee: Callee, operands: list[_Operand], chosen: frozenset[int] = frozenset()) -> Fault | None:
+    """`chosen` holds the output's axes that an index array chooses from."""
+    sources = [operand.view for operand in operands if not operand.written]
+    for _, name, view, written in operands:
+        if written and internal_collision(view):
+            found = internal_collision(
+                _without_repeats(view, sources, chosen) if callee.only_stores else view
+            )
+            if found and found[1]:
+                return Fault("broadcast-output", str(internal_error((name, view), found)))
+
+    for out, other in _pairs_whose_bounds_meet(operands):
+        found = collision(out.view, other.view)
+        if found is None or found[1] is None:  # at the work limit nothing is proved
+            continue
+        if other.written or not _tolerated(callee, out, other, found[0], found[1], operands, chosen):
+            error = pair_error(_named(out), _named(other), found, both_written=other.written)
+            return Fault("overlapping-output", str(error))
+    return None
+
+
+def _named(operand: _Operand) -> Named:
+    return operand.name, operand.view
+
+
+def _pairs_whose_bounds_meet(operands: list[_Operand]) -> Iterator[tuple[_Operand, _Operand]]:
+    """Each such pair with a written member, which comes first."""
+    spans = []
+    for position, operand in enumerate(operands):
+        view = operand.view
+        low, high = reach(view.shape, view.strides, view.itemsize)
+        spans.append((view.pointer + low, view.pointer + high, position))
+    open_spans: list[tuple[int, int]] = []
+    for start, end, position in sorted(spans):
+        open_spans = [span for span in open_spans if span[0] > start]
+        for _, earlier in open_spans:
+            first, second = operands[min(earlier, position)], operands[max(earlier, position)]
+            if first.written:  # outputs are listed before inputs
+                yield first, second
+        open_spans.append((end, position))
+
+
+def _tolerated(
+    callee: Callee,
+    out: _Operand,
+    source: _Operand,
+    kind: Overlap,
+    witness: Witness,
+    operands: list[_Operand],
+    chosen: frozenset[int],
+) -> bool:
+    takes = callee.tolerance(source.parameter)
+    if takes is Takes.ANY or (takes is Takes.IDENTICAL and kind is Overlap.FULL):
+        return True
+    if callee.unless is Unless.NOT_CONTIGUOUS and not _is_one_memcpy(out.view, source.view, callee):
+        return True
+    if callee.unless is Unless.IDENTICAL_ON_HOST:
+        return kind is Overlap.FULL and out.view.device is None
+    if callee.joins:
+        return _is_in_its_place(out.view, source, [operand for operand in operands if not operand.written])
+    return callee.only_stores and _spreads_own_slice(out.view, source.view, witness, chosen)
+
+
+def _is_one_memcpy(out: View, source: View, callee: Callee) -> bool:
+    """CuPy's assignment does that for C order, and `copyto` for either order."""
+
+    def is_dense(view: View, order: int) -> bool:
+        shape, strides = view.shape[::order], view.strides[::order]
+        dense = dense_strides(shape, view.itemsize)
+        return all(size == 1 or a == b for size, a, b in zip(shape, strides, dense, strict=True))
+
+    orders = (1,) if "target" in callee.outputs else (1, -1)
+    same_size = [size for size in out.shape if size > 1] == [size for size in source.shape if size > 1]
+    return (
+        out.dtype == source.dtype
+        and same_size
+        and any(is_dense(out, o) and is_dense(source, o) for o in orders)
+    )
+
+
+def _varying_axes(source: View, rank: int) -> dict[int, int]:
+    """Maps the output's axes along which a broadcast source changes to the source's own."""
+    lead = rank - len(source.shape)
+    return {lead + k: k for k, size in enumerate(source.shape) if size > 1 and source.strides[k]}
+
+
+def _without_repeats(out: View, sources: list[View], chosen: frozenset[int]) -> View:
+    """Drops the expanded axes along which the same value is stored, as in `expanded[...] = row`."""
+    varying = chosen.union(*(_varying_axes(source, len(out.shape)) for source in sources))
+    shape = tuple(size if out.strides[k] or k in varying else 1 for k, size in enumerate(out.shape))
+    return View(out.pointer, shape, out.strides, out.itemsize, out.dtype, out.device, out.library)
+
+
+def _spreads_own_slice(out: View, source: View, witness: Witness, chosen: frozenset[int]) -> bool:
+    """As in `x[:] = x[0]`, where the elements that are read are only overwritten with themselves."""
+    varying = _varying_axes(source, len(out.shape))
+    return (
+        out.dtype == source.dtype
+        and (source.pointer - out.pointer) % out.itemsize == 0
+        and chosen.isdisjoint(varying)
+        and all(
+            axis >= 0 and out.strides[axis] == source.strides[k] and witness[0][axis] == witness[1][k]
+            for axis, k in varying.items()
+        )
+    )
+
+
+def _is_in_its_place(out: View, piece: _Operand, pieces: list[_Operand]) -> bool:
+    """As in `concatenate((x[:n], new), out=x)`, where the first piece is copied onto itself."""
+    view = piece.view
+    if view.dtype != out.dtype or view.strides != out.strides:
+        return False
+    axis = next((k for k, size in enumerate(view.shape) if size != out.shape[k]), 0)
+    earlier = [other.view.shape for other in pieces[: pieces.index(piece)]]
+    return view.pointer == out.pointer + sum(
+        shape[axis] * out.strides[axis] for shape in earlier if shape[axis:]
+    )

@@ -1,0 +1,84 @@
+"""The overlap group of `rawguard run`, on unchanged programs."""
+
+import importlib.util
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.overlap.answers import HERE
+
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+needs_cupy = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
+ON_GPU = [pytest.mark.gpu, needs_torch]
+
+
+def run(program, *arguments, watched=True):
+    watcher = ["-m", "rawguard", "run", "--select", "overlap"] if watched else []
+    command = [sys.executable, *watcher, HERE / "programs" / program, *arguments]
+    ran = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "Traceback" not in ran.stderr and "rawguard: cannot" not in ran.stderr, ran.stderr
+    return ran
+
+
+def reports(ran):
+    return re.findall(r"^rawguard: (.*):(\d+): error\[([\w-]+)\]", ran.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        pytest.param("torch-cpu", marks=needs_torch),
+        pytest.param("torch-cuda", marks=ON_GPU),
+        pytest.param("cupy", marks=pytest.mark.gpu),
+    ],
+)
+def test_reports_each_fault_and_nothing_harmless(target):
+    ran = run("operations.py", target)
+    cases = json.loads(ran.stdout)
+    silent_faults = {case["title"] for case in cases if case["is_fault"] and case["result"] != "raises"}
+    assert {title for title, _, _ in reports(ran)} == silent_faults
+    assert ran.returncode == 1
+    assert [case for case in cases if case["is_fault"] and not case["refused"]] == []
+    # The table is itself held to what the library computes. A race can come out right by luck.
+    assert [case for case in cases if not case["is_fault"] and case["result"] != "right"] == []
+    assert sum(case["result"] == "wrong" for case in cases) > 0.6 * len(silent_faults)
+
+
+@needs_torch
+def test_names_the_line_wherever_pytorch_is_called():
+    ran = run("contexts.py")
+    path = HERE / "programs" / "contexts.py"
+    marked = [n for n, line in enumerate(path.read_text().splitlines(), 1) if line.endswith("# fault")]
+    assert sorted((file, int(line)) for file, line, _ in reports(ran)) == [(str(path), n) for n in marked]
+    assert "torch.ops.contexts.scale: result overlaps source: result[" in ran.stderr
+    assert "error[broadcast-output]: torch.ops.contexts.swap: only overlaps itself" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        pytest.param("", marks=needs_torch),
+        pytest.param("--compile aot_eager", marks=needs_torch),
+        pytest.param("--device cuda", marks=ON_GPU),
+    ],
+)
+def test_training_is_unchanged(arguments):
+    plain, watched = (run("train.py", *arguments.split(), watched=watched) for watched in (False, True))
+    assert (watched.returncode, reports(watched)) == (0, [])
+    plain, watched = (json.loads(ran.stdout) | {"step": None} for ran in (plain, watched))
+    assert watched == plain
+    assert plain["losses"][-1] < plain["losses"][0] and plain["graphs"] == ("compile" in arguments)
+
+
+@needs_cupy
+def test_cupy_looks_the_same():
+    assert run("cupy_surface.py").returncode == 0
+
+
+@pytest.mark.gpu
+def test_cupy_computes_the_same():
+    plain, watched = (run("cupy_surface.py", "compute", watched=watched) for watched in (False, True))
+    assert (watched.returncode, watched.stdout) == (0, plain.stdout)
