@@ -14,6 +14,7 @@ from rawguard.lint.settings import Settings
 from rawguard.lint.source import Source, decode, language_of, read_bytes
 
 _ROOT_MARKS = ("rawguard.toml", ".git", "pyproject.toml", "setup.py")
+_WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() or byte == ord("_") else ord(" ") for byte in range(256))
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ class Project:
         self.root = root
         self.settings = settings
         self._results: dict[Callable[[Project], Any], Any] = {}
+        self._index: dict[bytes, list[str]] | None = None
 
     @cached_property
     def cpp_sources(self) -> dict[str, Source]:
@@ -36,6 +38,19 @@ class Project:
                     continue  # It is reported when it is checked itself.
         return sources
 
+    def cpp_mentioning(self, name: str) -> list[Source]:
+        """The C++ files in which the word stands, be it only in a comment."""
+        if self._index is None:
+            self._index = {}
+            for source in self.cpp_sources.values():
+                self._add_to_index(source)
+        return [self.cpp_sources[path] for path in dict.fromkeys(self._index.get(name.encode(), ()))]
+
+    def _add_to_index(self, source: Source) -> None:
+        if self._index is not None:
+            for word in set(source.data.translate(_WORDS_ONLY).split()):
+                self._index.setdefault(word, []).append(source.path)
+
     def analysed(self, analyse: Callable[[Project], T], seen_from: Source) -> T:
         """The result of a whole-project analysis, kept for as long as no source changes.
 
@@ -44,6 +59,7 @@ class Project:
         known = self.cpp_sources.get(seen_from.path)
         if known is None or known.data != seen_from.data:
             self.cpp_sources[seen_from.path] = seen_from
+            self._add_to_index(seen_from)
             self._results.clear()
         if analyse not in self._results:
             self._results[analyse] = analyse(self)

@@ -68,7 +68,7 @@ def _report(run: Run, options: Options, fixed: int) -> int:
         for entry in gone:
             tell(printable(f"gone: {shown_path(entry.path)}: {entry.rule} `{entry.code}`"))
         tell(
-            f"The baseline lists {plural(len(gone), 'finding')} that this run did not find; `--write-baseline` updates it."
+            f"Gone from the code: {plural(len(gone), 'finding')} of the baseline. `--write-baseline` drops them."
         )
     if for_people:
         tell(_summary(run, new, fixed))

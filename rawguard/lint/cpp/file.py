@@ -25,17 +25,31 @@ if TYPE_CHECKING:
 class CppFile:
     def __init__(self, source: Source) -> None:
         self.source = source
-        # `code` is the source without comments and the insides of literals.
-        self.code, self._comments = lexing.blank_text(source.parseable)
-        self.directives = Directives(self.code, source.data)
-        # `flat` is `code` without directives, `#if 0` and branches that would unbalance it.
-        self.flat = self.directives.flatten()
-        if is_too_deep(self.flat):
-            raise too_deep()
         self._trees: dict[Function, Node] = {}
         self._variables: dict[int, dict[str, list[Variable]]] = {}
 
     # Text
+
+    @cached_property
+    def _lexed(self) -> tuple[bytes, list[Span]]:
+        return lexing.blank_text(self.source.parseable)
+
+    @cached_property
+    def code(self) -> bytes:
+        """The source without comments and the insides of literals."""
+        return self._lexed[0]
+
+    @cached_property
+    def directives(self) -> Directives:
+        return Directives(self.code, self.source.data)
+
+    @cached_property
+    def flat(self) -> bytes:
+        """`code` without directives, `#if 0` and branches that would unbalance it."""
+        flat = self.directives.flatten()
+        if is_too_deep(flat):
+            raise too_deep()
+        return flat
 
     def text(self, where: Span | Node) -> str:
         """The code there, with single spaces and no comments."""
@@ -168,7 +182,7 @@ class CppFile:
     # What the engine asks
 
     def comments(self) -> list[Span]:
-        return self._comments
+        return self._lexed[1]
 
     def identify(self, span: Span) -> tuple[str, str]:
         macro, function = self.directives.macro_at(span.start), self.function_at(span.start)

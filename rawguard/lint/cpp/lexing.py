@@ -96,6 +96,26 @@ def skip_space_back(code: bytes, offset: int) -> int:
     return offset
 
 
+def skip_template_arguments_back(code: bytes, offset: int) -> int:
+    """The offset just past the `f` of an `f` or an `f<T, 2>` that ends here."""
+    end = position = skip_space_back(code, offset)
+    depth = 0
+    while code[end - 1 : end] == b">" and position > max(end - 2000, 0) and code[position - 1] not in b";{}":
+        position -= 1
+        depth += (code[position] == ord(">")) - (code[position] == ord("<"))
+        if depth == 0:
+            return skip_space_back(code, position)
+    return end
+
+
+def qualified_start(code: bytes, start: int) -> int:
+    """Where `a::b::name` begins, given where `name` does."""
+    while code.endswith(b"::", 0, start):
+        word = word_ending_at(code, start - 2)
+        start -= 2 + len(word)
+    return start
+
+
 def word_ending_at(code: bytes, end: int) -> bytes:
     start = end
     while start and code[start - 1] in _WORD_BYTES:

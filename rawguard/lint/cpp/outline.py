@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from rawguard.lint.cpp.lexing import is_macro_name, skip_space, skip_space_back, split_commas, word_ending_at
+from rawguard.lint.cpp.lexing import (
+    is_macro_name,
+    skip_space,
+    skip_space_back,
+    skip_template_arguments_back,
+    split_commas,
+    word_ending_at,
+)
 from rawguard.lint.findings import Span
 
 _PUNCTUATION = re.compile(rb"[;{}(]")
@@ -216,11 +223,7 @@ class Outline:
         flat, end = self._flat, skip_space_back(self._flat, group.start)
         if operator := _OPERATOR.search(flat, max(head.start, end - 80), end):
             return Span(operator.start(), end)
-        if flat[end - 1 : end] == b">":  # an explicit specialisation
-            depth = 0
-            while end > head.start and (depth := depth + (flat[end - 1] == 62) - (flat[end - 1] == 60)):
-                end -= 1
-            end = skip_space_back(flat, max(end - 1, 0))
+        end = skip_template_arguments_back(flat, end)  # an explicit specialisation
         word = word_ending_at(flat, end)
         return Span(end - len(word), end) if word and not _is_attribute(word) else None
 

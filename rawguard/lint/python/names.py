@@ -46,7 +46,7 @@ class Names:
         return self._known[node.id]
 
     def bindings(self, node: Node) -> list[Binding]:
-        """Those that reach a name. For `self.x`, those anywhere in the class, unless the method has its own."""
+        """Those that reach a name. For `self.x`, the method's own, or else all in the class."""
         if node.type == "identifier":
             return self._scopes.reaching(node)
         if node.type != "attribute" or text(field(node, "object")) != "self":

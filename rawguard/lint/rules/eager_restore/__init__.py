@@ -2,8 +2,8 @@ from rawguard.lint.rules import Rule
 
 PAGE = """
 A `with` block over `cupy.cuda.Device(n)`, directly or through a name. `with Device():` and
-`with Device(0):` cannot do harm, and are left alone. `with array.device:` has the fault too, but is not reported,
-since nothing in the source says that the array is CuPy's.
+`with Device(0):` cannot do harm, and are left alone. `with array.device:` has the fault too, but is
+not reported, since nothing in the source says that the array is CuPy's.
 
 ## Why it is bad
 

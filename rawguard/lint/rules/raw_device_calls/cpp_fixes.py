@@ -32,7 +32,7 @@ class Fixer:
         wrappers = self._wrappers
         if name.startswith("hip") and name not in wrappers.calls:
             if wrappers is not C10:
-                return f"Call `{name}` in one wrapper of the project's, and put an ignore comment there."
+                return f"Call `{name}` in one wrapper of your own, with an ignore comment."
             name = name.replace("hip", "cuda")  # hipify translates c10's
         wrapper = self._wrapper(name, restore)
         if wrapper is None:

@@ -101,7 +101,7 @@ def _finding(file: PythonFile, use: _Use, *, is_chosen: bool) -> Finding:
         ", or `with DeviceGuard(...)` for a block" * (rule == "raw-set-device")
     )
     if use.name.startswith("hip"):
-        advice = f"Call `{use.name}` in one wrapper of the project's, and put an ignore comment there"
+        advice = f"Call `{use.name}` in one wrapper of your own, with an ignore comment"
     fix = _fix(file, use, call, wrapper) if call else None
     return Finding(
         rule,
