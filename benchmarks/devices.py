@@ -34,7 +34,7 @@ def guard_times() -> dict[str, float]:
 
 
 def switch_time() -> float:
-    """Microseconds for a guard that has to change contexts, which one GPU shows only with a user's context."""
+    """Microseconds for a guard that changes contexts, which one GPU shows only from a user's context."""
     from rawguard.runtime import DeviceGuard
 
     cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()

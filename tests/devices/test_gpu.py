@@ -229,6 +229,16 @@ def test_run_names_the_line(watch, source):
     assert reported(stderr) == marked(source), stderr
 
 
+def test_run_lets_the_script_hide_the_gpus(watch):
+    _, stderr = watch("""
+        import os
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        import ctypes
+        assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 100
+    """)
+    assert stderr == ""
+
+
 def test_run_reports_a_stray_context(watch):
     source, stderr = watch("import cupy\ncupy.ones(2)  # stray 0", "--allow-device=1", status=1)
     assert reported(stderr) == marked(source), stderr

@@ -117,6 +117,31 @@ def test_a_thread_that_runs_no_python_has_no_line(watch):
     assert "runs no Python" in result.stderr and "the main thread was at" in result.stderr
 
 
+def test_a_context_that_is_gone_before_it_is_seen_still_has_its_line(watch):
+    result = watch("""
+        from simulated import *
+        in_thread(lambda: cuda.cuCtxDestroy_v2(c_void_p(create_context(1))))
+    """)
+    assert "script.py:3: a context was created" in result.stderr and "device is unknown" in result.stderr
+
+
+def test_pytorchs_profiler_gets_cupti(watch, tmp_path):
+    (tmp_path / "torch" / "autograd").mkdir(parents=True)
+    (tmp_path / "torch" / "__init__.py").touch()
+    (tmp_path / "torch" / "autograd" / "profiler.py").write_text(
+        "from simulated import *\n"
+        "def _prepare_profiler():\n"
+        "    cupti = ctypes.CDLL('libcupti.so.12')\n"
+        "    return cupti.cuptiSubscribe(byref(c_void_p()), runtime.fakeLaunch, None)\n"
+    )
+    source = """
+        from torch.autograd import profiler
+        assert profiler._prepare_profiler() == 0
+        profiler.runtime.cudaSetDevice(1)  # context 1
+    """
+    assert "no line: CUPTI is taken by PyTorch's profiler" in watch(source, lines=False).stderr
+
+
 @pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])
 def test_children_are_followed(watch, method):
     watch(

@@ -169,13 +169,17 @@ def _index_of(device: object) -> int | None:
 
         if isinstance(device, numbers.Number):
             return counting.as_index(device)
-    from rawguard.runtime import views
+    import rawguard.runtime.views as views
 
-    if not views.is_array(device):
-        raise InvalidTypeError(
-            f"DeviceGuard takes a device index, an array or None, not {type(device).__name__}"
-        )
-    # `parts` also takes sparse, meta and fake tensors, but does not look up a foreign pointer's device.
-    parts = views.parts(device, "the guard's array")
-    index = parts[0][1].device if parts else None
-    return views.describe(device, "the guard's array").device if index == views.UNKNOWN_DEVICE else index
+    try:
+        return views.describe(device, "the guard's array").device
+    except InvalidTypeError:
+        if not views.is_array(device):
+            kind = type(device).__name__
+            raise InvalidTypeError(
+                f"DeviceGuard takes a device index, an array or None, not {kind}"
+            ) from None
+        if views.library_of(device) == "other":
+            raise
+    # A sparse, nested, wrapper or meta tensor is where its components are.
+    return next((view.device for _, view in views.parts(device, "the guard's array")), None)

@@ -7,8 +7,8 @@ from rawguard.runtime import driver
 
 def install() -> None:
     try:
-        driver.library()
-    except OSError:
+        driver.version()
+    except (OSError, AttributeError):
         return  # With no driver there can be no context.
     from rawguard.runtime.run.contexts import ContextWatcher
     from rawguard.runtime.run.forks import ForkWatcher

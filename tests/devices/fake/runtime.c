@@ -1,3 +1,4 @@
+/* rawguard: ignore-file[raw-get-device]: this is the runtime */
 /* CUDA 12's runtime on the fake driver: cudaSetDevice creates a context at once, and a thread with no
  * context bound falls back on the device that it set last. */
 #include "include/cuda_runtime.h"

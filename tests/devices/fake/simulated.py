@@ -1,4 +1,4 @@
-# rawguard: ignore-file[raw-set-device, raw-get-device]: this models the libraries that make the raw calls
+# rawguard: ignore-file[raw-set-device]: this models the libraries that make the raw calls
 """For scripts on the simulated machine: its libraries, what they can tell, and models of PyTorch and CuPy."""
 
 import ctypes
