@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -92,7 +93,7 @@ def _gradient(problem: Problem, saved: Sequence[Any], gradients: Sequence[Any]) 
     else:
         if for_first is not None:
             if problem.operation == "std_mean":
-                for_first = (for_first / (2 * first)).masked_fill(first == 0, 0)
+                for_first = for_first / (2 * first.masked_fill(first == 0, math.inf))
             terms.append(for_first * (x - second) * 2 / max(problem.count - problem.correction, 0))
         if for_second is not None:
             terms.append((for_second / problem.count).expand(problem.shape))

@@ -27,6 +27,8 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
             return reduce(operation, x.resolve_neg(), axis, keepdims, out, correction)
         if autograd.is_tracked(x):
             return autograd.reduce(reduce, pose(operation, view, axis, keepdims, correction), x, out)
+    elif view.library == "numpy" and hasattr(x, "mask"):
+        raise InvalidTypeError("x is a masked array, and its mask would be ignored; pass x.filled(...)")
 
     key: tuple[object, ...] = (operation, axis, keepdims, correction, _layout(view))
     outputs: tuple[View, ...] = ()

@@ -63,15 +63,9 @@ def plan_with(problem: Problem, geometry: Geometry, tiling: Tiling) -> Plan:
 
 def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, general: bool, splits: int) -> Launch:
     variant = variant_for(problem.operation, problem.dtype, tiling.walk, general)
-    teams, run_threads, outer_threads = tiling.teams, tiling.run_threads, tiling.outer_threads
-    while (shared_bytes := _shared_bytes(variant, teams, run_threads * outer_threads)) > SHARED_BYTES:
-        if run_threads > 1:
-            run_threads //= 2
-        elif outer_threads > 1:
-            outer_threads //= 2
-        else:
-            teams //= 2
-    team = run_threads * outer_threads
+    teams, team = tiling.teams, tiling.run_threads * tiling.outer_threads
+    while (shared_bytes := _shared_bytes(variant, teams, team)) > SHARED_BYTES:
+        teams //= 2  # the same threads, in more blocks
     threads = teams * team
     results_per_block = teams * (variant.lanes if variant.walk.endswith("columns") else 1)
     helpers = floor_power(min(threads // results_per_block, threads // max(teams, WARP)))
@@ -83,7 +77,7 @@ def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, general: bool,
         flip_mask(problem.operation, problem.dtype),
         *(geometry.count, 1 / geometry.count, divisor),
         splits,
-        *(power.bit_length() - 1 for power in (team, run_threads, teams, helpers)),
+        *(power.bit_length() - 1 for power in (team, tiling.run_threads, teams, helpers)),
         *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
     )
     axes = b"".join(

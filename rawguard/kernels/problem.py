@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import operator
@@ -118,9 +119,10 @@ def check_output(problem: Problem, x: View, out: View, position: int) -> None:
 
 
 def _integer(axis: Any) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-        raise InvalidTypeError(f"an axis must be an integer, not {type(axis).__name__}")
-    return operator.index(axis)
+    if not isinstance(axis, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(axis)
+    raise InvalidTypeError(f"an axis must be an integer, not {type(axis).__name__}")
 
 
 def _place(view: View) -> str:

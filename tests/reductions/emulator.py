@@ -41,7 +41,16 @@ class Emulator:
                 + 'extern "C" const char* run(void (*k)(Parameters), unsigned* sizes, char* p, unsigned n) {'
                 "return emulator::launch(k, sizes, p, n); }"
             )
-            flags = ["-std=c++17", "-O0", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-Wl,-Bsymbolic", "-U_FORTIFY_SOURCE"]
+            flags = [
+                "-std=c++17",
+                "-O0",
+                "-w",
+                "-shared",
+                "-fPIC",
+                "-fno-gnu-unique",
+                "-Wl,-Bsymbolic",
+                "-U_FORTIFY_SOURCE",
+            ]
             subprocess.run(["g++", *flags, source, "-o", built], check=True)
             self.libraries[general] = ctypes.CDLL(str(built))
             self.libraries[general].run.restype = ctypes.c_char_p

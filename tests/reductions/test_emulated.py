@@ -3,10 +3,12 @@
 import random
 import shutil
 
+import numpy as np
 import pytest
 
 from rawguard.kernels.geometry import Placement, simplify
 from rawguard.kernels.plan import make_plan, plan_with
+from rawguard.kernels.problem import Problem
 from rawguard.kernels.tuning import Device, Tiling, possible_walks
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.emulator import Emulator
@@ -56,3 +58,37 @@ def test_the_chosen_tiling_gives_the_right_answer(emulator, device):
     for _ in range(150):
         case = random_case(rng, elements=rng.choice((1000, 60_000)))
         run_and_check(emulator, case, make_plan(case.problem, *placements(case), device))
+
+
+def reduce_emulated(emulator, operation, x, axis):
+    problem = Problem(operation, x.dtype.name, x.shape, (axis,), correction=1)
+    arrays = [x, *(np.empty(problem.result_shape, dtype) for dtype in problem.result_dtypes)]
+    places = (Placement(each.strides, each.ctypes.data % 16) for each in arrays)
+    emulator.run(make_plan(problem, *places, Device(1, 1024, False)), *(each.ctypes.data for each in arrays))
+    return arrays[1:]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("shape", "axis"), [((300_000,), 0), ((3000, 16), 0), ((16, 3001), 1), ((50, 3), 1)])
+@pytest.mark.parametrize("outlier", [0, 1e4])
+def test_variance_is_stable(emulator, dtype, shape, axis, outlier):
+    spread = np.random.default_rng(0).standard_normal(shape)
+    np.moveaxis(spread, axis, 0)[0] += outlier
+    x, epsilon = (1e6 + spread).astype(dtype), np.finfo(dtype).eps
+    variance, mean = reduce_emulated(emulator, "var_mean", x, axis)
+    exact = x.astype(np.longdouble) - 1e6
+    np.testing.assert_allclose(variance, exact.var(axis, ddof=1), rtol=30 * epsilon)
+    np.testing.assert_allclose(mean, exact.mean(axis) + 1e6, rtol=epsilon)
+
+
+@pytest.mark.parametrize("value", [0.1, -3e38, 1e-42])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_equal_elements_have_no_variance(emulator, value, axis):
+    variance, mean = reduce_emulated(emulator, "var_mean", np.full((100, 301), value, "float32"), axis)
+    assert not variance.any() and (mean == np.float32(value)).all()
+
+
+def test_a_variance_that_overflows_is_infinite(emulator):
+    x = np.random.default_rng(0).normal(0, 1e30, 5000).astype("float32")
+    variance, mean = reduce_emulated(emulator, "var_mean", x, 0)
+    assert variance == np.inf and mean == pytest.approx(x.mean(dtype="float64"), abs=1e24)

@@ -1,0 +1,67 @@
+"""Compiling needs NVRTC, and no GPU."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rawguard.kernels import compiler
+from rawguard.kernels.variants import all_variants, variant_for
+from rawguard.runtime import CudaUnavailableError
+
+nvrtc = pytest.importorskip("cupy").cuda.nvrtc
+SMALL = variant_for("minmax", "float32", "partials", False)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAWGUARD_CACHE_DIR", str(tmp_path))
+    return tmp_path / "kernels"
+
+
+@pytest.mark.parametrize("oldest", [True, False], ids=["sm_70 or the oldest", "sm_90"])
+def test_every_variant_compiles(oldest, pytestconfig, monkeypatch):
+    # Entries are keyed by source and compiler, so an earlier run's are as good as new ones.
+    if kept := getattr(pytestconfig, "cache", None):
+        monkeypatch.setenv("RAWGUARD_CACHE_DIR", str(kept.mkdir("rawguard")))
+    architecture = max(70, min(nvrtc.getSupportedArchs())) if oldest else 90
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for variant, code in zip(
+            all_variants(),
+            pool.map(lambda each: compiler.machine_code(each, architecture), all_variants()),
+            strict=True,
+        ):
+            assert code.startswith(b"\x7fELF") and variant.name.encode() in code
+
+
+def test_a_second_use_reads_the_disk(monkeypatch):
+    code = compiler.machine_code(SMALL, 90)
+    monkeypatch.setattr(nvrtc, "compileProgram", lambda *_: pytest.fail("compiled again"))
+    assert compiler.machine_code(SMALL, 90) == code
+
+
+def test_each_architecture_and_source_has_its_own_entry(cache, monkeypatch):
+    assert compiler.machine_code(SMALL, 80) != compiler.machine_code(SMALL, 90)
+    edited = compiler.source(SMALL) + "// edited"
+    monkeypatch.setattr(compiler, "source", lambda _: edited)
+    compiler.machine_code(SMALL, 90)
+    assert len(list(cache.iterdir())) == 3
+
+
+def test_a_damaged_entry_is_replaced(cache):
+    code = compiler.machine_code(SMALL, 90)
+    [entry] = cache.iterdir()
+    stored = entry.read_bytes()
+    entry.write_bytes(stored[:500])
+    assert compiler.machine_code(SMALL, 90) == code and entry.read_bytes() == stored
+
+
+def test_a_cache_that_cannot_be_written(cache):
+    cache.write_text("a file is in the way")
+    assert compiler.machine_code(SMALL, 90).startswith(b"\x7fELF")
+
+
+def test_a_device_newer_or_older_than_nvrtc():
+    assert b".entry " + SMALL.name.encode() in compiler.machine_code(SMALL, 990)
+    with pytest.raises(CudaUnavailableError, match="no longer supports sm_30"):
+        compiler.machine_code(SMALL, 30)

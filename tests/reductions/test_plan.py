@@ -1,0 +1,134 @@
+"""Properties of the launch plan, at sizes far beyond what can be run here."""
+
+import itertools
+import math
+import random
+
+import numpy as np
+import pytest
+
+from rawguard.kernels.geometry import Placement, simplify
+from rawguard.kernels.plan import POINTERS, make_plan
+from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
+from rawguard.kernels.tuning import Device
+from rawguard.kernels.variants import all_variants
+from rawguard.runtime.views import dense_strides
+from tests.reductions.cases import DTYPES, OPERATIONS, random_case, random_shape
+
+DEVICES = [Device(1, 1024, False), Device(40, 1024, False), Device(84, 1536, False), Device(132, 2048, True)]
+
+
+def offsets(axes, field):
+    """Every offset that these axes reach, by brute force."""
+    total = np.zeros(1, np.int64)
+    for axis in axes:
+        total = np.add.outer(np.arange(axis.size) * getattr(axis, field), total).ravel()
+    return total
+
+
+def test_the_geometry_pairs_the_same_addresses_as_the_arrays():
+    rng = random.Random(0)
+    for _ in range(600):
+        case = random_case(rng, elements=300)
+        problem, arrays = case.problem, (case.x, *case.outputs)
+        geometry = simplify(problem, *(Placement(each.strides, each.address % 16) for each in arrays))
+        with_index = problem.operation in WITH_INDEX
+
+        # For each pair of output addresses: the input addresses, each with the first index that has it.
+        wanted = {}
+        for at in np.ndindex(problem.shape):
+            kept = [
+                0 if axis in problem.axes else i
+                for axis, i in enumerate(at)
+                if problem.keepdims or axis not in problem.axes
+            ]
+            index = 0
+            for axis in problem.axes:
+                index = index * problem.shape[axis] + at[axis]
+            first, second, x = (
+                sum(map(int.__mul__, *pair))
+                for pair in ((kept, arrays[1].strides), (kept, arrays[2].strides), (at, case.x.strides))
+            )
+            wanted.setdefault((first, second), {}).setdefault(x, index * with_index)
+
+        reduced = (geometry.run, *geometry.outer)
+        starts = [
+            offsets(geometry.kept, field) + shift
+            for field, shift in zip(("input", "first", "second"), geometry.shifts, strict=True)
+        ]
+        got = {
+            (first, second): dict(zip(x + offsets(reduced, "input"), offsets(reduced, "first"), strict=True))
+            for x, first, second in zip(*starts, strict=True)
+        }
+        assert got == wanted, str(case)
+        assert (geometry.results, geometry.count) == (len(wanted), len(next(iter(wanted.values()))))
+
+
+def large_problem(rng):
+    """A permuted and sometimes padded array of up to 2^36 elements."""
+    operation, dtype = rng.choice(OPERATIONS), rng.choice(DTYPES)
+    shape = random_shape(rng, 2 ** rng.randint(1, 36)) or (1,)
+    count = rng.choice((1, len(shape))) if operation in WITH_INDEX else rng.randint(1, len(shape))
+    problem = Problem(operation, dtype, shape, tuple(sorted(rng.sample(range(len(shape)), count))))
+    strides, span = [0] * len(shape), ITEMSIZES[dtype]
+    for axis in rng.sample(range(len(shape)), len(shape)):
+        strides[axis] = span
+        span *= shape[axis] + rng.choice((0, 0, 1))
+    return problem, tuple(strides)
+
+
+def plan_for(problem, strides, device):
+    outputs = (
+        Placement(dense_strides(problem.result_shape, ITEMSIZES[each])) for each in problem.result_dtypes
+    )
+    return make_plan(problem, Placement(strides), *outputs, device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_plan_can_be_launched_and_covers_the_results(device):
+    rng, compiled = random.Random(device.processors), set(all_variants())
+    for _ in range(2500):
+        problem, strides = large_problem(rng)
+        plan, results = plan_for(problem, strides, device), math.prod(problem.result_shape)
+        for launch in plan.launches:
+            assert launch.variant in compiled
+            assert 32 <= launch.threads <= 1024 and launch.threads.bit_count() == 1
+            assert min(launch.grid) >= 1 and launch.grid[0] < 2**31 and max(launch.grid[1:]) < 2**16
+            assert launch.shared_bytes <= 48 * 1024 and POINTERS.size + len(launch.parameters) <= 4096
+            assert launch.grid[0] <= results <= launch.grid[0] * launch.threads * launch.variant.lanes
+            assert launch.variant.general or max(results, problem.count) <= 2**31
+        main = plan.launches[0]
+        splits = main.grid[1] * main.grid[2]
+        assert len(plan.launches) == 1 + (splits > 1)
+        assert plan.scratch_bytes == (splits > 1) * results * splits * main.variant.state_bytes <= 2**24
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_large_inputs_occupy_the_device(device):
+    rng = random.Random(device.processors)
+    for _ in range(2500):
+        problem, strides = large_problem(rng)
+        if math.prod(problem.shape) >= 2**27:
+            launch = plan_for(problem, strides, device).launches[0]
+            assert math.prod(launch.grid) * launch.threads >= 256 * device.processors, (problem, strides)
+
+
+def test_kernels_are_not_specialised_by_shape():
+    sizes = (1, 3, 16, 100, 1001, 4096, 40_000)
+    used = {
+        launch.variant
+        for shape, axis in itertools.product(itertools.product(sizes, sizes), (0, 1))
+        for launch in plan_for(
+            Problem("min", "float32", shape, (axis,)), dense_strides(shape, 4), DEVICES[-1]
+        ).launches
+    }
+    assert len(used) == len({variant.walk for variant in used}) == 5
+
+
+def test_a_permuted_dense_array_is_read_as_one_run():
+    for order in itertools.permutations(range(3)):
+        x = np.empty((4, 5, 6), "float32").transpose(order)[::-1]
+        geometry = simplify(
+            Problem("minmax", "float32", x.shape, (0, 1, 2)), Placement(x.strides), *[Placement(())] * 2
+        )
+        assert (geometry.run.size, geometry.run.input, geometry.outer) == (120, 4, ())

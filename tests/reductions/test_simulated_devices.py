@@ -1,0 +1,105 @@
+"""What reaches the driver, on two simulated GPUs: an Ampere as device 0 and a Hopper as device 1."""
+
+import contextlib
+import functools
+import struct
+from types import SimpleNamespace
+
+import pytest
+
+from rawguard import kernels
+from rawguard.kernels import device, dispatch, launcher, libraries
+from rawguard.runtime import CudaCallError, driver
+
+pytest.importorskip("cupy")
+CALLERS_STREAM = 0x7000_0000_0010
+
+
+class Driver:
+    """Logs the calls that queue work, each with the device that was guarded at the time."""
+
+    def __init__(self):
+        self.log, self.guarded, self.architectures, self.status = [], None, [], 0
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+    def cuDriverGetVersion(self, version):
+        version._obj.value = 12080
+
+    def cuDeviceGetAttribute(self, value, attribute, index):
+        value._obj.value = {16: 100, 39: 2048, 75: 8 + index, 76: 0}[attribute]
+
+    def cuEventRecord(self, event, stream):
+        self.log.append((self.guarded, "record", stream.value))
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self.log.append((self.guarded, "wait", stream.value))
+
+    def cuLaunchKernelEx(self, config, kernel, parameters, extra):
+        stream, _, attributes = struct.unpack_from("<QQI", config, 32)
+        self.log.append((self.guarded, "overlapped launch" if attributes else "launch", stream))
+        return self.status
+
+    def guard(self, index):
+        class Guard(contextlib.AbstractContextManager):
+            def __enter__(_):
+                self.guarded = index
+
+            def __exit__(*_):
+                self.guarded = None
+
+        return Guard()
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    fake = Driver()
+    monkeypatch.setattr(driver, "_library", fake)
+    monkeypatch.setattr(device, "DeviceGuard", fake.guard)
+    monkeypatch.setattr(dispatch, "_reducers", {})
+    monkeypatch.setattr(libraries, "stream_getter", lambda _: lambda: CALLERS_STREAM)
+    monkeypatch.setattr(
+        launcher, "machine_code", lambda _, architecture: fake.architectures.append(architecture)
+    )
+    for name in ("device_properties", "_architecture", "_kernel"):
+        monkeypatch.setattr(launcher, name, functools.cache(getattr(launcher, name).__wrapped__))
+    return fake
+
+
+def minmax_on(index, stream=None):
+    def array(shape, address):
+        interface = {
+            "shape": shape,
+            "typestr": "<f4",
+            "data": (address, False),
+            "version": 3,
+            "stream": stream,
+        }
+        return SimpleNamespace(__cuda_array_interface__=interface, __dlpack_device__=lambda: (2, index))
+
+    kernels.minmax(array((8, 8), 0x1000), 0, out=(array((8,), 0x2000), array((8,), 0x3000)))
+
+
+def test_each_device_gets_its_own_code_under_its_own_guard(fake):
+    for index in (1, 0, 1):
+        minmax_on(index)
+    hopper, ampere = (1, "overlapped launch", CALLERS_STREAM), (0, "launch", CALLERS_STREAM)
+    assert fake.log == [hopper, ampere, hopper]
+    assert fake.architectures == [90, 80]
+
+
+def test_a_producers_stream_is_joined_before_and_after(fake):
+    minmax_on(0, stream=77)
+    before, after = (
+        [(0, "record", 77), (0, "wait", CALLERS_STREAM)],
+        [(0, "record", CALLERS_STREAM), (0, "wait", 77)],
+    )
+    assert fake.log == [*before, (0, "launch", CALLERS_STREAM), *after]
+
+
+def test_a_refused_launch_is_an_error_and_leaves_the_guard(fake):
+    fake.status = 400
+    with pytest.raises(CudaCallError, match="400"):
+        minmax_on(1)
+    assert fake.guarded is None
