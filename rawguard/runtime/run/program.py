@@ -109,7 +109,9 @@ def _execute(target: str, as_module: bool) -> BaseException | None:
 
     # Unlike runpy's public functions, leave the module in place for threads and exit handlers to use.
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        vars(main)["__annotations__"] = {}
     try:
         if as_module or _is_application(target):
             runpy._run_module_as_main(target if as_module else "__main__", as_module)  # type: ignore[attr-defined]
