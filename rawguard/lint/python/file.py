@@ -30,7 +30,7 @@ from rawguard.lint.python.syntax import (
 from rawguard.lint.source import Source
 from rawguard.lint.trees import ancestors, span_of
 
-_COMMENT_OR_STRING = re.compile(
+COMMENT_OR_STRING = re.compile(
     rb"""\#[^\n]*+
     | \"\"\"(?:[^"\\]++|\\.|"(?!""))*+(?:\"\"\")? | '''(?:[^'\\]++|\\.|'(?!''))*+(?:''')?
     | "(?:[^"\\\n]++|\\\r?.)*+"? | '(?:[^'\\\n]++|\\\r?.)*+'?""",
@@ -146,7 +146,7 @@ class PythonFile:
     # What the engine asks
 
     def comments(self) -> list[Span]:
-        matches = _COMMENT_OR_STRING.finditer(self._data)
+        matches = COMMENT_OR_STRING.finditer(self._data)
         own = [Span(*match.span()) for match in matches if match[0].startswith(b"#")]
         return own + [part.outside(comment) for part in self.embedded for comment in part.file.comments()]
 
@@ -160,7 +160,7 @@ class PythonFile:
         if node.type == "identifier":
             reference = _as_reference(node) or node
             span = span_of(call_of(reference) or reference)
-        code = _COMMENT_OR_STRING.sub(
+        code = COMMENT_OR_STRING.sub(
             lambda m: b"" if m[0].startswith(b"#") else m[0], self._data[slice(*span)]
         )
         return ".".join(reversed(scope)), _without_layout(code.decode(errors="replace"))
@@ -173,11 +173,11 @@ class PythonFile:
 
 
 def _refuse_deep_nesting(data: bytes) -> None:
-    if is_too_deep(data) and is_too_deep(_COMMENT_OR_STRING.sub(b"", data)):
+    if is_too_deep(data) and is_too_deep(COMMENT_OR_STRING.sub(b"", data)):
         raise too_deep()
     # The grammar's scanner has a fixed amount of room for open blocks.
     if re.search(rb"\n[ \t]{%d}" % MAX_INDENTATION, data):
-        openers = re.findall(rb"\n([ \t]*+)[^\n]*:[ \t\r]*(?=\n)", _COMMENT_OR_STRING.sub(b"", data))
+        openers = re.findall(rb"\n([ \t]*+)[^\n]*:[ \t\r]*(?=\n)", COMMENT_OR_STRING.sub(b"", data))
         if len(set(openers)) > MAX_INDENTATION:
             raise FileError(
                 f"indented deeper than the limit of {MAX_INDENTATION} levels; add it to `exclude`"
