@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -24,7 +25,7 @@ class Project:
         self.root = root
         self.settings = settings
         self._results: dict[Callable[[Project], Any], Any] = {}
-        self._index: dict[bytes, list[str]] | None = None
+        self._index: defaultdict[bytes, list[str]] | None = None
 
     @cached_property
     def cpp_sources(self) -> dict[str, Source]:
@@ -41,7 +42,7 @@ class Project:
     def cpp_mentioning(self, name: str) -> list[Source]:
         """The C++ files in which the word stands, be it only in a comment."""
         if self._index is None:
-            self._index = {}
+            self._index = defaultdict(list)
             for source in self.cpp_sources.values():
                 self._add_to_index(source)
         return [self.cpp_sources[path] for path in dict.fromkeys(self._index.get(name.encode(), ()))]
@@ -49,7 +50,7 @@ class Project:
     def _add_to_index(self, source: Source) -> None:
         if self._index is not None:
             for word in set(source.data.translate(_WORDS_ONLY).split()):
-                self._index.setdefault(word, []).append(source.path)
+                self._index[word].append(source.path)
 
     def analysed(self, analyse: Callable[[Project], T], seen_from: Source) -> T:
         """The result of a whole-project analysis, kept for as long as no source changes.
@@ -71,12 +72,22 @@ class Projects:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._by_root: dict[str, Project] = {}
+        self._roots: dict[str, str | None] = {}
 
     def of(self, path: str) -> Project:
-        root = _root_above(path)
+        folder, here = os.path.dirname(path), os.getcwd()
+        root = self._root_above(folder) or (here if path.startswith(os.path.join(here, "")) else folder)
         if root not in self._by_root:
             self._by_root[root] = Project(root, self._settings)
         return self._by_root[root]
+
+    def _root_above(self, folder: str) -> str | None:
+        if folder not in self._roots:
+            parent = os.path.dirname(folder)
+            self._roots[folder] = (
+                folder if _is_root(folder) else self._root_above(parent) if parent != folder else None
+            )
+        return self._roots[folder]
 
 
 class Context(NamedTuple):
@@ -88,13 +99,3 @@ class Context(NamedTuple):
 
 def _is_root(folder: str) -> bool:
     return any(os.path.lexists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
-
-
-def _root_above(path: str) -> str:
-    folder = os.path.dirname(path)
-    while not _is_root(folder):
-        folder, child = os.path.dirname(folder), folder
-        if folder == child:
-            here = os.getcwd()
-            return here if path.startswith(os.path.join(here, "")) else os.path.dirname(path)
-    return folder

@@ -67,9 +67,7 @@ def _report(run: Run, options: Options, fixed: int) -> int:
     if gone := run.gone_from_baseline():
         for entry in gone:
             tell(printable(f"gone: {shown_path(entry.path)}: {entry.rule} `{entry.code}`"))
-        tell(
-            f"Gone from the code: {plural(len(gone), 'finding')} of the baseline. `--write-baseline` drops them."
-        )
+        tell(f"Gone from the code: {plural(len(gone), 'finding')} of the baseline. Run `--write-baseline`.")
     if for_people:
         tell(_summary(run, new, fixed))
     return int(bool(new))

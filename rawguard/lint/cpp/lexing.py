@@ -37,6 +37,9 @@ _WORD_BYTES = frozenset(
     b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$" + bytes(range(128, 256))
 )
 _SPACE_BYTES = frozenset(b" \t\r\n\f\v\\")
+_PARAMETER_MARKS = re.compile(rb"->|[,(){}\[\]<>]")
+# The comma of `f<A, B>(x)` parts no arguments.
+_ARGUMENT_MARKS = re.compile(rb"<(?<=\w<)[\w\s:,*&]++>(?=\s*[({:])|[,(){}\[\]]")
 _SPACE = re.compile(rb"[\s\\]*+")
 
 
@@ -123,11 +126,17 @@ def word_ending_at(code: bytes, end: int) -> bytes:
     return code[start:end]
 
 
+def word_around(code: bytes, offset: int) -> Span:
+    end = offset
+    while end < len(code) and code[end] in _WORD_BYTES:
+        end += 1
+    return Span(offset - len(word_ending_at(code, offset)), end)
+
+
 def split_commas(code: bytes, span: Span, *, templates: bool = False) -> list[Span]:
     """The items of an argument list, trimmed. In a parameter list, `<` opens a bracket too."""
     items, depth, start = [], 0, span.start
-    marks = rb"->|[,(){}\[\]<>]" if templates else rb"\w<[\w\s:,*&]*,[\w\s:,*&]*>(?=\s*[({:])|[,(){}\[\]]"
-    for match in re.compile(marks).finditer(code, *span):
+    for match in (_PARAMETER_MARKS if templates else _ARGUMENT_MARKS).finditer(code, *span):
         if match[0] == b"," and depth == 0:
             items.append(Span(start, match.start()))
             start = match.end()

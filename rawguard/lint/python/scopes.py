@@ -234,7 +234,7 @@ def _reaching(bindings: list[Binding], use: Node) -> list[Binding]:
     count = bisect_right(bindings, use.start_byte, key=lambda binding: binding.start)
     found, sure = [], None
     for binding in reversed(bindings[max(count - _MAX_CANDIDATES, 0) : count]):
-        if not _is_in_other_branch(binding.statement, use):
+        if not is_in_other_branch(binding.statement, use):
             found.append(binding)
             if _always_runs_before(binding, use):
                 sure = binding
@@ -263,7 +263,7 @@ def _always_runs_before(binding: Binding, use: Node) -> bool:
     return True
 
 
-def _is_in_other_branch(statement: Node, use: Node) -> bool:
+def is_in_other_branch(statement: Node, use: Node) -> bool:
     """Whether the two are in different arms of one `if`, outside any loop that could join them."""
     child = statement
     for up in ancestors(statement):

@@ -38,7 +38,7 @@ class Fixer:
         if wrapper is None:
             return f"Call the project's wrapper instead; `wrappers.{name}` in the config can name it."
         if wrappers is C10 and name == "cudaGetDevice":
-            return f"Use `c10::cuda::current_device()`, or `{wrapper}` with a `c10::DeviceIndex` in place of the int."
+            return f"Use `c10::cuda::current_device()`, or `{wrapper}` on a `c10::DeviceIndex`."
         text = f"Use `{wrapper}`" + (f" from {wrappers.include}" if wrappers.include else "")
         if name == "cudaSetDevice" and wrappers.name in _GUARDS:
             text += f", or a `{_GUARDS[wrappers.name]}` for a scope"

@@ -1,0 +1,92 @@
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+from rawguard.lint.cpp import guards, lexing
+from rawguard.lint.cpp.file import CppFile
+from rawguard.lint.cpp.outline import Function
+from rawguard.lint.findings import Edit, Finding, Fix, Span
+from rawguard.lint.project import Context
+from rawguard.lint.trees import ancestors, operands
+
+_RULE = "discarded-guard"
+
+
+def check(file: CppFile, context: Context) -> Iterator[Finding]:
+    if not any(guards.guards_in(file, Span(0, len(file.flat)), context.config.guards)):
+        return
+    for function in file.outline.functions:
+        for guard in guards.guards_in(file, function.body, context.config.guards):
+            name = file.text(guard.span)
+            # A name from the config may be a macro or a function, which a bare call does use.
+            is_class = guard.kind in ("device", "stream") or (guard.kind == "own" and name.endswith("Guard"))
+            if not is_class or any(other.scope[-1:] != (name,) for other in file.functions_named(name)):
+                continue
+            if guards.temporary_end(file, file.flat, guard.span):
+                if not _is_deliberate(file, function, guard.span):
+                    yield _temporary(file, function, guard.span)
+            elif _is_whole_branch(file, guard.span):
+                yield Finding(
+                    _RULE,
+                    guard.span,
+                    f"this `{name}` ends with its branch, so the code after it runs on the previous device",
+                    "Declare an optional guard before the `if`, such as `c10::cuda::OptionalCUDAGuard`, "
+                    "and call its `set_device` in the branch.",
+                )
+
+
+def _is_deliberate(file: CppFile, function: Function, name: Span) -> bool:
+    """A test that the constructor throws, or a local class's declaration of that constructor."""
+    for block in file.blocks_around(name.start):
+        lead = file.text(Span(max(block.start - 100, function.body.start), block.start))
+        if re.search(rf"(THROW|DEATH)\w* ?\($|\b(struct|class) {file.text(name)}\b[^;{{]*$", lead):
+            return True
+        if lead.endswith("try") and file.text(block).count(";") == 1:
+            return True
+    return False
+
+
+def _temporary(file: CppFile, function: Function, span: Span) -> Finding:
+    name, initialiser = file.text(span), guards.initialiser_after(file, span.end)
+    assert initialiser
+    declared = re.fullmatch(r"\( ?([A-Za-z_]\w*) ?\)", file.text(initialiser))
+    what = (
+        f"this declares an empty `{name}` named `{declared[1]}`"
+        if declared
+        else f"this `{name}` ends at once"
+    )
+    start = lexing.skip_space_back(file.flat, lexing.qualified_start(file.flat, span.start))
+    block = next(file.blocks_around(span.start), function.body)
+    is_in_switch = any(file.words("case", "goto", within=block))
+    has_followers = file.text(Span(initialiser.end, block.end - 1)) != ";"
+    fix = None
+    if (
+        file.flat[start - 1] in b";{}"
+        and has_followers
+        and not is_in_switch
+        and file.text(initialiser) != "()"
+    ):
+        fix = Fix((Edit.insert(span.end, f" {guards.fresh_name(file, function.span)}"),), safe=False)
+    message = f"{what}, so the code after it runs on the previous device"
+    return Finding(_RULE, span, message, f"Name the guard, as in `{name} guard(...);`.", fix)
+
+
+def _is_whole_branch(file: CppFile, span: Span) -> bool:
+    # Most guards are at the top of a function, and need no parse to rule out.
+    lead = file.flat[max(span.start - 400, 0) : span.start]
+    node = file.node_at(span) if re.search(rb"\b(?:if|else)\b[^;]*$", lead) else None
+    declaration = node and next(
+        (up for up in ancestors(node) if up.type.endswith(("declaration", "statement"))), None
+    )
+    if declaration is None or declaration.type != "declaration" or "static" in file.text(declaration).split():
+        return False
+    branch: Node = declaration
+    if branch.parent and branch.parent.type == "compound_statement" and len(operands(branch.parent)) == 1:
+        branch = branch.parent
+    holder = branch.parent
+    return holder is not None and (
+        holder.type == "else_clause" or holder.child_by_field_name("consequence") == branch
+    )
