@@ -99,7 +99,7 @@ def _interpolating(names: str, parameters: str) -> dict[str, Callee]:
 ANY, IDENTICAL, NOTHING = Takes.ANY, Takes.IDENTICAL, Takes.NOTHING
 
 # PyTorch accepts 0-d tensors for these, and turns them into numbers before it writes.
-_SCALARS = {"alpha": ANY, "beta": ANY, "value": ANY}
+_SCALARS: dict[str, Any] = {"alpha": ANY, "beta": ANY, "value": ANY}
 _TORCH_IN_PLACE = Callee(IDENTICAL, ("self", "other"), ("self",), _SCALARS)
 
 DEFAULTS: Mapping[str, Callee] = {
@@ -129,7 +129,9 @@ _TORCH = {
     **_rows("mv", NOTHING, "input vec"),
     **_rows("matmul linalg.matmul cross linalg.cross inner kron tensordot", NOTHING, "input other"),
     **_rows("outer ger", NOTHING, "input vec2"),
-    **_rows("nn.functional.linear", NOTHING, "input weight bias", bias=IDENTICAL),
+    **_rows("nn.functional.linear", NOTHING, "input weight bias"),
+    **_rows("nn.functional.avg_pool2d nn.functional.avg_pool3d", NOTHING, "input"),
+    **_rows("linalg.multi_dot", NOTHING, "tensors"),
     **_rows("addmm", NOTHING, "input mat1 mat2", input=IDENTICAL, **_SCALARS),
     **_rows("addmv", NOTHING, "input mat vec", input=IDENTICAL, **_SCALARS),
     **_rows("addr", NOTHING, "input vec1 vec2", input=IDENTICAL, **_SCALARS),
@@ -140,6 +142,10 @@ _TORCH = {
     **_rows("baddbmm_ addbmm_", NOTHING, "self batch1 batch2", "self", **_SCALARS),
     **_rows("matrix_power linalg.matrix_power", NOTHING, "input n"),
     **_rows("linalg.solve_triangular", NOTHING, "A B", B=IDENTICAL),
+    **_rows("linalg.lu_solve", NOTHING, "LU pivots B", B=IDENTICAL),
+    **_rows("linalg.ldl_solve", NOTHING, "LD pivots B", B=IDENTICAL),
+    **_rows("lu_solve", NOTHING, "b LU_data LU_pivots", b=IDENTICAL),
+    **_rows("ormqr", NOTHING, "input tau other", other=IDENTICAL),
     # Reductions and selections. `min` and `max` of two tensors are elementwise, so they are not here.
     **_rows(
         "sum nansum prod mean nanmean amax amin aminmax argmax argmin all any std var norm logsumexp "

@@ -54,6 +54,7 @@ def test_names_the_line_wherever_pytorch_is_called():
     marked = [n for n, line in enumerate(path.read_text().splitlines(), 1) if line.endswith("# fault")]
     assert sorted((file, int(line)) for file, line, _ in reports(ran)) == [(str(path), n) for n in marked]
     assert "torch.ops.contexts.scale: result overlaps source: result[" in ran.stderr
+    assert "TracerWarning" not in ran.stderr and ran.stderr.count("under torch.compile is not checked") == 1
     assert "error[broadcast-output]: torch.ops.contexts.swap: only overlaps itself" in ran.stderr
 
 

@@ -76,20 +76,15 @@ torch._foreach_add_([x, x], 1)
 torch.topk(x, 8, out=(x, torch.empty(8, 8, dtype=torch.long)))
 
 
-@torch.compile(backend="aot_eager")
-def partly_compiled(x):
-    y = x.sin()
-    eagerly(y)
-    return y.cos()
+@torch.compile(backend="eager", fullgraph=True)
+def compiled(x):
+    return x.unflatten(1, (2, 2)).sin()  # does not compile under a function mode
 
 
-@torch.compiler.disable
-def eagerly(y):
-    y[:, 1:] -= y[:, :-1]  # fault
-
-
-partly_compiled(torch.ones(4, 4))
-assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 2
+compiled(torch.ones(4, 4))
+assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+out, x = shifted()
+out -= x  # fault
 
 
 # What works without rawguard still works.
@@ -111,6 +106,7 @@ batch = torch.ones(1, 2, 8)
 assert torch.jit.script(layer)(batch).shape == pickle.loads(pickle.dumps(copy.deepcopy(layer)))(batch).shape
 assert torch.fx.symbolic_trace(nn.Sequential(nn.ReLU(inplace=True)))(batch) is batch
 assert torch.export.export(nn.Linear(8, 2), (batch,)).module()(batch).shape == (1, 2, 2)
+assert torch.jit.trace(lambda v: v[:, 1:].mul_(2), batch)(batch).shape == (1, 1, 8)
 assert nn.LazyLinear(2)(batch).shape == (1, 2, 2)
 assert torch.vmap(lambda row: row.mul_(2))(torch.ones(2, 2)).sum() == 8
 assert torch.func.grad(lambda v: v.clone().add_(v).sum())(torch.ones(2)).sum() == 4

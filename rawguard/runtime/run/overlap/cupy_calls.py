@@ -12,7 +12,7 @@ import cupy
 
 from rawguard.callees import CALLEES, Callee, Takes, Unless, lookup
 from rawguard.runtime.run import frames, imports
-from rawguard.runtime.run.overlap.verdict import Argument, Fault, judge_assignment, judge_call, report
+from rawguard.runtime.run.overlap.verdict import Argument, Fault, excuse, judge_assignment, judge_call, report
 
 _OPERATORS = (
     "add",
@@ -62,14 +62,13 @@ def install() -> None:
 
 def _report(title: str, judge: Callable[..., Fault | None], *arguments: Any) -> None:
     """CuPy's own code overlaps on purpose in places, so only its callers are judged."""
-
-    def find() -> Fault | None:
-        fault = judge(*arguments)
-        caller = frames.calling_frame() if fault else None
-        package = caller.f_globals.get("__name__", "").partition(".")[0] if caller else None
-        return None if package in ("cupy", "cupyx") else fault
-
-    report(title, find)
+    try:
+        if fault := judge(*arguments):
+            caller = frames.calling_frame()
+            if not caller or caller.f_globals.get("__name__", "").partition(".")[0] not in ("cupy", "cupyx"):
+                report(title, fault)
+    except Exception as error:
+        excuse(title, error)
 
 
 def _assignment(original: Callable[..., None]) -> Callable[..., None]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
 from rawguard.callees import CALLEES, DEFAULTS, TORCH_TOLERANT_NAMESPACES, Callee, is_in_place_name, lookup
+from rawguard.runtime.aliasing.checks import all_plainly_apart
 from rawguard.runtime.run.overlap.verdict import (
     Argument,
     Fault,
@@ -25,6 +25,7 @@ Check = Callable[[Sequence[Any], dict[str, Any]], None]
 _IN_PLACE_OPERATORS = frozenset({"__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__"})
 # At run time `linalg.cross` is called "linalg_cross", and `nn.functional.linear` is "linear".
 _SOURCE_NAMES = {name.removeprefix("nn.functional.").replace(".", "_"): name for name in CALLEES["torch"]}
+_NUMBERS = frozenset({bool, int, float})
 _LIST_PREFIXES = ("_foreach_", "_fused_")
 
 
@@ -36,7 +37,8 @@ def check_for(function: Any) -> Check | None:
     if name == "__setitem__":
         return _check_assignment
     if is_in_place_name(name) or name in _IN_PLACE_OPERATORS:
-        return partial(_check_in_place, name, _callee(name if is_in_place_name(name) else "operator_"))
+        callee = _callee(name if is_in_place_name(name) else "operator_")
+        return None if callee.takes_broadcast_output else partial(_check_in_place, name, callee)
     return None
 
 
@@ -52,7 +54,7 @@ def check_requested_write(function: Any, args: Sequence[Any], kwargs: dict[str, 
         callee = _callee("amin")  # of one tensor, these are reductions
     report(
         f"torch.{_SOURCE_NAMES.get(name, name)}",
-        partial(judge_call, callee, [("out", kwargs["out"])], inputs),
+        judge_call(callee, [("out", kwargs["out"])], inputs),
     )
 
 
@@ -70,18 +72,21 @@ def _bind(parameters: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
 
 
 def _check_assignment(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    report("target[...] = value", partial(judge_assignment, "torch", *args))
+    report("target[...] = value", judge_assignment("torch", *args))
 
 
 def _check_in_place(name: str, callee: Callee, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    others = [value for value in (*args[1:], *kwargs.values()) if type(value) not in _NUMBERS]
+    if args and all_plainly_apart(args[:1], others):
+        return
     arguments = _bind(callee.parameters, args, kwargs)
     judge = _judge_lists if name.startswith(_LIST_PREFIXES) else judge_call
-    report(name, partial(judge, callee, arguments[:1], arguments[1:]))
+    report(name, judge(callee, arguments[:1], arguments[1:]))
 
 
 def _judge_lists(callee: Callee, outputs: list[Argument], inputs: list[Argument]) -> Fault | None:
     """A GPU works on all the positions of the lists at once, and a CPU on one after another."""
-    fault = judge_call(replace(callee, only_stores=False) if callee.only_stores else callee, outputs, inputs)
+    fault = judge_call(callee, outputs, inputs)
     written = arrays_in(outputs[0][1])
     if fault is None or written[0].is_cuda:
         return fault
@@ -140,6 +145,6 @@ def _schema_check(schema: Any) -> Check | None:
         arguments = _bind(names, args, kwargs)
         outputs = [argument for argument in arguments if argument[0] in written]
         inputs = [argument for argument in arguments if argument[0] not in written]
-        report(f"torch.ops.{namespace}.{name}", partial(judge, callee, outputs, inputs))
+        report(f"torch.ops.{namespace}.{name}", judge(callee, outputs, inputs))
 
     return check

@@ -1,7 +1,8 @@
 """Sees a program's PyTorch calls through a function mode.
 
 A dispatch mode would see more, but it is several times slower, and PyTorch picks other formulas under
-one. A function mode hands each call on as it came, and torch.compile traces through it.
+one. A function mode hands each call on as it came. It is lifted while a compiled function runs, since
+torch.compile would trace through it and make other graphs.
 """
 
 from __future__ import annotations
@@ -12,13 +13,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C import DisableTorchFunction
+from torch._C import DisableTorchFunction, _is_tracing
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
+from rawguard.runtime.run import faults, frames, imports
 from rawguard.runtime.run.overlap.torch_calls import Check, check_for, check_requested_write
+from rawguard.runtime.run.overlap.verdict import excuse
 
 _checks: dict[object, Check | None] = {}
+_UNSEEN: Any = object()
 
 
 class OverlapMode(TorchFunctionMode):  # type: ignore[misc]
@@ -27,17 +31,16 @@ class OverlapMode(TorchFunctionMode):  # type: ignore[misc]
         if is_dynamo_compiling():
             return result
         try:
-            check = _checks[func]
-        except KeyError:
-            check = _checks[func] = check_for(func)
-        except TypeError:  # any callable can arrive here, hashable or not
-            return result
-        if check:
-            with DisableTorchFunction():  # other modes and subclasses must not see our questions
-                check(args, kwargs or {})
-        elif kwargs and (kwargs.get("out") is not None or kwargs.get("inplace") is True):
-            with DisableTorchFunction():
-                check_requested_write(func, args, kwargs)
+            check = _checks.get(func, _UNSEEN)
+            if check is _UNSEEN:
+                check = _checks[func] = check_for(func)
+            if not check and kwargs and (kwargs.get("out") is not None or kwargs.get("inplace") is True):
+                check = functools.partial(check_requested_write, func)
+            if check and not _is_tracing():  # torch.jit.trace would record our questions
+                with DisableTorchFunction():  # and other modes and subclasses would see them
+                    check(args, kwargs or {})
+        except Exception as error:
+            excuse(getattr(func, "__name__", "a call"), error)
         return result
 
 
@@ -51,6 +54,7 @@ def install() -> None:
     torch.autograd._engine_run_backward = _watched(torch.autograd._engine_run_backward)
     _watch_custom_kernels()
     _keep_fast_paths()
+    imports.when_imported("torch._dynamo", lambda dynamo: _step_aside_for(dynamo.eval_frame.OptimizeContext))
     _MODE.__enter__()
 
 
@@ -67,11 +71,50 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
     return watched
 
 
+def _step_aside_for(compile_context: Any) -> None:
+    initialise = compile_context.__init__
+
+    @functools.wraps(initialise)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        self.enter_exit_hooks.append(_lift_mode)
+
+    compile_context.__init__ = __init__
+
+
+def _lift_mode() -> Callable[[], None]:
+    """Takes our mode off the stack, wherever it lies, and returns what puts it back."""
+    stack = _get_current_function_mode_stack()
+    if _MODE not in stack:
+        return lambda: None
+    _note_compilation()
+    position = stack.index(_MODE)
+    _set_stack(stack[:position] + stack[position + 1 :])
+
+    def put_back() -> None:
+        later = _get_current_function_mode_stack()
+        _set_stack([*later[:position], _MODE, *later[position:]])
+
+    return put_back
+
+
+def _set_stack(modes: list[Any]) -> None:
+    for _ in range(torch._C._len_torch_function_stack()):
+        torch._C._pop_torch_function_stack()
+    for mode in modes:
+        torch._C._push_on_torch_function_stack(mode)
+
+
+@functools.cache
+def _note_compilation() -> None:
+    faults.note("note: what runs under torch.compile is not checked for overlap", frames.user_frame())
+
+
 def _never_compile(function: Any) -> None:
-    """After a graph break, torch.compile would take the handler for the program's code and compile it."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    """A backward pass started by a compiled function has the mode on. Its handler is not for compiling."""
+    evaluation = torch._C._dynamo.eval_frame
+    skip = evaluation._FrameAction.SKIP
+    evaluation.set_code_exec_strategy(function.__code__, evaluation._FrameExecStrategy(skip, skip))
 
 
 def _watch_custom_kernels() -> None:

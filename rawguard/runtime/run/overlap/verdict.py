@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rawguard.callees import ASSIGN, ASSIGN_INDEXED, Callee, Takes, Unless, lookup
@@ -29,19 +29,17 @@ class _Operand(NamedTuple):
     written: bool
 
 
-def report(title: str, find: Callable[[], Fault | None]) -> None:
-    """Reports what `find` finds. Nothing that goes wrong in it reaches the program."""
-    try:
-        fault = find()
-    except RawguardError:  # an array with no addresses, such as one on another kind of accelerator
-        return
-    except Exception as error:
-        if title not in _failed:
-            _failed.add(title)
-            faults.note(f"cannot check {title} for overlap: {type(error).__name__}: {error}")
-        return
+def report(title: str, fault: Fault | None) -> None:
     if fault:
         faults.report_fault(fault.kind, f"{title}: {fault.message}")
+
+
+def excuse(title: str, error: Exception) -> None:
+    """For an error in a check, which must not reach the program."""
+    # Our own errors are about arrays with no addresses, such as those on another kind of accelerator.
+    if not isinstance(error, RawguardError) and title not in _failed:
+        _failed.add(title)
+        faults.note(f"cannot check {title} for overlap: {type(error).__name__}: {error}")
 
 
 _failed: set[str] = set()
