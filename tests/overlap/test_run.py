@@ -23,6 +23,11 @@ def run(program, *arguments, watched=True):
     return ran
 
 
+def marked_lines(program):
+    lines = (HERE / "programs" / program).read_text().splitlines()
+    return [number for number, line in enumerate(lines, 1) if line.endswith("# fault")]
+
+
 def reports(ran):
     return re.findall(r"^rawguard: (.*):(\d+): error\[([\w-]+)\]", ran.stderr, re.MULTILINE)
 
@@ -51,7 +56,7 @@ def test_reports_each_fault_and_nothing_harmless(target):
 def test_names_the_line_wherever_pytorch_is_called():
     ran = run("contexts.py")
     path = HERE / "programs" / "contexts.py"
-    marked = [n for n, line in enumerate(path.read_text().splitlines(), 1) if line.endswith("# fault")]
+    marked = marked_lines(path.name)
     assert sorted((file, int(line)) for file, line, _ in reports(ran)) == [(str(path), n) for n in marked]
     assert "torch.ops.contexts.scale: result overlaps source: result[" in ran.stderr
     assert "TracerWarning" not in ran.stderr and ran.stderr.count("under torch.compile is not checked") == 1
@@ -77,6 +82,12 @@ def test_training_is_unchanged(arguments):
 @needs_cupy
 def test_cupy_looks_the_same():
     assert run("cupy_surface.py").returncode == 0
+
+
+@needs_cupy
+def test_cupy_verdicts_with_no_gpu():
+    ran = run("cupy_verdicts.py")
+    assert [int(line) for _, line, _ in reports(ran)] == marked_lines("cupy_verdicts.py")
 
 
 @pytest.mark.gpu

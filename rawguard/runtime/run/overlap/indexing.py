@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from numbers import Integral
 from typing import Any
 
 from rawguard.runtime.views import View, describe, is_array
@@ -55,7 +56,7 @@ def _axes_chosen(item: Any) -> int:
         first: Any = item
         while isinstance(first, (list, tuple, range)):
             depth, first = depth + 1, first[0]
-        if not isinstance(first, int):  # PyTorch reads a list of slices or tensors as a tuple
+        if not isinstance(first, Integral):  # PyTorch reads a list of slices or tensors as a tuple
             raise TypeError
         return depth if isinstance(first, bool) else 1
     if is_array(item):
