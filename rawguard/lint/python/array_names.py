@@ -68,8 +68,14 @@ SEVERAL = _words(
     "triu_indices tril_indices diag_indices unravel_index broadcast_arrays gradient atleast_1d atleast_2d "
     "atleast_3d ix_ divmod modf frexp average"
 )
+SINGLE_WITH_ARGUMENTS = frozenset({("where", 3), ("atleast_1d", 1), ("atleast_2d", 1), ("atleast_3d", 1)})
 ARRAY_FUNCTIONS = (
     frozenset(FLOAT64_BY_DEFAULT) | CONVERTERS | REARRANGERS | BUILDERS | COMPUTERS | IN_SUBMODULES
+)
+# NumPy's versions of these give a NumPy array whatever they are given.
+NEVER_DISPATCHED = _words(
+    "zeros ones empty ndarray identity eye tri full arange linspace array asarray asanyarray "
+    "ascontiguousarray asfortranarray fromfile frombuffer fromiter loadtxt genfromtxt"
 )
 INDEXED_BUILDERS = _words("r_ c_ mgrid")
 

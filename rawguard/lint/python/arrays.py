@@ -227,9 +227,8 @@ class _Inference:
         first = arguments.get(0)
         if library == "cupy" and name == "asnumpy":
             return _new("numpy", self._dtype_of(first))
-        if name == "where" and len(arguments.positional) == 3:
-            return _new(library)
-        if name not in names.ARRAY_FUNCTIONS:
+        is_single = (name, len(arguments.positional)) in names.SINGLE_WITH_ARGUMENTS
+        if name not in names.ARRAY_FUNCTIONS and not is_single:
             return None
         position, default = None, None
         if name in names.FLOAT64_BY_DEFAULT:
@@ -257,14 +256,14 @@ class _Inference:
         else:
             dtype = None if arguments.has_splat or "out" in arguments.keywords else default
         may_be_scalar = name in names.COMPUTERS or name in names.IN_SUBMODULES or name.startswith("take")
-        # NumPy's functions hand another library's arrays on to that library.
-        if library == "numpy" and name not in names.CONVERTERS and (handed := self.of(first)):
-            return (
-                _new(handed.library, dtype, may_be_scalar=may_be_scalar)
-                if handed.library != "torch"
-                else None
-            )
-        return _new(library, dtype, may_be_scalar=may_be_scalar)
+        result = _new(library, dtype, may_be_scalar=may_be_scalar)
+        if library != "numpy" or name in names.NEVER_DISPATCHED or name.startswith("random."):
+            return result
+        # NumPy's other functions hand another library's arrays on to that library.
+        handed = self.of(first)
+        if handed is None:
+            return result._replace(on_gpu=None)
+        return None if handed.library == "torch" else _new(handed.library, dtype, may_be_scalar=may_be_scalar)
 
     def _numpy_method(self, array: Array, method: str, arguments: Arguments) -> Array | None:
         if method == "get" and array.library == "cupy":
@@ -311,10 +310,12 @@ class _Inference:
         if isinstance(written := literal(node), str):
             module, name = "numpy", names.NUMPY_DTYPE_CODES.get(written.lstrip("<=|"), written)
         else:
-            module, _, name = self._file.name_of(node).partition(".")
+            # CuPy's dtypes are NumPy's, so `xp.float32` may be either.
+            spellings = (re.sub(r"^cupy\.", "numpy.", name) for name in self._file.names_of(node))
+            module, _, name = (_agreed(spellings) or "?").partition(".")
         if module == "torch":
             name = names.TORCH_DTYPE_ALIASES.get(name, name)
-        elif module in ("numpy", "cupy") or (module == "builtins" and name in ("int", "float", "complex")):
+        elif module == "numpy" or (module == "builtins" and name in ("int", "float", "complex")):
             name = names.NUMPY_DTYPE_ALIASES.get(name, name)
         elif (module, name) != ("builtins", "bool"):
             return None
