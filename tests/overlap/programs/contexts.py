@@ -104,6 +104,8 @@ assert Logged.calls == (torch.add,)
 layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
 batch = torch.ones(1, 2, 8)
 assert torch.jit.script(layer)(batch).shape == pickle.loads(pickle.dumps(copy.deepcopy(layer)))(batch).shape
+with torch.no_grad():
+    assert torch.compile(layer, backend="eager", fullgraph=True)(batch).equal(layer(batch))
 assert torch.fx.symbolic_trace(nn.Sequential(nn.ReLU(inplace=True)))(batch) is batch
 assert torch.export.export(nn.Linear(8, 2), (batch,)).module()(batch).shape == (1, 2, 2)
 assert torch.jit.trace(lambda v: v[:, 1:].mul_(2), batch)(batch).shape == (1, 1, 8)

@@ -146,5 +146,14 @@ def _keep_fast_paths() -> None:
         with torch.overrides._pop_mode_temporarily():
             return original(values)
 
+    def show_original(dynamo: Any) -> None:
+        """torch.compile looks this function up once, and has a rule only for what it found then."""
+        torch.overrides.has_torch_function = original
+        try:
+            dynamo.variables.TorchInGraphFunctionVariable._get_handlers()
+        finally:
+            torch.overrides.has_torch_function = has_torch_function
+
     torch.jit._builtins._register_builtin(has_torch_function, "aten::has_torch_function")
     torch.overrides.has_torch_function = has_torch_function
+    imports.when_imported("torch._dynamo", show_original)
