@@ -151,7 +151,16 @@ class _Inference:
 
     def _bound(self, binding: Binding) -> Array | None:
         array = self.of(binding.value) if binding.kind == "assignment" else None
+        if binding.kind == "assignment" and binding.value is None and not binding.annotation:
+            return self._unpacked(binding)
         return array or self._annotated(binding.annotation)
+
+    def _unpacked(self, binding: Binding) -> Array | None:
+        """One of the names in `a, b = cupy.meshgrid(...)`."""
+        whole = field(binding.statement, "right")
+        library, _, name = (self._file.callee_of(whole) if whole else "").partition(".")
+        is_item = binding.target.parent == field(binding.statement, "left")
+        return _new(library) if is_item and library == "cupy" and name in names.SEVERAL else None
 
     def _annotated(self, annotation: Node | None) -> Array | None:
         if annotation is None:

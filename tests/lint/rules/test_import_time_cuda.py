@@ -132,6 +132,21 @@ def test_what_runs_on_import(project):
             return torch.ones(1).cuda()
         X = make("cpu")
 
+        def name():
+            try:
+                return ask_nvml()
+            except OSError:
+                torch.cuda.init()
+            return torch.cuda.get_device_name()
+        X = name()
+
+        def usable():
+            try:
+                return torch.cuda.is_available()
+            except AttributeError:
+                return False
+        X = usable()  # !
+
         def stream():
             yield torch.cuda.Stream()
         async def wait():

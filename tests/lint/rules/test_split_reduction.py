@@ -21,6 +21,7 @@ def findings_in(project, body, parameters="x: cp.ndarray, y, axis"):
         "for _ in y:\n    x += 1\n    a = x.min()\n    b = x.max()  # !",
         "y = torch.rand(9, device='cuda:1').float()\na = torch.amin(y, dim=0)\nb = y.amax(0)  # !",
         "y = y.to(torch.device('cuda', 0))\na = y.std(False)\nb = y.mean()  # !",
+        "x, y = cp.broadcast_arrays(x, y)\na = y.min()\nb = y.max()  # !",
         "y = cp.sqrt(y)[1:].T * 2\na = y.min()\nb = y.max()  # !",
     ],
 )

@@ -12,8 +12,8 @@ decorator or a default value, or in one of the file's own functions that those c
 - CuPy: any new array, `is_available`, `runtime.getDeviceCount`, `Device()`, `Stream()`, `get_function`
   and `compile`. Not `Device(n)`, a scalar, or making a `RawKernel`, `RawModule` or `ElementwiseKernel`.
 
-Code under a test of `__main__`, `TYPE_CHECKING` or `torch.cuda.is_initialized()` is left alone, and so
-are the files that nobody imports:
+Code under a test of `__main__`, `TYPE_CHECKING` or `torch.cuda.is_initialized()` is left alone, as is a
+call that a function makes only for some arguments or as a fallback. So are the files that nobody imports:
 
 - notebooks, stubs, `test_*.py`, `*_test.py`, `conftest.py`, `setup.py` and `__main__.py`;
 - a file with a `#!` line, or that parses its command line at the top level;

@@ -59,6 +59,8 @@ def _parts_that_run(node: Node, unknown: set[str]) -> list[Node]:
     if node.type == "boolean_operator" and len(parts) == 2:
         if_true, if_false = _outcomes(parts[0], unknown)
         return parts if (if_true if text(field(node, "operator")) == "and" else if_false) else parts[:1]
+    if _tries_to_return(node):
+        return [part for part in parts if not part.type.startswith("except")]
     if node.type == "match_statement" and _mentions(parts[0], unknown):
         return parts[:1]
     if node.type == "generator_expression" and not _is_consumed(node):
@@ -98,15 +100,20 @@ def _truth(condition: Node) -> bool | None:
 
 
 def _ends_block(statement: Node, unknown: set[str]) -> bool:
-    """Whether what follows it never runs on import, or runs only for some arguments."""
+    """Whether what follows it never runs on import, or only for some arguments, or only as a fallback."""
     if statement.type != "if_statement":
-        return statement.type in _EXITS
+        return statement.type in _EXITS or _tries_to_return(statement)
     condition, body = field(statement, "condition"), field(statement, "consequence")
     if condition is None or body is None or _outcomes(condition, unknown)[1]:
         return False
     if _truth(condition):
         return any(part.type in _EXITS for part in body.named_children)
     return any(descendants(statement, "return_statement", skip=_FUNCTIONS))
+
+
+def _tries_to_return(statement: Node) -> bool:
+    body = field(statement, "body") if statement.type == "try_statement" else None
+    return body is not None and any(part.type == "return_statement" for part in body.named_children)
 
 
 def _is_consumed(generator: Node) -> bool:

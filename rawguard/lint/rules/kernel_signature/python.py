@@ -72,12 +72,13 @@ def _check_launch(
         labels += [
             Label(kernel.embedded.outside(parameter.span), "declared here") for _, parameter, _ in wrong
         ]
+        fix = _fix(file, launch, [(argument, problem) for argument, _, problem in wrong])
         yield Finding(
             _RULE,
             launch.span,
             f"`{function.name}` is given {', and '.join(faults)}; CuPy converts nothing",
-            " ".join((*cures, _CHECKED)),
-            _fix(file, launch, [(argument, problem) for argument, _, problem in wrong]),
+            " ".join(cures if fix else (*cures, _CHECKED)),
+            fix,
             tuple(labels),
         )
 
@@ -107,7 +108,7 @@ def _scalar_problem(scalar: Scalar, declared: CType, *, is_bit_pattern: bool) ->
         return None
     if mismatches.value_differs(sent, wanted):
         if scalar.python_type:
-            given += f", sent as {sent},"
+            given += f" (sent as {sent})"
         # The fix must not round a number, nor overflow.
         if is_integer:
             can_wrap = isinstance(number, float) and 0 <= number < 2**63 and number.is_integer()
