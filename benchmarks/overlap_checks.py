@@ -7,11 +7,11 @@ import cupy
 import numpy
 import torch
 
-from rawguard.runtime import Overlap, assert_no_overlap, check_outputs, checked_outputs, overlap
+from rawguard.runtime import Overlap, assert_no_overlap, check_outputs, checked_outputs, overlap, views
 from rawguard.runtime.aliasing import relations
 
 
-def microseconds(calls, number, rounds=15):
+def microseconds(calls, number, rounds=9):
     """The median time of each call. Rounds are interleaved, so that drift reaches all alike."""
     times = {name: [] for name in calls}
     for _ in range(rounds):
@@ -22,6 +22,7 @@ def microseconds(calls, number, rounds=15):
 
 def first_time(a, b):
     """A check of layouts that have not been seen, and so are not in the cache."""
+    views._NESTED_REACHES.clear()
     relations.reach.cache_clear()
     relations._collision.cache_clear()
     return overlap(a, b)
@@ -42,7 +43,7 @@ def separate_arrays():
             "check_outputs, CuPy arrays": lambda: check_outputs([cupy_out], [cupy_x]),
             "@checked_outputs, with the call": lambda: decorated(x, out),
         },
-        number=5000,
+        number=3000,
     )
     print("| Two separate arrays | µs | torch.empty = 1 |\n|---|---|---|")
     for name, time in times.items():
@@ -52,7 +53,7 @@ def separate_arrays():
 def interleaved_views():
     print("\n| Even and odd columns | overlap, µs | first time, µs | cupy.shares_memory, µs | ÷ first |")
     print("|---|---|---|---|---|")
-    for side in (64, 512, 4096, 65536):
+    for side in (64, 4096, 65536):
         x = cupy.empty((side, side), "f" if side <= 4096 else "b")
         a, b = x[:, ::2], x[:, 1::2]
         assert overlap(a, b) is Overlap.NONE
@@ -74,7 +75,7 @@ def growing_search():
     print(
         "\n| x[:, ::2] and x[:, 1::4] of | overlap, first time, µs | numpy.shares_memory, µs |\n|---|---|---|"
     )
-    for side in (127, 1023, 8191, 65535):
+    for side in (127, 1023, 8191, 32767):
         x = numpy.empty((side, side), "b")
         a, b = x[:, ::2], x[:, 1::4]
         calls = {

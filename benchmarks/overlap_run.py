@@ -1,7 +1,7 @@
 """What `rawguard run` finds, beside each library alone, and what it costs in training.
 
 python benchmarks/overlap_run.py faults [torch-cpu] [torch-cuda] [cupy]
-python benchmarks/overlap_run.py slowdown [OPTION OF tests/overlap/programs/train.py ...]
+python benchmarks/overlap_run.py slowdown "OPTIONS OF tests/overlap/programs/train.py" ...
 """
 
 import json
@@ -50,13 +50,29 @@ def faults(*targets):
         print("| " + " | ".join(map(str, row)) + " |")
 
 
-def slowdown(*options):
-    (plain, _), (watched, errors) = (run(watcher, "train.py", *options) for watcher in ([], WATCHED))
-    print(
-        f"{' '.join(options)}: {plain['step'] * 1e3:.2f} ms a step, {watched['step'] * 1e3:.2f} ms watched, "
-        f"{watched['step'] / plain['step']:.2f} times; same losses: {plain['losses'] == watched['losses']}; "
-        f"graphs: {plain['graphs']} and {watched['graphs']}; reports: {errors.count('rawguard: ')}"
-    )
+def slowdown(*models):
+    """The programs all start at once, which is slow, and then train one at a time."""
+
+    def start(watcher, model):
+        command = [sys.executable, *watcher, PROGRAMS / "train.py", "--wait", *model.split()]
+        return subprocess.Popen(
+            command, text=True, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        )
+
+    pairs = {model: [start(watcher, model) for watcher in ([], WATCHED)] for model in models}
+    for process in (process for pair in pairs.values() for process in pair):
+        if process.stdout.readline() != "ready\n":
+            sys.exit(process.stderr.read())
+    print("| Model | ms a step | watched | ratio | same losses | graphs | reports |\n" + "|---" * 7 + "|")
+    for model, pair in pairs.items():
+        (plain, _), (watched, errors) = (process.communicate("\n") for process in pair)
+        plain, watched = json.loads(plain), json.loads(watched)
+        print(
+            f"| `{model}` | {plain['step'] * 1e3:.2f} | {watched['step'] * 1e3:.2f} "
+            f"| {watched['step'] / plain['step']:.2f} | {plain['losses'] == watched['losses']} "
+            f"| {plain['graphs']}, {watched['graphs']} | {errors.count(': error[')} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

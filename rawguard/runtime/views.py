@@ -168,6 +168,24 @@ def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def _nested_reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int] | None:
+    """The range of offsets of a layout whose every axis steps over all the smaller ones, as a slice's do."""
+    key = (shape, strides, itemsize)
+    try:
+        return _NESTED_REACHES[key]
+    except KeyError:
+        if len(_NESTED_REACHES) > _MOST_LAYOUTS:
+            _NESTED_REACHES.clear()
+    low, high, nested = 0, itemsize, 0 not in shape
+    for step, stride, size in sorted(zip(map(abs, strides), strides, shape, strict=True)):
+        nested = nested and (size == 1 or step >= high - low)
+        low, high = low + min(stride, 0) * (size - 1), high + max(stride, 0) * (size - 1)
+    reach = _NESTED_REACHES[key] = (low, high) if nested else None
+    return reach
+
+
+_MOST_LAYOUTS = 4096  # in each cache
+_NESTED_REACHES: dict[object, tuple[int, int] | None] = {}
 _LIBRARIES: dict[type, str] = {}
 _QUICK_BOUNDS: dict[type, Callable[[Any, bool], tuple[int, int] | None]] = {}
 _NEVER_ARRAYS = frozenset({type(None), bool, int, float, complex, str, list, tuple, dict})
@@ -215,7 +233,7 @@ def _tensor_view(tensor: Any, pointer: int, device: int | None) -> View:
     key = (tensor.stride(), itemsize)
     strides = _BYTE_STRIDES.get(key)
     if strides is None:
-        if len(_BYTE_STRIDES) > 4096:
+        if len(_BYTE_STRIDES) > _MOST_LAYOUTS:
             _BYTE_STRIDES.clear()
         strides = _BYTE_STRIDES[key] = tuple([stride * itemsize for stride in key[0]])
     return View(pointer, tuple(tensor.shape), strides, itemsize, dtype_name, device, "torch")
@@ -276,14 +294,14 @@ def _components(tensor: Any) -> list[tuple[str, Any]] | None:
 
 def _tensor_bounds(tensor: Any, written: bool) -> tuple[int, int] | None:
     try:
+        start = tensor.data_ptr()  # a meta tensor gives its offset, so ranges that are apart still are
         if tensor.is_contiguous():
-            start = tensor.data_ptr()  # a meta tensor gives its offset, so ranges that are apart still are
             return start, start + tensor.nbytes
         if written:
-            return None
+            reach = _nested_reach(tensor.shape, tensor.stride(), 1)
+            return reach and (start, start + reach[1] * tensor.itemsize)
         storage = tensor.untyped_storage()
-        start = storage.data_ptr()
-        return start, start + storage.nbytes()
+        return start, storage.data_ptr() + storage.nbytes()
     except RuntimeError:
         return None
 
@@ -305,10 +323,11 @@ def _describe_cupy(array: Any) -> View:
 
 
 def _cupy_bounds(array: Any, written: bool) -> tuple[int, int] | None:
-    if array._c_contiguous or array._f_contiguous:
-        start = array.data.ptr
+    start = array.data.ptr
+    if array._c_contiguous:
         return start, start + array.nbytes
-    return None
+    reach = _nested_reach(array.shape, array.strides, array.itemsize)
+    return reach and (start + reach[0], start + reach[1])
 
 
 def _describe_numpy(array: Any) -> View:

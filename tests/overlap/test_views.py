@@ -3,6 +3,7 @@
 import array
 import ctypes
 import gc
+import random
 import subprocess
 import sys
 import weakref
@@ -11,8 +12,9 @@ from types import SimpleNamespace
 import numpy
 import pytest
 
-from rawguard.runtime import InvalidTypeError, InvalidValueError, Overlap, overlap
+from rawguard.runtime import InvalidTypeError, InvalidValueError, Overlap, has_internal_overlap, overlap
 from rawguard.runtime.views import describe, is_array
+from tests.overlap.layouts import random_pair, true_internal_overlap, true_overlap
 
 BASE = numpy.arange(120, dtype="f").reshape(4, 5, 6)
 VIEWS = [
@@ -135,6 +137,23 @@ def test_tensors():
     ]:
         with pytest.raises(InvalidTypeError, match=words):
             describe(tensor)
+
+
+def test_cupy_arrays_agree_with_brute_force_with_no_gpu():
+    """CuPy arrays take short cuts that other arrays do not."""
+    cupy = pytest.importorskip("cupy")
+    dtypes = {1: "b", 2: "e", 4: "f", 8: "d", 16: "D"}
+
+    def unbacked(layout):
+        memory = cupy.cuda.UnownedMemory(2**30, 4096, None, device_id=0)
+        whole = cupy.ndarray(1, dtypes[layout.itemsize], cupy.cuda.MemoryPointer(memory, layout.offset))
+        return cupy.lib.stride_tricks.as_strided(whole, layout.shape, layout.strides)
+
+    generator = random.Random(0)
+    for a, b in (random_pair(generator) for _ in range(3000)):
+        if {a.itemsize, b.itemsize} <= dtypes.keys():
+            assert overlap(unbacked(a), unbacked(b)).name == true_overlap(a, b)
+            assert has_internal_overlap(unbacked(a)) == true_internal_overlap(a)
 
 
 def test_no_array_library_is_imported():

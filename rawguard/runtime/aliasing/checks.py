@@ -17,6 +17,9 @@ def overlap(a: object, b: object) -> Overlap:
     if _plainly_apart(a, b):
         return Overlap.NONE
     a_parts, b_parts = parts(a, "a"), parts(b, "b")
+    if len(a_parts) == len(b_parts) == 1:
+        only = collision(a_parts[0][1], b_parts[0][1])
+        return only[0] if only else Overlap.NONE
     kinds = [[(collision(x, y) or (Overlap.NONE,))[0] for _, y in b_parts] for _, x in a_parts]
     # Sparse and wrapper tensors have several parts, and are the same only if each part is.
     if len(a_parts) == len(b_parts) and kinds and all(row[k] is Overlap.FULL for k, row in enumerate(kinds)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from functools import lru_cache
+from math import gcd
 
 from rawguard.runtime.aliasing.solver import Solver, WorkLimitError
 from rawguard.runtime.views import View
@@ -60,6 +61,11 @@ def _collision(a: Layout, b: Layout, distance: int) -> Finding | None:
     (a_shape, a_strides, a_itemsize), (b_shape, b_strides, b_itemsize) = a, b
     if distance == 0 and a_itemsize == b_itemsize and _walk(a_shape, a_strides) == _walk(b_shape, b_strides):
         return Overlap.FULL, ((0,) * len(a_shape), (0,) * len(b_shape))
+
+    # Interleaved views, such as even and odd columns, keep to their own bytes of a common period.
+    period = gcd(*a_strides, *b_strides)
+    if period and a_itemsize <= distance % period <= period - b_itemsize:
+        return None
 
     # a_strides . i + a byte of that element = distance + b_strides . j + a byte of that element
     terms = [(stride, size - 1) for size, stride in zip(a_shape, a_strides, strict=True)]

@@ -31,6 +31,7 @@ if sys.argv[1:] == ["compute"]:
         return cupy.sum(cupy.multiply(a, b), axis=0)
 
     x = cupy.arange(64.0).reshape(8, 8)
+    large = cupy.arange(2.0**20)
     sparse = cupyx.scipy.sparse.csr_matrix(x)
     cupy.add.at(x, cupy.array([0, 0]), 1)
     results = [
@@ -40,6 +41,9 @@ if sys.argv[1:] == ["compute"]:
         cupy.multiply.outer(x[0], x[1]),
         twice(x),
         x @ x,
+        large[large > 9],  # these scan in place
+        cupy.nonzero(large)[0],
+        cupy.unique(large),
         sparse.maximum(sparse).toarray(),
         cupy.linalg.solve(x + 100 * cupy.eye(8), x),
         cupy.fft.fft(x).real,

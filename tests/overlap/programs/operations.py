@@ -74,7 +74,6 @@ torch cupy | o, a = x[:, 8:16], x[:, :8]                | xp.matmul(a, y[:8, :8]
 torch cupy | o, a = x, x                                | xp.cumsum(a, 0, out=o)
 torch cupy | o, a = x, x[3]                             | o[:] = a
 torch cupy | o, a = x, x[:, 2:3]                        | o[:, :] = a
-torch cupy | o, a = x, x[0, 0]                          | o[y > 0] = a
 torch cupy | o = expand(x[0])                           | o[:, back[:9]] = 3
 torch cupy | o, a = x, x[:, :8]                         | xp.concatenate((a, y[:, 8:]), 1, out=o)
 torch cupy | o, a = x, x                                | xp.clip(a, -1, 1, out=o)
@@ -101,6 +100,7 @@ cupy       | o, a = x, x[::-1]                          | o[...] = a
 cupy       | o, a = x, x                                | xp.matmul(a, y, out=o)
 cupy       | o, a = x, x                                | a.dot(y, o)
 cupy       | o, a = v[99:], v[:-99]                     | xp.cumsum(a, out=o)
+cupy       | o, a = x, x[0, 0]                          | o[y > 0] = a
 cupy       | o = expand(x[0])                           | o[...] = 3
 cupy       | o = expand(x[0])                           | o[...] = y[0]
 cupy       | o, a = v, v                                | twice(a, o)

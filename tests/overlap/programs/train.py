@@ -15,6 +15,7 @@ parser.add_argument("--batch", type=int, default=4)
 parser.add_argument("--length", type=int, default=16)
 parser.add_argument("--steps", type=int, default=8)
 parser.add_argument("--compile", metavar="BACKEND")
+parser.add_argument("--wait", action="store_true", help="when ready, say so and wait for a line of input")
 options = parser.parse_args()
 WORDS = 64
 
@@ -39,6 +40,9 @@ model = Model(options.width).to(options.device)
 forward = torch.compile(model, backend=options.compile, fullgraph=True) if options.compile else model
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
 tokens = torch.randint(WORDS, (options.batch, options.length + 1)).to(options.device)
+
+if options.wait:
+    input("ready\n")
 
 losses, seconds = [], []
 for _ in range(options.steps):

@@ -177,7 +177,9 @@ def _kernel_class(base: Any) -> Any:
     class Watched(base):  # type: ignore[misc]
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
             result = super().__call__(*args, **kwargs)
-            if len(args) > self.nin or kwargs.get("out") is not None:
+            # CuPy's compiled code leaves no frame to be known by, but it names its kernels so.
+            is_cupys_own = self.name.startswith("cupy_")
+            if not is_cupys_own and (len(args) > self.nin or kwargs.get("out") is not None):
                 values = args if len(args) > self.nin else (*args, kwargs["out"])
                 _report(f"{base.__name__} {self.name!r}", _judge_kernel, callee, self, values)
             return result
