@@ -10,7 +10,7 @@ import sys
 import timeit
 
 ROUNDS, CALLS = 15, 20_000
-IMPORT_ROUNDS = 5
+IMPORT_ROUNDS = 3
 
 
 def guard_times() -> dict[str, float]:
@@ -19,6 +19,7 @@ def guard_times() -> dict[str, float]:
     import torch
 
     from rawguard.runtime import DeviceGuard
+    from rawguard.runtime.devices.guard import _torch_agrees
 
     names = {"DeviceGuard": DeviceGuard, "torch": torch, "cupy": cupy, "x": torch.ones(4, device="cuda")}
     names.update(ours=DeviceGuard(0), torchs=torch.cuda.device(0), cupys=cupy.cuda.Device(0))
@@ -29,8 +30,9 @@ def guard_times() -> dict[str, float]:
         *("DeviceGuard(x)", "torch.cuda.device_of(x)"),
     )
     timers = {guard: timeit.Timer(f"with {guard}: pass", globals=names) for guard in guards}
+    timers["ask"] = timeit.Timer("agrees(0)", globals={"agrees": _torch_agrees})
     rounds = [{guard: timer.timeit(CALLS) for guard, timer in timers.items()} for _ in range(ROUNDS)]
-    return {guard: statistics.median(each[guard] for each in rounds) / CALLS * 1e6 for guard in guards}
+    return {guard: statistics.median(each[guard] for each in rounds) / CALLS * 1e6 for guard in timers}
 
 
 def switch_time() -> float:
@@ -65,6 +67,7 @@ def main() -> None:
         print(
             f"{label:32}{times[ours]:8.2f}{times[torchs]:9.2f}{times[ours] / times[torchs]:7.2f}{cupy_column}"
         )
+    print(f"{'added by a second visible GPU':32}{times['ask']:8.2f}")  # Asking PyTorch for its device.
     print(f"{'from a context of the user':32}{switch_time():8.2f}")
     cupy_import = import_time("import cupy")
     print(f"\n{'import cupy':44}{cupy_import:7.1f} ms")

@@ -138,6 +138,24 @@ def test_a_device_that_cannot_be_revived_after_a_reset_changes_nothing(check):
     """)
 
 
+def test_guards_on_a_machine_with_one_gpu(check):
+    check(
+        """
+        torch = Torch.install()
+        with DeviceGuard(0), DeviceGuard(0):
+            primary = bound()
+            with DeviceGuard(0):
+                create_context(0)
+            assert bound() == primary and torch.launch() == 0
+            runtime.cudaDeviceReset()
+            with DeviceGuard(0):
+                assert cuda.fakeDriverLaunch() == 0
+            in_forked_child(lambda: raises(CudaUnavailableError, DeviceGuard(0).__enter__))
+        """,
+        FAKE_GPUS=1,
+    )
+
+
 def test_a_bad_index_is_a_clear_error_that_changes_nothing(check):
     check(
         """

@@ -9,6 +9,7 @@ from ctypes import byref, c_uint64, c_void_p
 
 from rawguard.runtime import driver
 from rawguard.runtime.devices import counting, libraries, selection
+from rawguard.runtime.devices.selection import primaries
 from rawguard.runtime.errors import GuardOrderError, InvalidTypeError
 
 TYPE_CHECKING = False
@@ -19,14 +20,35 @@ if TYPE_CHECKING:
     Function = TypeVar("Function", bound=Callable[..., Any])
     # An open guard, with the context and PyTorch's device that it found. Alone, if it found its own.
     Entry: TypeAlias = "DeviceGuard | tuple[DeviceGuard, int | None, int | None]"
-    # The open guards, `cuCtxGetId`, and the thread's own buffer for its answer, by reference and by value.
-    Thread = tuple[list[Entry], Callable[[None, object], int], object, c_uint64]
 
 _threads = _local()
 # The devices of primary contexts, by the contexts' ids. A handle outlives cudaDeviceReset, but an id does
 # not, so one call shows both that the right context is bound and that it is alive.
 _devices_by_id: dict[int, int] = {}
 _handles: dict[int, c_void_p] = {}  # The same contexts, by device.
+
+
+class _Thread:
+    """One thread's open guards, and its own buffers for the driver's answers."""
+
+    __slots__ = ("bound", "bound_out", "entries", "get_bound", "get_id", "has_one_device", "id", "id_out")
+
+    def __init__(self) -> None:
+        self.has_one_device = counting.require_device() == 1
+        self.entries: list[Entry] = []
+        # These calls are too short to pay for releasing the GIL.
+        library = ctypes.PyDLL(driver.LIBRARY)
+        self.get_id = getattr(library, "cuCtxGetId", lambda *_: 1)  # New in CUDA 12.
+        self.get_bound = library.cuCtxGetCurrent
+        self.get_bound.restype = None  # It fails only where there is nothing left to put back.
+        self.id_out, self.id = _answer_buffer()
+        self.bound_out, self.bound = _answer_buffer()
+
+
+def _answer_buffer() -> tuple[object, memoryview]:
+    """A pointer for the driver to write through, and the quickest way to read what it wrote."""
+    answer = c_uint64()
+    return byref(answer), memoryview(answer).cast("B").cast("Q")
 
 
 class DeviceGuard:
@@ -49,21 +71,19 @@ class DeviceGuard:
         if index is None:
             return self
         try:
-            entries, get_id, id_out, bound_id = _threads.state
-        except AttributeError:
-            entries, get_id, id_out, bound_id = _threads.state = _new_thread()
-        found = None if get_id(None, id_out) else _devices_by_id.get(bound_id.value)
-        ask_torch = libraries.ask_torch
-        if found is None or not (ask_torch() == found if ask_torch else _torch_agrees(found)):
-            entries.append((self, *_switch_to(index)))
-        elif found == index:
-            entries.append(self)
-        else:
-            context = selection.primaries[found]
-            if not _hop_to(index):
-                driver.bind(context)
-                _switch_to(index)
-            entries.append((self, context, found))
+            thread: _Thread = _threads.state
+            if (
+                not thread.get_id(None, thread.id_out)
+                and _devices_by_id[thread.id[0]] == index
+                # With one device, PyTorch cannot have another pending.
+                and (thread.has_one_device or _torch_agrees(index))
+            ):
+                thread.entries.append(self)
+                return self
+        except (AttributeError, KeyError):  # The thread's first guard, or a context not met before.
+            pass
+        thread = _threads.state = getattr(_threads, "state", None) or _Thread()
+        thread.entries.append((self, *_move(index, thread)))
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
@@ -71,17 +91,19 @@ class DeviceGuard:
         if index is None:
             return
         try:
-            entries, get_id, id_out, bound_id = _threads.state
-            entry = entries.pop()
+            thread: _Thread = _threads.state
+            entry = thread.entries.pop()
         except (AttributeError, IndexError):
             raise self._not_open() from None
-        if entry is self and not get_id(None, id_out) and _devices_by_id.get(bound_id.value) == index:
-            return
+        if entry is self:
+            thread.get_bound(thread.bound_out)
+            if thread.bound[0] == primaries[index]:
+                return
         guard, context, torch_device = _spelled_out(entry)
         if guard is not self:
-            entries.append(entry)
-            raise self._abandon(entries)
-        if torch_device in _handles and _handles[torch_device].value == context and _hop_to(torch_device):
+            thread.entries.append(entry)
+            raise self._abandon(thread.entries)
+        if torch_device in _handles and primaries[torch_device] == context and _hop_to(torch_device, thread):
             return
         if counting.running_count():  # A forked child has nothing to put back.
             selection.put_back(context, torch_device)
@@ -111,26 +133,29 @@ class DeviceGuard:
         return self._not_open()
 
 
-def _new_thread() -> Thread:
-    counting.require_device()
-    # The call is too short to pay for releasing the GIL. Before CUDA 12 every guard takes the long way.
-    get_id = getattr(ctypes.PyDLL(driver.LIBRARY), "cuCtxGetId", lambda *_: 1)
-    bound_id = c_uint64()
-    return [], get_id, byref(bound_id), bound_id
-
-
 def _torch_agrees(index: int) -> bool:
+    if libraries.ask_torch is not None:
+        return libraries.ask_torch() == index
     return "torch.cuda" not in sys.modules or libraries.torch_device() in (None, index)
 
 
-def _hop_to(index: int) -> bool:
+def _move(index: int, thread: _Thread) -> tuple[int | None, int | None]:
+    """`_switch_to`, by a shorter way if the primary context of another device is bound."""
+    found = None if thread.get_id(None, thread.id_out) else _devices_by_id.get(thread.id[0])
+    if found is not None and _torch_agrees(found):
+        if _hop_to(index, thread):
+            return primaries[found], found
+        driver.bind(primaries[found])
+    return _switch_to(index)
+
+
+def _hop_to(index: int, thread: _Thread) -> bool:
     """Bind a primary context that a guard has met before. False if more is needed to select its device."""
-    _, get_id, id_out, bound_id = _threads.state
     return (
         index in _handles
         and not driver.library().cuCtxSetCurrent(_handles[index])
-        and not get_id(None, id_out)
-        and _devices_by_id.get(bound_id.value) == index
+        and not thread.get_id(None, thread.id_out)
+        and _devices_by_id.get(thread.id[0]) == index
         and _torch_agrees(index)
     )
 
@@ -147,9 +172,9 @@ def _switch_to(index: int) -> tuple[int | None, int | None]:
 
 
 def _remember(index: int) -> None:
-    context_id = driver.context_id(selection.primaries[index])
+    context_id = driver.context_id(primaries[index])
     if context_id is not None:
-        _handles[index] = c_void_p(selection.primaries[index])
+        _handles[index] = c_void_p(primaries[index])
         _devices_by_id[context_id] = index
 
 
@@ -157,7 +182,7 @@ def _spelled_out(entry: Entry) -> tuple[DeviceGuard, int | None, int | None]:
     if isinstance(entry, tuple):
         return entry
     assert entry._index is not None
-    return entry, selection.primaries[entry._index], entry._index
+    return entry, primaries[entry._index], entry._index
 
 
 def _index_of(device: object) -> int | None:
