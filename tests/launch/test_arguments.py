@@ -173,7 +173,7 @@ def test_arrays_pass_their_address(launches, cuda_type, dtype):
         ("int", 1e3, "no integer"),
         ("int", None, "got None"),
         ("int", "3", "got a str"),
-        ("int", numpy.timedelta64(3), "timedelta64"),
+        ("int", numpy.timedelta64(3, "s"), "timedelta64"),
         ("int", device_array((), "i4"), r"\.item\(\)"),
         ("float", 1e39, "too large"),
         ("__half", 70000, "too large"),

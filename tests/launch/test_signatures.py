@@ -71,6 +71,37 @@ def test_signature_is_the_compilers(source, name, options, signature):
     assert kernel.typed(signature + " /* again */") is kernel
 
 
+SCOPES = """
+namespace a { struct S { using Index = short; }; enum class E { x }; }
+namespace b { struct S {}; }
+namespace { struct Local {}; }
+extern "C" __global__ void plain(const a::S* const* s, b::S (*rows)[2], a::E e, Local local) {}
+__global__ void mangled(volatile b::S* s, void (*f)(int, int), a::S t) {}
+template <class T> __global__ void dependent(typename T::Index i, T t) {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "signature"),
+    [
+        ("plain", "const a::S* const*, b::S(*)[2], a::E, Local"),
+        ("mangled", "volatile b::S*, void(*)(int, int), a::S"),
+        ("dependent<a::S>", "short, a::S"),
+    ],
+)
+def test_namespaces_tell_structs_apart(name, signature):
+    kernel = Kernel(SCOPES, name)
+    assert kernel.signature == signature
+    kernel.typed(signature + " /* again */")
+    with pytest.raises(SignatureError, match="wrong signature"):
+        kernel.typed(signature.replace("a::S", "b::S"))
+
+
+def test_extern_c_in_a_namespace():
+    kernel = Kernel('namespace a { struct S {}; extern "C" __global__ void k(S s) {} }', "k")
+    assert kernel.typed("const a::S s").signature.endswith("S")
+
+
 def test_kernel_in_a_header(tmp_path):
     (tmp_path / "k.cuh").write_text('extern "C" __global__ void k(long* __restrict__ counts) {}')
     assert (

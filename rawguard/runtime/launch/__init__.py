@@ -1,6 +1,6 @@
 """Checked kernel launches.
 
-A signature travels nvrtc -> dwarf -> cuda_types -> signature. A launch travels kernel -> arguments
+A signature travels nvrtc -> dwarf -> cuda_types and names -> signature. A launch travels kernel -> arguments
 (or quick, its generated twin) -> streams. For `rawguard run`, observer judges unchecked launches with
 mistakes, and with races, which reads ptx.
 """

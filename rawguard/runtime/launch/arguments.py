@@ -16,7 +16,7 @@ from rawguard.runtime.launch.scalars import RefusedError, describe_value, holds_
 from rawguard.runtime.launch.signature import Parameter, Signature
 from rawguard.runtime.views import View, dense_strides, describe, is_array, library_of
 
-_ARRAY_STRUCT = re.compile(r"CArray<(?P<element>.+?), (?P<ndim>\d+), (?P<contiguous>true|false)\b")
+_ARRAY_STRUCT = re.compile(r"CArray<(?P<element>.+?), ?(?P<ndim>\d+), ?(?P<contiguous>true|false)\b")
 _INDEXER_STRUCT = re.compile(r"CIndexer<(?P<ndim>\d+)\b")
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import enum
-import functools
 import math
-import re
 from dataclasses import dataclass, replace
 
 from rawguard.runtime.launch.dwarf import Attribute, Entry, Tag, member_offset
+from rawguard.runtime.launch.names import demangle
 
 
 class Kind(enum.Enum):
@@ -42,6 +40,8 @@ class CudaType:
 
 _QUALIFIERS = {Tag.CONST: "const", Tag.VOLATILE: "volatile"}
 _TRANSPARENT = (Tag.CONST, Tag.VOLATILE, Tag.RESTRICT, Tag.TYPEDEF)
+_POINTERS = (Tag.POINTER, Tag.REFERENCE, Tag.RVALUE_REFERENCE)
+_RECORDS = (Tag.STRUCT, Tag.CLASS, Tag.UNION)
 _BASE_ENCODINGS = {
     2: (Kind.BOOL, "bool"),
     4: (Kind.FLOAT, "float{bits}"),
@@ -74,9 +74,9 @@ def _library_types() -> dict[str, CudaType]:
         CudaType("__half2", Kind.VECTOR, 4, 4, "float16"),
         CudaType("__nv_bfloat162", Kind.VECTOR, 4, 4, "bfloat16"),
     ]
-    for space in ("thrust", "cuda::std"):
-        types.append(CudaType(f"{space}::complex<float>", Kind.COMPLEX, 8, 8, "complex64"))
-        types.append(CudaType(f"{space}::complex<double>", Kind.COMPLEX, 16, 16, "complex128"))
+    for space in ("thrust::", "cuda::std::", ""):
+        types.append(CudaType(f"{space}complex<float>", Kind.COMPLEX, 8, 8, "complex64"))
+        types.append(CudaType(f"{space}complex<double>", Kind.COMPLEX, 16, 16, "complex128"))
     for lane, (dtype, width) in _VECTOR_LANES.items():
         for count in (1, 2, 3, 4):
             alignment = width if count == 3 else min(width * count, 16)
@@ -87,8 +87,6 @@ def _library_types() -> dict[str, CudaType]:
 
 
 _LIBRARY_TYPES = _library_types()
-# Inline namespaces that carry a library's version: nobody writes them.
-_VERSION_NAMESPACE = re.compile(r"(?<=::)(__\d+|(THRUST_|CUB_)?_?V?_?\d{6}_\w+)::")
 
 
 def strip_qualifiers(entry: Entry | None) -> tuple[Entry | None, set[int]]:
@@ -100,29 +98,43 @@ def strip_qualifiers(entry: Entry | None) -> tuple[Entry | None, set[int]]:
     return entry, tags
 
 
-def type_of(qualified: Entry | None) -> CudaType:
-    """The spelling leaves out the outermost qualifiers, which are no part of a signature."""
+def may_lack_scope(qualified: Entry | None) -> bool:
+    """Whether the type ends in a class or enumeration whose namespace the debug information may omit."""
+    entry, _ = strip_qualifiers(qualified)
+    if entry is None or entry.tag not in (*_RECORDS, Tag.ENUMERATION):
+        return entry is not None and may_lack_scope(entry.get(Attribute.TYPE))
+    name = entry.get(Attribute.NAME) or ""
+    return not name.startswith("_Z") and ("<" in name or name not in _LIBRARY_TYPES)
+
+
+def type_of(qualified: Entry | None, full_name: str | None = None) -> CudaType:
+    """`full_name` is that of the class or enumeration in which the type ends, if it is known.
+
+    The spelling leaves out the outermost qualifiers, which are no part of a signature.
+    """
     entry, tags = strip_qualifiers(qualified)
-    bare = _bare_type(entry)
+    bare = _bare_type(entry, full_name)
     return replace(bare, const=bare.const or Tag.CONST in tags)
 
 
-def _bare_type(entry: Entry | None) -> CudaType:
-    spelling = _spell(entry)
+def _bare_type(entry: Entry | None, full_name: str | None) -> CudaType:
+    spelling = _spell(entry, full_name)
     if entry is None:
         return CudaType(spelling, Kind.VOID, 0)
     size = entry.get(Attribute.BYTE_SIZE) or 0
-    if entry.tag in (Tag.POINTER, Tag.REFERENCE, Tag.RVALUE_REFERENCE):
-        return CudaType(spelling, Kind.POINTER, 8, 8, "uint64", target=type_of(entry.get(Attribute.TYPE)))
+    if entry.tag in _POINTERS:
+        return CudaType(
+            spelling, Kind.POINTER, 8, 8, "uint64", target=type_of(entry.get(Attribute.TYPE), full_name)
+        )
     if entry.tag == Tag.ARRAY:
-        return type_of(entry.get(Attribute.TYPE))
+        return type_of(entry.get(Attribute.TYPE), full_name)
     if entry.tag == Tag.ENUMERATION:
         return CudaType(spelling, Kind.ENUM, size, size or 1, f"int{size * 8}")
     if entry.tag == Tag.BASE:
         kind, dtype = _BASE_ENCODINGS.get(entry.get(Attribute.ENCODING), (Kind.UNSIGNED, "uint{bits}"))
         size = min(size, 8) if spelling == "double" else size  # device code makes a long double a double
         return CudaType(spelling, kind, size, size or 1, dtype.format(bits=size * 8))
-    if entry.tag in (Tag.STRUCT, Tag.CLASS, Tag.UNION):
+    if entry.tag in _RECORDS:
         known = _LIBRARY_TYPES.get(spelling)
         if known and size in (0, known.size):
             return known
@@ -143,42 +155,33 @@ def _size_of(qualified: Entry | None) -> int:
     return 0 if entry is None else entry.get(Attribute.BYTE_SIZE) or 8  # a pointer states none
 
 
-def _spell(qualified: Entry | None, declarator: str = "") -> str:
+def _spell(qualified: Entry | None, full_name: str | None, declarator: str = "") -> str:
     """The type as C++ writes it around `declarator`, the stars and brackets met on the way to it."""
     entry, tags = strip_qualifiers(qualified)
     if entry is None:
         name = "void"
-    elif entry.tag in (Tag.POINTER, Tag.REFERENCE, Tag.RVALUE_REFERENCE):
+    elif entry.tag in _POINTERS:
         # A pointer's own `volatile` is left out: it stands in for __restrict__ (see signature.py).
         inner = (
             ("*" if entry.tag == Tag.POINTER else "&") + (" const" if Tag.CONST in tags else "") + declarator
         )
         target, _ = strip_qualifiers(entry.get(Attribute.TYPE))
         binds_tighter = target is not None and target.tag in (Tag.ARRAY, Tag.FUNCTION_TYPE)
-        return _spell(entry.get(Attribute.TYPE), f"({inner})" if binds_tighter else inner)
+        return _spell(entry.get(Attribute.TYPE), full_name, f"({inner})" if binds_tighter else inner)
     elif entry.tag == Tag.ARRAY:
         extents = "".join(f"[{child.get(Attribute.COUNT) or ''}]" for child in entry.children)
-        name, declarator = _spell(entry.get(Attribute.TYPE), declarator + extents), ""
+        name, declarator = _spell(entry.get(Attribute.TYPE), full_name, declarator + extents), ""
     elif entry.tag == Tag.FUNCTION_TYPE:
         parameters = ", ".join(type_of(child.get(Attribute.TYPE)).spelling for child in entry.children)
-        return _spell(entry.get(Attribute.TYPE), f"{declarator}({parameters})")
+        return _spell(entry.get(Attribute.TYPE), full_name, f"{declarator}({parameters})")
+    elif full_name and entry.tag in (*_RECORDS, Tag.ENUMERATION):
+        name = full_name
     else:
         name = _readable_name(entry.get(Attribute.NAME) or "(unnamed)")
     return "".join(f"{word} " for tag, word in _QUALIFIERS.items() if tag in tags) + name + declarator
 
 
-@functools.cache
 def _readable_name(name: str) -> str:
     if name.startswith("**128-BIT"):
         return "unsigned __int128" if "UNSIGNED" in name else "__int128"
-    if not name.startswith("_Z"):
-        return name
-    runtime = ctypes.CDLL("libstdc++.so.6")  # CuPy has loaded it already
-    demangle = runtime["__cxa_demangle"]
-    demangle.restype = ctypes.c_void_p
-    text = demangle(name.encode(), None, None, None)
-    if not text:
-        return name
-    readable = ctypes.string_at(text).decode()
-    ctypes.CDLL(None).free(ctypes.c_void_p(text))
-    return _VERSION_NAMESPACE.sub("", readable).replace(" >", ">")
+    return demangle(name)

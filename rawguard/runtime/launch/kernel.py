@@ -78,10 +78,13 @@ class Kernel:
         self._thread = _ThreadState(self._packer.size, self._packer.offsets)
         self._functions: dict[int, Any] = {}  # by device; they keep their modules loaded
         self._cuda_errors = (cupy.cuda.driver.CUDADriverError, cupy.cuda.runtime.CUDARuntimeError)
-        self._pack = self._packer.pack
-        self._get_device = cupy.cuda.runtime.getDevice
-        self._cupy_stream = cupy.cuda.get_current_stream
-        self._launch = cupy.cuda.driver.launchKernel
+        cuda = cupy.cuda
+        self._steps = (
+            cuda.runtime.getDevice,
+            self._packer.pack,
+            cuda.get_current_stream,
+            cuda.driver.launchKernel,
+        )
 
     @property
     def name(self) -> str:
@@ -114,12 +117,14 @@ class Kernel:
 
         The stream is `stream` if given, else PyTorch's current one if any argument is a tensor, else CuPy's.
         """
+        # This path is written out in one piece because each further call would add a hundredth to a launch.
+        get_device, pack, cupy_stream, launch = self._steps
         try:
-            device = self._get_device()
+            device = get_device()
             ready = self._thread.ready.get(device)
             if ready is not None:
                 function, buffer, addresses = ready
-                libraries = self._pack(args, device, buffer)
+                libraries = pack(args, device, buffer)
                 if libraries is not None:
                     handle: int | None
                     if stream is not None:
@@ -127,17 +132,15 @@ class Kernel:
                     elif libraries == TORCH:
                         handle = torch_stream(device)
                     else:
-                        handle = self._cupy_stream(device).ptr
-                        if libraries & TORCH and handle != torch_stream(device):
+                        handle = cupy_stream(device).ptr
+                        if libraries > TORCH and handle != torch_stream(device):
                             handle = None
                     if handle is not None:
                         try:
                             gx, gy, gz = grid + _PADDING[len(grid)]  # type: ignore[operator]
                             bx, by, bz = block + _PADDING[len(block)]  # type: ignore[operator]
                             if gx and gy and gz and bx and by and bz:
-                                self._launch(
-                                    function, gx, gy, gz, bx, by, bz, shared_mem, handle, addresses, 0
-                                )
+                                launch(function, gx, gy, gz, bx, by, bz, shared_mem, handle, addresses, 0)
                                 return
                         except (TypeError, IndexError, OverflowError):
                             pass  # nothing was launched, and the full checks say why

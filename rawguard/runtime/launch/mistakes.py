@@ -25,6 +25,7 @@ from rawguard.runtime.launch.races import Race, Thread
 from rawguard.runtime.launch.scalars import (
     RefusedError,
     describe_value,
+    dtype_name,
     holds_lanes,
     integer_range,
     pack_value,
@@ -147,47 +148,48 @@ def _is_bit_pattern(declared: CudaType, dtype: str) -> bool:
 
 
 def _value_problem(declared: CudaType, argument: Any, sent: Any) -> str | None:
-    received, given = bytes_sent(declared, sent), describe_value(argument)
     if declared.kind in (Kind.STRUCT, Kind.VECTOR):
         needed = declared.unpadded_size or declared.size  # nobody reads the padding at the end
         if isinstance(sent, numpy.void) and not needed <= sent.nbytes <= declared.size:
             return f"that type has {declared.size} bytes and the argument has {sent.nbytes}."
         return None
-    if isinstance(sent, numpy.flexible) or _is_bit_pattern(declared, sent.dtype.name):
+    if isinstance(sent, numpy.flexible) or _arrives_intact(declared, sent):
         return None
+    given = describe_value(argument)
     if declared.kind is Kind.POINTER:
-        if sent.dtype.name in ("int64", "uint64"):
-            return None
         if isinstance(argument, numpy.ndarray):
             return f"got {given}, which is in host memory and is passed by value. Use cupy.asarray()."
-        return f"got {given}, which is no address." if any(received) else None
-    if declared.kind in INTEGER_KINDS and sent.dtype.kind in "biu":
-        number, allowed = int(sent), integer_range(declared)
-        # C++ too wraps a small negative number around, and the same width keeps a bit pattern.
-        fits = number in allowed or (declared.kind is not Kind.SIGNED and -128 <= number < 256)
-        if sent.nbytes == declared.size or (fits and (number >= 0 or sent.nbytes > declared.size)):
-            return None
-    elif _arrives_intact(declared, sent, received):
-        return None
-    cure = (
-        f"Pass a numpy.{declared.dtype}." if hasattr(numpy, declared.dtype) else "Pass a value of that type."
-    )
+        return f"got {given}, which is no address." if sent else None
     if (
         declared.kind in INTEGER_KINDS
         and sent.dtype.kind in "iu"
         and int(sent) not in integer_range(declared)
     ):
         cure = "It does not fit."
-    return f"got {given}, which arrives as {_read_as(declared, received)}. {cure}"
+    elif hasattr(numpy, declared.dtype):
+        cure = f"Pass a numpy.{declared.dtype}."
+    else:
+        cure = "Pass a value of that type."
+    return f"got {given}, which arrives as {_read_as(declared, bytes_sent(declared, sent))}. {cure}"
 
 
-def _arrives_intact(declared: CudaType, sent: Any, received: bytes) -> bool:
-    if sent == 0:
+def _arrives_intact(declared: CudaType, sent: Any) -> bool:
+    if declared.kind is Kind.POINTER:
+        return bool(sent.dtype.kind in "iu" and sent.nbytes == 8)
+    if declared.kind in INTEGER_KINDS and sent.dtype.kind in "biu":
+        number = int(sent)
+        # C++ too wraps a small negative number around, and the same width keeps a bit pattern.
+        fits = number in integer_range(declared) or (
+            declared.kind is not Kind.SIGNED and -128 <= number < 256
+        )
+        return bool(sent.nbytes == declared.size or (fits and (number >= 0 or sent.nbytes > declared.size)))
+    dtype = dtype_name(sent.dtype)
+    if dtype == declared.dtype or sent == 0 or _is_bit_pattern(declared, dtype):
         return True
     try:
-        return pack_value(declared, sent) == received
+        return pack_value(declared, sent) == bytes_sent(declared, sent)
     except RefusedError:
-        return declared.size == 1 and sent.nbytes == 1  # an 8-bit float, as its byte
+        return bool(declared.size == sent.nbytes == 1)  # an 8-bit float, as its byte
 
 
 def _read_as(declared: CudaType, received: bytes) -> str:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy
 
 from rawguard.runtime.launch.cuda_types import Kind
+from rawguard.runtime.launch.nvrtc import import_cupy
 from rawguard.runtime.launch.scalars import STRUCT_CODES, RefusedError, pack_value
 from rawguard.runtime.launch.signature import Parameter, Signature
 from rawguard.runtime.launch.streams import CUPY, TORCH
@@ -27,22 +28,21 @@ _INTEGERS = frozenset({int, bool, *(numpy.dtype(code).type for code in "bhilqBHI
 _REALS = _INTEGERS | {float, numpy.float16, numpy.float32, numpy.float64}
 
 _POINTER = """
-        kind = type(a{i})
-        if kind in cupy_types:
+        if type(a{i}) is ndarray:
             data = a{i}.data
             if a{i}.dtype not in dtypes{i} or data.device_id != device{cupy_layout}:
                 return None
             p{i} = data.ptr
-            end{i} = p{i} + a{i}.nbytes
-            libraries |= {cupy}
-        elif kind in torch_types:
-            if a{i}.dtype not in dtypes{i} or not a{i}.is_cuda or a{i}.get_device() != device{torch_layout}:
+            end{i} = p{i} + a{i}.{cupy_bytes}
+            arrays = {cupy}
+        elif type(a{i}) in tensor_types:
+            if a{i}.dtype not in dtypes{i} or a{i}.get_device() != device{torch_layout}:
                 return None
-            p{i} = a{i}.data_ptr()
-            end{i} = p{i} + a{i}.nbytes
-            if not p{i} or a{i}.is_neg():
+            p{i}, size = a{i}.data_ptr(), a{i}.nbytes
+            end{i} = p{i} + size
+            if not p{i} or ({may_be_negated} and a{i}.is_neg()):
                 return None
-            libraries |= {torch}
+            tensors = {torch}
         elif a{i} is None:
             p{i} = end{i} = 0
         else:
@@ -64,11 +64,11 @@ def pack(arguments, device, buffer):
         return None
     try:
         [{names}] = arguments
-        libraries = 0{checks}
+        arrays = tensors = 0{checks}
         pack_into(buffer, 0, {values})
     except declined:
         return None
-    return libraries"""
+    return arrays + tensors"""
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,15 @@ class QuickPacker:
         for position, argument in enumerate(accepted):
             dtypes, library = self.namespace.get(f"dtypes{position}"), library_of(argument)
             if dtypes is not None and _is_plain_array(argument, library):
-                self.namespace[f"{library}_types"].add(type(argument))
                 dtypes.add(argument.dtype)
+                if library == "torch":
+                    self.namespace["tensor_types"].add(type(argument))
 
 
 def make_packer(signature: Signature, unchecked: frozenset[str]) -> QuickPacker:
     namespace: dict[str, Any] = {
-        "cupy_types": set(),
-        "torch_types": set(),
+        "ndarray": import_cupy().ndarray,
+        "tensor_types": set(),
         "integers": _INTEGERS,
         "reals": _REALS,
         "pack_value": pack_value,
@@ -125,12 +126,19 @@ def _step(i: int, parameter: Parameter, unchecked: bool, namespace: dict[str, An
     declared = parameter.type
     if declared.target is not None:
         namespace[f"dtypes{i}"] = set()
+        # Every dtype that such a pointer takes has its size, and `size` is quicker to read than `nbytes`.
+        one_size = (
+            declared.target.kind in (Kind.FLOAT, Kind.SIGNED, Kind.UNSIGNED) and declared.target.size > 1
+        )
         check = _POINTER.format(
             i=i,
             cupy=CUPY,
             torch=TORCH,
             cupy_layout="" if unchecked else f" or not a{i}._c_contiguous",
             torch_layout="" if unchecked else f" or not a{i}.is_contiguous()",
+            cupy_bytes=f"size * {declared.target.size}" if one_size else "nbytes",
+            # The tensors that PyTorch negates lazily are imaginary parts, contiguous only with one element.
+            may_be_negated="True" if unchecked else "size <= 8",
             alignment=declared.target.alignment,
         )
         return check, "Q"
@@ -146,4 +154,4 @@ def _is_plain_array(argument: Any, library: str) -> bool:
     if library == "torch":
         torch = sys.modules["torch"]
         return type(argument) in (torch.Tensor, torch.nn.Parameter) and not argument.dtype.is_complex
-    return library == "cupy" and type(argument) is sys.modules["cupy"].ndarray
+    return library == "cupy" and type(argument) is import_cupy().ndarray

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import numbers
 import struct
@@ -32,6 +33,11 @@ _RECORDS = (numpy.generic, numpy.ndarray, bytes, bytearray, ctypes.Structure, ct
 
 class RefusedError(Exception):
     """What is wrong with an argument, to follow "but". The caller adds the kernel and the parameter."""
+
+
+@functools.lru_cache(256)
+def dtype_name(dtype: Any) -> str:
+    return str(dtype.name)  # NumPy takes microseconds over it
 
 
 def integer_range(declared: CudaType) -> range:
@@ -64,7 +70,7 @@ def pack_value(declared: CudaType, value: Any) -> bytes:
     if isinstance(value, numpy.ndarray) and value.size == 1:
         value = value.reshape(())[()]
     if isinstance(value, numpy.generic):
-        if value.dtype.name == declared.dtype:
+        if dtype_name(value.dtype) == declared.dtype:
             return value.tobytes()
         number = value.item() if value.dtype.kind in "biufc" or "float" in value.dtype.name else None
     else:

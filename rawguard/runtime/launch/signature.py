@@ -3,6 +3,8 @@
 The debug information of one compilation gives each parameter's name, type and size, through any macro,
 typedef, template or header. It lacks only `__restrict__`. So that compilation defines `__restrict__` as
 `volatile`, which the debug information does keep, and which changes no signature.
+
+NVRTC 13 also leaves out the namespace of a class. Those come from the mangled name of the kernel's type.
 """
 
 from __future__ import annotations
@@ -12,8 +14,9 @@ import re
 from dataclasses import dataclass, replace
 
 from rawguard.runtime.errors import CudaCallError, InvalidValueError, SignatureError
-from rawguard.runtime.launch.cuda_types import CudaType, Kind, strip_qualifiers, type_of
+from rawguard.runtime.launch.cuda_types import CudaType, Kind, may_lack_scope, strip_qualifiers, type_of
 from rawguard.runtime.launch.dwarf import Attribute, Entry, Tag, read_entries
+from rawguard.runtime.launch.names import demangle, split_function
 from rawguard.runtime.launch.nvrtc import Program, compile_to_ptx, newest_architecture
 
 # CUDA forbids a signature to depend on the architecture, so any will do for which the source compiles.
@@ -21,6 +24,7 @@ USUAL_ARCHITECTURE = 90
 _MARK_RESTRICT = "#define __restrict__ volatile\n#define __restrict volatile\n#line 1\n"
 _ALL_RESTRICT_OPTIONS = frozenset({"-restrict", "--restrict"})
 _EXPECTED = "rawguard_expected_signature"
+_TYPE_PROBE = "\ntemplate <class F> __global__ void rawguard_type_probe(F*) {}\n"
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?")
 
 
@@ -86,12 +90,14 @@ def check_expected(program: Program, signature: Signature, expected: str) -> Non
     # Compiled after the source, the list can use the source's typedefs and macros.
     probe = f'\n#line 1 "typed()"\nextern "C" __global__ void {_EXPECTED}({expected}\n) {{}}\n'
     try:
-        asked = _read_module(replace(program, source=program.source + probe)).kernels[_EXPECTED]
+        kernels = _read_module(replace(program, source=program.source + probe)).kernels
+        asked = kernels[_EXPECTED]
     except (CudaCallError, KeyError) as error:
         raise SignatureError(
             f"kernel {signature.name!r} was asked for with types that do not compile\n{both}\n{error}"
         ) from None
-    if difference := _first_difference(signature, asked):
+    # Read in one compilation, the two have both full names or both short ones.
+    if difference := _first_difference(kernels.get(signature.symbol, signature), asked):
         raise SignatureError(
             f"kernel {signature.name!r} was asked for with the wrong signature: {difference}\n{both}"
         )
@@ -123,37 +129,60 @@ def _read_module(program: Program) -> _Module:
             except CudaCallError as error:
                 failure = failure or (None if prefix else error)
             else:
-                return _Module(_kernels_in(compiled.ptx, program, marked=bool(prefix)), compiled.symbols)
+                return _Module(
+                    _kernels_in(compiled.ptx, program, architecture, marked=bool(prefix)), compiled.symbols
+                )
     assert failure is not None
     raise failure
 
 
-def _kernels_in(ptx: str, program: Program, *, marked: bool) -> dict[str, Signature]:
+def _kernels_in(ptx: str, program: Program, architecture: int, *, marked: bool) -> dict[str, Signature]:
     counts = {symbol: listed.count(".param") for symbol, listed in _ENTRY.findall(ptx)}
-    all_restrict = not _ALL_RESTRICT_OPTIONS.isdisjoint(program.options)
-    kernels = {}
+    found: dict[str, tuple[str, list[Entry]]] = {}
     for entry in read_entries(ptx):
         symbol = entry.get(Attribute.MIPS_LINKAGE_NAME) or entry.get(Attribute.LINKAGE_NAME)
-        if entry.tag != Tag.FUNCTION or symbol not in counts:
-            continue
         declared = [child for child in entry.children if child.tag == Tag.PARAMETER]
-        if len(declared) == counts[symbol]:
-            names = _distinct_names(declared)
-            parameters = (
-                _parameter(*pair, marked, all_restrict) for pair in zip(names, declared, strict=True)
-            )
-            kernels[symbol] = Signature(entry.get(Attribute.NAME), symbol, tuple(parameters))
+        if entry.tag == Tag.FUNCTION and len(declared) == counts.get(symbol):
+            found[symbol] = entry.get(Attribute.NAME), declared
+    unsure = [symbol for symbol, (_, declared) in found.items() if any(map(may_lack_scope, declared))]
+    type_names = _type_names(program, architecture, unsure)
+    all_restrict = not _ALL_RESTRICT_OPTIONS.isdisjoint(program.options)
+    kernels = {}
+    for symbol, (name, declared) in found.items():
+        full_names = dict(enumerate(type_names.get(symbol, ())))
+        parameters = []
+        for position, (label, entry) in enumerate(zip(_distinct_names(declared), declared, strict=True)):
+            cuda_type = type_of(entry.get(Attribute.TYPE), full_names.get(position))
+            _, tags = strip_qualifiers(entry.get(Attribute.TYPE))
+            restrict = all_restrict or Tag.RESTRICT in tags or (marked and Tag.VOLATILE in tags)
+            parameters.append(Parameter(label, cuda_type, restrict and cuda_type.kind is Kind.POINTER))
+        kernels[symbol] = Signature(name, symbol, tuple(parameters))
     return kernels
+
+
+def _type_names(program: Program, architecture: int, symbols: list[str]) -> dict[str, list[str]]:
+    """For each kernel, the full name of the type in which each parameter ends."""
+    names, probes = {}, {}
+    for symbol in symbols:
+        kernel, types = split_function(demangle(symbol))
+        if types and not kernel.endswith(">"):
+            names[symbol] = types
+        else:  # an extern "C" symbol holds no types, and a template's holds `typename T::value` unresolved
+            probes[symbol] = f"rawguard_type_probe<decltype({kernel})>"
+    if not probes:
+        return names
+    probing = Program(program.source + _TYPE_PROBE, program.options, tuple(probes.values()))
+    try:
+        lowered = compile_to_ptx(probing, architecture).symbols
+    except CudaCallError:  # such as an extern "C" kernel in a namespace: the short names must do
+        return names
+    for symbol, probe in probes.items():
+        instance, _ = split_function(demangle(lowered[probe]))
+        names[symbol] = split_function(instance.partition("<")[2].removesuffix(">"))[1]
+    return names
 
 
 def _distinct_names(declared: list[Entry]) -> list[str]:
     """The members of a parameter pack all have its name, so they get their position too."""
     names = [entry.get(Attribute.NAME) or "" for entry in declared]
     return [name if name and names.count(name) == 1 else f"{name}#{at}" for at, name in enumerate(names, 1)]
-
-
-def _parameter(name: str, entry: Entry, marked: bool, all_restrict: bool) -> Parameter:
-    declared = type_of(entry.get(Attribute.TYPE))
-    _, tags = strip_qualifiers(entry.get(Attribute.TYPE))
-    restrict = all_restrict or Tag.RESTRICT in tags or (marked and Tag.VOLATILE in tags)
-    return Parameter(name, declared, restrict and declared.kind is Kind.POINTER)
