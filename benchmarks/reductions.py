@@ -149,7 +149,7 @@ def output_times(inputs):
         "indices.T": (plain[0], turned[1]),
     }.items():
         times[name] = gpu_time(lambda x, out=out: kernels.min(x, 0, out=out), folded)
-        assert all(map(torch.equal, out, expected))
+        assert all(map(torch.equal, kernels.min(folded[0], 0, out=out), expected))
     return times
 
 

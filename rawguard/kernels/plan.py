@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rawguard.kernels.geometry import Geometry, Placement, simplify
 from rawguard.kernels.problem import WITH_INDEX, Problem
-from rawguard.kernels.tuning import WARP, Device, Tiling, ceil_power, choose_tiling, floor_power
+from rawguard.kernels.tuning import MAX_THREADS, WARP, Device, Tiling, ceil_power, choose_tiling, floor_power
 from rawguard.kernels.variants import Variant, flip_mask, variant_for
 
 SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
@@ -54,7 +54,7 @@ def plan_with(problem: Problem, geometry: Geometry, tiling: Tiling) -> Plan:
     main = _launch(problem, geometry, tiling, general, splits)
     if splits == 1:
         return Plan((main,), geometry.shifts)
-    team = min(ceil_power(splits), 1024)
+    team = min(ceil_power(splits), WARP if splits <= 2 * WARP else MAX_THREADS)
     finish = _launch(
         problem, geometry, Tiling("partials", 1 if team > WARP else 128 // team, team), general, splits
     )
@@ -68,7 +68,7 @@ def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, general: bool,
         teams //= 2  # the same threads, in more blocks
     threads = teams * team
     results_per_block = teams * (variant.lanes if variant.walk.endswith("columns") else 1)
-    helpers = floor_power(min(threads // results_per_block, threads // max(teams, WARP)))
+    helpers = floor_power(min(threads // results_per_block, threads // max(teams, WARP) // 2))
 
     # Skipping the repeats of an expanded axis divides the squared deviations by their number.
     divisor = max(problem.count - problem.correction, 0) / (problem.count // geometry.count)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from rawguard.kernels.geometry import Geometry
 from rawguard.kernels.variants import Walk, loads
 
-WARP, MAX_THREADS, SECTOR = 32, 1024, 32
-RESIDENT_THREADS = 1024  # on one processor, at the kernels' 64 registers a thread
-SMALL_BLOCK = 64  # threads; small blocks free their processor soonest
+WARP, MAX_THREADS = 32, 1024
+SECTOR, LINE = 32, 128  # bytes
+RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
+BLOCK_BYTES = 6144  # a block that reads less is done before the next can be started
 LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
-SPLIT_BATCHES = 4  # a second launch takes about as long as this many batches
-FEW_ELEMENTS = 8  # below this, one result's loads are too few to keep memory busy
+SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
 
 
 @dataclass(frozen=True)
@@ -58,44 +58,40 @@ def possible_walks(geometry: Geometry) -> list[Walk]:
     return walks
 
 
+@dataclass(frozen=True)
+class _Work:
+    """What there is to share out: `jobs` for the teams, of `loads` loads each."""
+
+    in_columns: bool
+    jobs: int
+    loads: int
+    load_bytes: int  # the span of one thread's load
+    depth: int  # loads in a batch
+    processors: int
+    wave: int  # threads that the device runs at once
+
+
 def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
     walk = _choose_walk(geometry)
     lanes, depth = loads(walk, geometry.itemsize)
     in_columns = walk.endswith("columns")
-    # What is to be shared out: `jobs` for the teams, each of `runs` runs of `length` loads.
     jobs = ceil_div(geometry.results, lanes) if in_columns else geometry.results
     length = geometry.run.size if in_columns else ceil_div(geometry.run.size, lanes)
-    work = length * geometry.runs
     wave = device.processors * min(device.threads_per_processor, RESIDENT_THREADS)
+    work = _Work(
+        in_columns, jobs, length * geometry.runs, lanes * geometry.itemsize, depth, device.processors, wave
+    )
 
-    if in_columns:
-        # Enough blocks for the processors, but none narrower than a sector.
-        teams = min(ceil_power(ceil_div(jobs, device.processors)), WARP)
-        teams = min(max(teams, SECTOR // (lanes * geometry.itemsize)), ceil_power(jobs))
-        largest = min(MAX_THREADS // teams, 128)
-    else:
-        teams, largest = 1, MAX_THREADS
-
-    # One wave of threads with at least a batch each; or, if that leaves them long work, many waves of short.
-    team = min(floor_power(wave // jobs), ceil_power(ceil_div(work, depth)), largest)
-    if not in_columns and team > WARP and work <= 2 * depth * WARP:
-        team = WARP  # a second batch costs less than a barrier
-    shorter = min(floor_power(work // LONG_WORK), 256 // teams)
-    if jobs * shorter >= 2 * wave:
-        team = max(team, shorter)
-    if not in_columns:
-        team = max(team, min(floor_power(work // depth), 128 // (lanes * geometry.itemsize)))
-
-    # Too few threads with too much to do: a second launch pays for itself.
+    teams, team = _columns_block(work) if in_columns else (1, _rows_team(work))
     splits = 1
-    if jobs * team < 0.4 * wave and work > SPLIT_BATCHES * depth * team:
-        teams = min(ceil_power(jobs), WARP) if in_columns else 1
-        team = 512 // teams
-        splits = max(1, min(wave // 512 // ceil_div(jobs, teams), work // (depth * team)))
-
+    # Small blocks spread evenly, and half a wave of them keeps memory busy. Large ones leave gaps.
+    idle = 1 - jobs * team / wave
+    if idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH:
+        teams, team, splits = _split(work)
     if in_columns or team <= WARP:
-        teams = max(teams, SMALL_BLOCK // team)
-    run_threads = min(team, ceil_power(ceil_div(length, depth) if geometry.outer else length * team))
+        teams = _widened(work, teams, team)
+
+    run_threads = min(team, ceil_power(ceil_div(length, depth))) if geometry.outer else team
     outer_threads = team // run_threads
     outer_splits = max(1, min(splits, geometry.runs // outer_threads))
     return Tiling(walk, teams, run_threads, outer_threads, splits // outer_splits, outer_splits)
@@ -103,14 +99,60 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
 
 def _choose_walk(geometry: Geometry) -> Walk:
     walks = possible_walks(geometry)
-    results_are_closer = 0 < geometry.kept[0].input < abs(geometry.run.input)
-    if "strided columns" in walks and (results_are_closer or geometry.count < FEW_ELEMENTS):
-        return "packed columns" if "packed columns" in walks else "strided columns"
-    # The ends of a dense run are read one element at a time, so a short one gains nothing.
     run_bytes = geometry.run.size * geometry.itemsize
     steps = (axis.input for axis in (*geometry.kept, *geometry.outer))
-    whole_vectors = math.gcd(geometry.residue, run_bytes, *steps) % 16 == 0
-    return "dense rows" if "dense rows" in walks and (whole_vectors or run_bytes >= 128) else "strided rows"
+    whole_vectors = "dense rows" in walks and math.gcd(geometry.residue, run_bytes, *steps) % 16 == 0
+    if "strided columns" in walks:
+        if 0 < geometry.kept[0].input < abs(geometry.run.input):
+            # Packed results need a pass through shared memory to be written side by side.
+            mostly_writes = geometry.count < 16 and geometry.itemsize >= 4
+            return "packed columns" if "packed columns" in walks and not mostly_writes else "strided columns"
+        # One short row is too little for a thread to have in flight, so it takes several.
+        if geometry.count * geometry.itemsize <= SECTOR if whole_vectors else geometry.count < WARP:
+            return "strided columns"
+    # The ends of a dense run are read one element at a time, so a short one gains nothing.
+    return "dense rows" if whole_vectors or ("dense rows" in walks and run_bytes >= LINE) else "strided rows"
+
+
+def _team(work: _Work, largest: int, largest_of_many: int) -> int:
+    """One wave of threads with at least a batch each; or, if that leaves them long work, many waves."""
+    team = min(floor_power(work.wave // work.jobs), ceil_power(ceil_div(work.loads, work.depth)), largest)
+    shorter = min(floor_power(work.loads // LONG_WORK), largest_of_many)
+    return max(team, shorter) if work.jobs * shorter >= 2 * work.wave else team
+
+
+def _rows_team(work: _Work) -> int:
+    # However many rows there are, a team reads up to a cache line at a time, and whole sectors if it can.
+    line = min(ceil_power(ceil_div(work.loads, 2 * work.depth)), LINE // work.load_bytes, WARP)
+    sector = min(floor_power(work.loads // work.depth), SECTOR // work.load_bytes)
+    return max(_team(work, MAX_THREADS, 256), line, sector)
+
+
+def _columns_block(work: _Work) -> tuple[int, int]:
+    """As wide as leaves a block for each processor, but at least a sector and at most a warp."""
+    teams = max(ceil_power(ceil_div(work.jobs, work.processors)), SECTOR // work.load_bytes)
+    teams = min(teams, ceil_power(work.jobs), WARP)
+    threads = MAX_THREADS if teams >= 8 else MAX_THREADS // 2  # narrow blocks spend longer merging
+    least = 2 if work.loads * work.load_bytes >= 2 * LINE else 1  # halves the wait for the last batch
+    return teams, max(_team(work, threads // teams, 256 // teams), least)
+
+
+def _split(work: _Work) -> tuple[int, int, int]:
+    """The teams, their size and the splits that fill one wave, or else several."""
+    widest = WARP if work.jobs * work.loads >= LONG_WORK * work.wave else 8
+    teams, threads = min(ceil_power(work.jobs), widest) if work.in_columns else 1, MAX_THREADS // 2
+    team, blocks, slots = threads // teams, ceil_div(work.jobs, teams), work.wave // threads
+    splits = slots // blocks
+    if blocks * splits < 0.85 * slots:
+        splits = max(splits, min(4 * slots // blocks, work.loads // (team * LONG_WORK // 2)))
+    return teams, team, max(1, min(splits, work.loads // (team * work.depth)))
+
+
+def _widened(work: _Work, teams: int, team: int) -> int:
+    """Small blocks free their processor soonest, so they grow only until they are worth starting."""
+    teams = max(teams, 2 * WARP // team)
+    worthwhile = ceil_power(ceil_div(BLOCK_BYTES, work.loads * work.load_bytes))
+    return max(teams, min(worthwhile, 256 // team, floor_power(work.jobs // (4 * work.processors))))
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,7 +1,7 @@
 // Stands in for cuda/hardware.cuh, so that g++ can run the kernels on the CPU.
 //
 // Each thread of a block is a coroutine. Warps run one after another from barrier to barrier, so a missing
-// barrier reads poison. Misaligned vector loads, divergent shuffles, reads that come before the wait for the
+// barrier reads poison. Misaligned accesses, divergent shuffles, reads that come before the wait for the
 // previous kernel and overruns of shared memory are faults.
 #include <math.h>
 #include <setjmp.h>
@@ -116,6 +116,12 @@ void load_once(const char* address, unsigned (&word)[WORDS]) {
   if (uintptr_t(address) % sizeof(word)) emulator::fault = "a misaligned vector load";
   if (!emulator::self().waited) emulator::fault = "a load before the previous kernel is done";
   memcpy(word, address, sizeof(word));
+}
+
+template <class Bits>
+void store_once(char* address, Bits bits) {
+  if (uintptr_t(address) % sizeof(bits)) emulator::fault = "a misaligned store";
+  memcpy(address, &bits, sizeof(bits));
 }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {

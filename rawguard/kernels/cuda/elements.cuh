@@ -63,11 +63,7 @@ struct Target {
     if (GENERAL && misaligned) {
       for (u32 i = 0; i < sizeof(B); i++) address[i] = char(u64(bits) >> 8 * i);
     } else {
-#ifdef STCS
- __stcs(reinterpret_cast<B*>(address), bits);
-#else
-      *reinterpret_cast<B*>(address) = bits;
-#endif
+      store_once(address, bits);
     }
   }
 };
@@ -113,7 +109,7 @@ struct Vector {
 template <class T, int DEPTH_, int WIDTH>
 struct Batch {
   static constexpr int DEPTH = DEPTH_;
-  Vector<T, WIDTH> vector[DEPTH];
+  Vector<T, WIDTH> vector[DEPTH] = {};  // left undefined, a short batch's registers stay reserved throughout
   int count;
 
   DEVICE void load(const char* address, i64 step, int present, bool misaligned) {

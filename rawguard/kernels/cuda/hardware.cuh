@@ -2,7 +2,8 @@
 #pragma once
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL extern "C" __global__ __launch_bounds__(1024)
+// With the 1, the compiler spends all 64 registers on keeping loads in flight instead of saving some.
+#define KERNEL extern "C" __global__ __launch_bounds__(1024, 1)
 #define BY_VALUE const __grid_constant__
 
 DEVICE char* shared_memory() {
@@ -19,31 +20,29 @@ DEVICE void wait_for_previous_kernel() {
 #endif
 }
 
-#if defined(P128)
-#define HINT ".cs.L2::128B"
-#elif defined(P256)
-#define HINT ".cs.L2::256B"
-#elif defined(PLAIN)
-#define HINT ""
-#elif defined(NA)
-#define HINT ".L1::no_allocate"
-#elif defined(NA256)
-#define HINT ".L1::no_allocate.L2::256B"
+// Evicted first. The rest of the cache line is fetched with it, since a neighbour is about to ask for that.
+#if __CUDA_ARCH__ >= 750
+#define LOAD_ONCE "ld.global.cs.L2::128B"
 #else
-#define HINT ".cs"
+#define LOAD_ONCE "ld.global.cs"
 #endif
+
 // One load of 4, 8 or 16 aligned bytes that will not be needed again.
 template <int WORDS>
 DEVICE void load_once(const char* address, unsigned (&word)[WORDS]) {
   if constexpr (WORDS == 4) {
-    asm volatile("ld.global" HINT ".v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile(LOAD_ONCE ".v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "l"(address));
   } else if constexpr (WORDS == 2) {
-    asm volatile("ld.global" HINT ".v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
+    asm volatile(LOAD_ONCE ".v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
   } else {
-    asm volatile("ld.global" HINT ".u32 %0, [%1];" : "=r"(word[0]) : "l"(address));
+    asm volatile(LOAD_ONCE ".u32 %0, [%1];" : "=r"(word[0]) : "l"(address));
   }
 }
+
+// Streams results out, which disturbs the reads less than letting them pile up in the cache.
+template <class Bits>
+DEVICE void store_once(char* address, Bits bits) { __stcs(reinterpret_cast<Bits*>(address), bits); }
 
 DEVICE float half_to_float(unsigned short bits) {
   float value;

@@ -4,22 +4,24 @@
 
 constexpr u32 WARP = 32;
 
-// Merges the states of the lanes whose numbers differ only in the bits from `low` up to below `high`.
-template <class Op, int N>
-DEVICE void merge_lanes(typename Op::State (&states)[N], u32 low, u32 high) {
+// Swaps states with the lane whose number differs in the bit `distance`.
+template <class State>
+DEVICE State exchange(State state, u32 distance) {
   struct Words {
-    u32 word[sizeof(states[0]) / 4];
+    u32 word[sizeof(State) / 4];
   };
+  Words words = bit_cast<Words>(state);
+#pragma unroll
+  for (u32& word : words.word) word = __shfl_xor_sync(~0u, word, distance);
+  return bit_cast<State>(words);
+}
+
+// Merges the states of the lanes whose numbers differ only in the bits from `low` up to below `high`.
+template <class Op>
+DEVICE typename Op::State merge_lanes(typename Op::State state, u32 low, u32 high) {
 #pragma unroll 1
-  for (u32 distance = low; distance < high; distance *= 2) {
-#pragma unroll
-    for (auto& state : states) {
-      Words other = bit_cast<Words>(state);
-#pragma unroll
-      for (u32& word : other.word) word = __shfl_xor_sync(~0u, word, distance);
-      state = Op::merge(state, bit_cast<typename Op::State>(other));
-    }
-  }
+  for (u32 distance = low; distance < high; distance *= 2) state = Op::merge(state, exchange(state, distance));
+  return state;
 }
 
 template <class Op>
@@ -38,47 +40,61 @@ DEVICE void deliver(const Parameters& p, Index result, typename Op::State state)
 
 // For teams of neighbouring threads: part of a warp, or the whole block. The first thread gets the total.
 template <class Op>
-DEVICE typename Op::State merge_neighbours(typename Op::State own, u32 team) {
-  typename Op::State state[1] = {own};
-  merge_lanes<Op>(state, 1, team < WARP ? team : WARP);
-  if (team > WARP) {
-    auto* warps = reinterpret_cast<typename Op::State*>(shared_memory());
-    if (threadIdx.x % WARP == 0) warps[threadIdx.x / WARP] = state[0];
-    __syncthreads();
-    if (threadIdx.x < WARP) {
-      state[0] = warps[threadIdx.x & (team / WARP - 1)];
-      merge_lanes<Op>(state, 1, team / WARP);
-    }
-  }
-  return state[0];
+DEVICE typename Op::State merge_neighbours(typename Op::State state, u32 team) {
+  state = merge_lanes<Op>(state, 1, team < WARP ? team : WARP);
+  if (team <= WARP) return state;
+  auto* warps = reinterpret_cast<typename Op::State*>(shared_memory());
+  if (threadIdx.x % WARP == 0) warps[threadIdx.x / WARP] = state;
+  __syncthreads();
+  return threadIdx.x < WARP ? merge_lanes<Op>(warps[threadIdx.x & (team / WARP - 1)], 1, team / WARP) : state;
 }
 
-// For interleaved teams, each with LANES results: state v belongs to the block's result number
-// `slot + v * slot_step`. The states pass through a table in shared memory, with a column for each result,
-// so that all threads help with the merging and neighbouring threads write neighbouring results.
+// For interleaved teams, each with LANES results: state v belongs to column `slot + v * slot_step` of the block.
+// Merges what a warp holds of each column, and writes that to `row`.
+template <class Op, int LANES>
+DEVICE void merge_warp_into(typename Op::State* row, typename Op::State (&states)[LANES], u32 teams, u32 slot,
+                            u32 slot_step) {
+  // Two partners each take half of the results, which halves the work of every later step.
+  u32 distance = teams, held = LANES;
+#pragma unroll
+  for (int half = LANES / 2; half > 0; half /= 2) {
+    if (distance >= WARP) break;
+    const bool upper = threadIdx.x & distance;
+#pragma unroll
+    for (int v = 0; v < half; v++) {
+      const typename Op::State low = states[v], high = states[v + half];
+      states[v] = Op::merge(upper ? high : low, exchange(upper ? low : high, distance));
+    }
+    slot += upper ? half * slot_step : 0;
+    held = half;
+    distance *= 2;
+  }
+  states[0] = merge_lanes<Op>(states[0], distance, WARP);
+#pragma unroll
+  for (u32 v = 0; v < LANES; v++)
+    if (v < held && threadIdx.x % WARP < distance) row[slot + v * slot_step] = states[v];
+}
+
+// The states pass through a table in shared memory, with a column for each of the block's results, so that all
+// threads help with the merging and neighbouring threads write neighbouring results.
 template <class Op, int LANES>
 DEVICE void merge_and_deliver_columns(const Parameters& p, typename Op::State (&states)[LANES], u32 slot,
                                       u32 slot_step) {
   const u32 teams = 1u << p.column_bits, columns = teams * LANES, pitch = columns + 1;
   const u32 row_bits = p.column_bits > 5 ? p.column_bits : 5, rows = blockDim.x >> row_bits;
   auto* table = reinterpret_cast<typename Op::State*>(shared_memory());
-  merge_lanes<Op>(states, teams, WARP);
-  if (threadIdx.x % WARP < teams) {
-#pragma unroll
-    for (int v = 0; v < LANES; v++) table[(threadIdx.x >> row_bits) * pitch + slot + v * slot_step] = states[v];
-  }
+  merge_warp_into<Op>(table + (threadIdx.x >> row_bits) * pitch, states, teams, slot, slot_step);
   __syncthreads();
 
   const u32 helper_bits = p.helper_bits, helpers = 1u << helper_bits, helper = threadIdx.x & (helpers - 1);
 #pragma unroll 1
   for (u32 task = threadIdx.x; task - threadIdx.x % WARP < columns << helper_bits; task += blockDim.x) {
     const u32 column = task >> helper_bits & (columns - 1);  // a warp's spare lanes wrap round
-    typename Op::State total[1] = {table[helper * pitch + column]};
+    typename Op::State total = table[helper * pitch + column];
 #pragma unroll 1
-    for (u32 row = helper + helpers; row < rows; row += helpers)
-      total[0] = Op::merge(total[0], table[row * pitch + column]);
-    merge_lanes<Op>(total, 1, helpers);
+    for (u32 row = helper + helpers; row < rows; row += helpers) total = Op::merge(total, table[row * pitch + column]);
+    total = merge_lanes<Op>(total, 1, helpers);
     const Index result = Index(blockIdx.x) * columns + column;
-    if (task == column << helper_bits && result < Index(p.results)) deliver<Op>(p, result, total[0]);
+    if (task == column << helper_bits && result < Index(p.results)) deliver<Op>(p, result, total);
   }
 }
