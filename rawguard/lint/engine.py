@@ -37,7 +37,7 @@ class Engine:
     def check(self, source: Source) -> Checked:
         """Raises FileError."""
         language, selected = language_of(source.path) or "", self.settings.rules_for(source.path)
-        with _as_file_error():
+        with as_file_error():
             folders = [
                 folder
                 for folder, triggers in self._triggers_of(selected, language)
@@ -76,7 +76,8 @@ class Engine:
 
         by_file: dict[ParsedFile, list[Finding]] = {checked: []}
         for finding in findings:
-            by_file.setdefault(finding.file or checked, []).append(finding)
+            file = finding.file or checked
+            by_file.setdefault(file, []).append(finding if file.takes_fixes else finding._replace(fix=None))
         for file, group in by_file.items():
             selected, ignores = self.settings.rules_for(file.source.path), Ignores(file)
             yield from ignores.keep([finding for finding in group if finding.rule in selected])
@@ -104,7 +105,7 @@ def _parse(source: Source, language: str) -> ParsedFile:
 
 
 @contextmanager
-def _as_file_error() -> Iterator[None]:
+def as_file_error() -> Iterator[None]:
     """A fault of ours on one file must not cost the user the findings in the others."""
     try:
         yield

@@ -58,6 +58,9 @@ class ParsedFile(Protocol):
     @property
     def source(self) -> Source: ...
 
+    @property
+    def takes_fixes(self) -> bool: ...
+
     def comments(self) -> list[Span]: ...
 
     def identify(self, span: Span) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rawguard.lint.atomic import write_atomically
 from rawguard.lint.diagnostics import Diagnostic
-from rawguard.lint.engine import Engine
+from rawguard.lint.engine import Engine, as_file_error
 from rawguard.lint.errors import FileError, describe_os_error
 from rawguard.lint.findings import Edit, Fix
 from rawguard.lint.source import Source, read_bytes
@@ -40,7 +40,8 @@ def fix_source(engine: Engine, source: Source, *, unsafe: bool, sieve: Sieve) ->
                 fixed.append(diagnostic)
         if file is None or not edits:
             return Fixed(source, fixed)
-        source = _apply(source, [*(file.provide(needs) if needs else ()), *edits])
+        with as_file_error():
+            source = _apply(source, [*(file.provide(needs) if needs else ()), *edits])
         if not file.accepts(source):
             raise FileError("a bug in rawguard: a fix would break the syntax, so the file is left as it is")
     raise FileError("a bug in rawguard: the fixes do not settle, so the file is left as it is")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from typing import NamedTuple
 
 from rawguard.lint.diagnostics import Diagnostic
@@ -38,9 +39,10 @@ def check_files(
     jobs = min(jobs, len(batches))
     results = _in_workers(engine, batches, jobs) if jobs > 1 else (_check_batch(engine, b) for b in batches)
     outcomes = []
-    for number, result in enumerate(results, 1):
-        outcomes += result
-        on_progress(min(number * _BATCH, len(paths)), len(paths))
+    with closing(results):
+        for number, result in enumerate(results, 1):
+            outcomes += result
+            on_progress(min(number * _BATCH, len(paths)), len(paths))
     return outcomes
 
 
@@ -55,14 +57,16 @@ def _check_batch(engine: Engine, paths: list[str]) -> list[Outcome]:
     return outcomes
 
 
-def _in_workers(engine: Engine, batches: list[list[str]], jobs: int) -> Iterator[list[Outcome]]:
+def _in_workers(engine: Engine, batches: list[list[str]], jobs: int) -> Generator[list[Outcome], None, None]:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(jobs, context, _start_worker, (engine.settings.flags,))
     try:
-        yield from pool.map(_check_in_worker, batches)
+        # Not `map`: it cancels its futures on Ctrl-C, and Python 3.11 then prints an error for each.
+        futures = [pool.submit(_check_in_worker, batch) for batch in batches]
+        yield from (future.result() for future in futures)
     except BaseException as error:
         for worker in multiprocessing.active_children():
             worker.terminate()

@@ -52,8 +52,8 @@ class Progress:
 
     def __call__(self, done: int, total: int) -> None:
         if time.monotonic() >= self._next_draw and _is_terminal(sys.stderr):
-            print(f"\rChecked {done:,} of {total:,} files", end="", file=sys.stderr, flush=True)
             self._next_draw, self._is_drawn = time.monotonic() + _REDRAW_SECONDS, True
+            print(f"\rChecked {done:,} of {total:,} files", end="", file=sys.stderr, flush=True)
 
     def __exit__(self, *exception: object) -> None:
         if self._is_drawn:

@@ -181,6 +181,8 @@ class CppFile:
 
     # What the engine asks
 
+    takes_fixes = True
+
     def comments(self) -> list[Span]:
         return self._lexed[1]
 

@@ -27,7 +27,7 @@ from rawguard.lint.python.syntax import (
     text,
     unwrapped,
 )
-from rawguard.lint.source import Source
+from rawguard.lint.source import Source, suffix_of
 from rawguard.lint.trees import ancestors, span_of
 
 COMMENT_OR_STRING = re.compile(
@@ -144,6 +144,13 @@ class PythonFile:
         return compiled_strings(self)
 
     # What the engine asks
+
+    @cached_property
+    def takes_fixes(self) -> bool:
+        """Not a notebook, nor a file so broken that its top level is lost and an import has no place."""
+        if suffix_of(self.source.path) == "ipynb":
+            return False
+        return not any(node.is_error for node in (self.root, *self.root.children))
 
     def comments(self) -> list[Span]:
         matches = COMMENT_OR_STRING.finditer(self._data)

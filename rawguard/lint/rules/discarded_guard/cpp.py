@@ -3,16 +3,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from tree_sitter import Node
-
 from rawguard.lint.cpp import guards, lexing
 from rawguard.lint.cpp.file import CppFile
 from rawguard.lint.cpp.outline import Function
 from rawguard.lint.findings import Edit, Finding, Fix, Span
 from rawguard.lint.project import Context
-from rawguard.lint.trees import ancestors, operands
 
 _RULE = "discarded-guard"
+_VARIABLE = re.compile(rb"\s+(?:const\s+)?\w+")
+_ENDS_BLOCK = re.compile(rb"\s*;\s*\}")
 
 
 def check(file: CppFile, context: Context) -> Iterator[Finding]:
@@ -74,19 +73,19 @@ def _temporary(file: CppFile, function: Function, span: Span) -> Finding:
     return Finding(_RULE, span, message, f"Name the guard, as in `{name} guard(...);`.", fix)
 
 
-def _is_whole_branch(file: CppFile, span: Span) -> bool:
-    # Most guards are at the top of a function, and need no parse to rule out.
-    lead = file.flat[max(span.start - 400, 0) : span.start]
-    node = file.node_at(span) if re.search(rb"\b(?:if|else)\b[^;]*$", lead) else None
-    declaration = node and next(
-        (up for up in ancestors(node) if up.type.endswith(("declaration", "statement"))), None
-    )
-    if declaration is None or declaration.type != "declaration" or "static" in file.text(declaration).split():
+def _is_whole_branch(file: CppFile, name: Span) -> bool:
+    flat = file.flat
+    variable = _VARIABLE.match(flat, name.end)
+    initialiser = variable and guards.initialiser_after(file, variable.end())
+    if not initialiser:
         return False
-    branch: Node = declaration
-    if branch.parent and branch.parent.type == "compound_statement" and len(operands(branch.parent)) == 1:
-        branch = branch.parent
-    holder = branch.parent
-    return holder is not None and (
-        holder.type == "else_clause" or holder.child_by_field_name("consequence") == branch
+    start = lexing.skip_space_back(flat, lexing.qualified_start(flat, name.start))
+    if lexing.word_ending_at(flat, start) == b"const":
+        start = lexing.skip_space_back(flat, start - len("const"))
+    if flat.endswith(b"{", 0, start) and _ENDS_BLOCK.match(flat, initialiser.end):
+        start = lexing.skip_space_back(flat, start - 1)
+    conditions = (
+        file.argument_list(word.end) for word in file.words("if", within=Span(max(start - 2000, 0), start))
     )
+    follows_if = flat.endswith(b")", 0, start) and any(c and c.end == start - 1 for c in conditions)
+    return follows_if or lexing.word_ending_at(flat, start) == b"else"

@@ -1,0 +1,31 @@
+"""Writes docs/rules, or the folder given, from the pages that the rules carry."""
+
+import sys
+from pathlib import Path
+
+from rawguard.lint.commands.rule import page_of
+from rawguard.lint.rules import all_rules
+
+INDEX = """\
+# Rules
+
+`rawguard rule NAME` prints the same pages. They are made from the rules' source by
+`python docs/make_rule_pages.py`.
+
+| Group | Rule | Finds |
+|---|---|---|
+"""
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    rows = []
+    for rule in all_rules().values():
+        (folder / f"{rule.name}.md").write_text(page_of(rule), encoding="utf-8")
+        summary = rule.summary + " (a hint)" * rule.is_hint
+        rows.append(f"| {rule.group or '(always)'} | [{rule.name}]({rule.name}.md) | {summary} |\n")
+    (folder / "README.md").write_text(INDEX + "".join(rows), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("rules"))

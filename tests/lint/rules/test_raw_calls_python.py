@@ -1,0 +1,153 @@
+import pytest
+
+RULES = "raw-set-device,raw-get-device,raw-device-count,eager-restore"
+
+CASES = {
+    "aliases": """
+        import cupy.cuda.runtime as rt, importlib
+        from cupy.cuda.runtime import setDevice as pick
+        from cupy_backends.cuda.api import runtime
+        from cupy.cuda.device import Device as D
+        again = choose = pick
+        get, count = rt.getDevice, rt.getDeviceCount
+        xp = importlib.import_module("cupy")
+        again(0)  # !
+        get()  # !
+        count()  # !
+        runtime.setDevice(1)  # !
+        (D(1)).use()  # !
+        xp.cuda.Device(1).use()  # !
+        Pool(initializer=rt.setDevice)  # !
+    """,
+    "shadowing": """
+        import cupy as cp
+        from cupy.cuda import runtime
+        def parameter(runtime, cp):
+            runtime.setDevice(0)
+            cp.cuda.runtime.setDevice(0)
+        def assigned_later():
+            runtime = Speakers()
+            runtime.setDevice(0)
+        def loops(items):
+            [runtime.getDevice() for runtime in items]
+            for runtime in items:
+                runtime.getDevice()
+        def handled():
+            with open_mixer() as runtime:
+                runtime.getDevice()
+        class Mixer:
+            runtime = None
+            def method(self, device=runtime):
+                return runtime.getDevice()  # !
+        f = lambda runtime: runtime.getDevice()
+        runtime.getDevice()  # !
+        runtime = Speakers()
+        runtime.getDevice()
+    """,
+    "fallbacks and lazy imports": """
+        try:
+            import cupy
+        except ImportError:
+            cupy = None
+        rt = None
+        def load():
+            global rt
+            from cuda import cudart as rt
+        def use():
+            cupy.cuda.Device(1).use()  # !
+            return rt.cudaGetDeviceCount()  # !
+    """,
+    "star import": """
+        from cupy.cuda.runtime import *
+        setDevice(1)  # !
+    """,
+    "through another module": """
+        from .compat import cupy
+        def f(self, xp):
+            cupy.cuda.Device(1).use()  # !
+            self.xp.cuda.runtime.getDevice()  # !
+            xp.audio.runtime.getDevice()
+    """,
+    "handles": """
+        import ctypes, torch
+        from ctypes import cdll
+        class Runtime:
+            def __init__(self):
+                self.lib = cdll.LoadLibrary("libcudart.so")
+                self.lib.cudaSetDevice.argtypes = [ctypes.c_int]
+            def select(self, other):
+                other.cudaSetDevice(0)
+                return self.lib.cudaSetDevice(0)  # !
+        count = ctypes.CDLL("libamdhip64.so").hipGetDeviceCount
+        count.restype = ctypes.c_int
+        count(None)  # !
+        torch.cuda.cudart().cudaSetDevice(0)  # !
+        torch.cuda.set_device(0)
+    """,
+    "compiled strings": r'''
+        import textwrap
+        from torch.utils import cpp_extension as ext
+        HEAD = "void f() {\n  // cudaSetDevice(0)\n  puts(\"cudaSetDevice(0)\");\n"
+        BODY = f"""
+          cudaSetDevice({INDEX});  // !
+          cudaGetDevice(&d);  // rawguard: ignore[raw-get-device]: only logged
+        }}"""
+        BODY += "void g() { cudaGetDeviceCount(&n); }"  # !
+        NOTE = "void f() { cudaSetDevice(0); }"
+        ext.load_inline("m", [HEAD + textwrap.dedent(BODY)])
+    ''',
+    "old and new syntax": """
+        import cupy
+        print "device", cupy.cuda.runtime.getDevice()  # !
+        type Pair[T] = tuple[T, T]
+        def first[T](x: T) -> str:
+            return f"{x["a"]} {cupy.cuda.runtime.getDevice()}"  # !
+    """,
+    "syntax errors": """
+        import cupy
+        def broken(:
+            x = = 1
+        def fine():
+            cupy.cuda.runtime.setDevice(1)  # !
+        if (
+    """,
+    "device blocks": """
+        import cupy as cp
+        async def f(n, flag, array):
+            with (
+                open("x") as file,
+                cp.cuda.Device(n) as device,  # !
+            ):
+                pass
+            with cp.cuda.Device(), cp.cuda.Device(0), cp.cuda.Device(None), array.device:
+                pass
+            target = cp.cuda.Device(n)
+            with target:  # !
+                pass
+            target = open("x")
+            with target:
+                pass
+    """,
+}
+
+
+@pytest.mark.parametrize("code", CASES.values(), ids=CASES)
+def test_uses(project, code):
+    project.assert_marked(RULES, {"a.py": code})
+
+
+@pytest.mark.parametrize(
+    ("save", "restore"),
+    [
+        ("s = rt.getDevice()", "rt.setDevice(s)"),
+        ("s = Device()", "s.use()"),
+        ("s = Device().id", "Device(s).use()"),
+        ("_, s = cudart.cudaGetDevice()", "cudart.cudaSetDevice(s)"),
+    ],
+)
+def test_a_restore_labels_its_save(project, save, restore):
+    imports = "from cupy.cuda import runtime as rt, Device; from cuda import cudart"
+    project.write("a.py", f"{imports}\n{save}\nwork()\n{restore}\n")
+    last = project.findings("--select", RULES)[-1]
+    assert (last["line"], last["related"][0]["line"]) == (4, 2)
+    assert "restore_device" in last["help"]

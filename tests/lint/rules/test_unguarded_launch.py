@@ -1,0 +1,138 @@
+import pytest
+
+RULE = "unguarded-launch"
+BINDING = 'PYBIND11_MODULE(ext, m) { m.def("scale", &scale); }\n'
+LAUNCHER = "void launch(float* x) { kernel<<<1, 1>>>(x); }"
+
+
+def extension(entry, *, reported, **others):
+    """A binding, an entry point and a launcher, each in a file of its own."""
+    files = {"bind.cpp": BINDING, "ops.cpp": entry, "cuda/launch.cu": LAUNCHER + "  // !" * reported}
+    return files | {name.replace("_", "."): code for name, code in others.items()}
+
+
+def entry(body):
+    return f"void scale(at::Tensor x) {{ {body} }}"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "launch(p);",
+        "{ c10::cuda::CUDAGuard g(x.device()); } launch(p);",
+        "if (a) { c10::cuda::CUDAGuard g(x.device()); launch(p); } else { launch(p); }",
+        "launch(p); c10::cuda::CUDAGuard g(x.device());",
+        "c10::cuda::CUDAGuard{x.device()}; launch(p);",
+        'AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "s", [&] { ::launch(p); });',
+        "guarded_elsewhere(x); launch(p);",
+    ],
+)
+def test_unguarded(project, body):
+    helper = "void guarded_elsewhere(at::Tensor x) { c10::cuda::CUDAGuard g(x.device()); }"
+    project.assert_marked(RULE, extension(entry(body), reported=True, helper_cpp=helper))
+
+
+HELPERS = """
+    #define ON_DEVICE(x) const c10::cuda::OptionalCUDAGuard guard(x.device())
+    inline void choose(int d) { CHECK(cudaSetDevice(d)); }
+    inline void prepare(int d) { choose(d); }
+    inline c10::cuda::CUDAGuard enter(int d) { return c10::cuda::CUDAGuard(d); }
+    struct Scope { explicit Scope(int d) : inner(d) {} c10::cuda::CUDAGuard inner; };
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "torch::stable::accelerator::DeviceGuard const g(x.get_device_index()); launch(p);",
+        "c10::cuda::CUDAStreamGuard g(stream); if (a) { launch(p); }",
+        "std::optional<c10::cuda::CUDAGuard> g; g.emplace(1); launch(p);",
+        "if (a) { cudaSetDevice(1); } launch(p);",
+        "TORCH_CHECK(x.get_device() == c10::cuda::current_device()); launch(p);",
+        "ON_DEVICE(x); launch(p);",
+        "prepare(1); launch(p);",
+        "auto g = enter(1); launch(p);",
+        "Scope scope(1); launch(p);",
+        # These are not calls of that function.
+        "table[0](p); queue.launch(p); other::launch(p); launch(p, 1, 2);",
+        "/* launch(p); */\n#if 0\nlaunch(p);\n#endif\n",
+    ],
+)
+def test_guarded_or_not_reached(project, body):
+    project.assert_marked(RULE, extension(entry(body), reported=False, helpers_h=HELPERS))
+
+
+@pytest.mark.parametrize(
+    ("binding", "reported"),
+    [
+        ('TORCH_LIBRARY_IMPL(ext, CUDA, m) { m.impl("s", TORCH_FN(scale)); }', True),
+        ('STABLE_TORCH_LIBRARY_IMPL(ext, CUDA, ops) { ops.impl("s", TORCH_BOX(&scale)); }', True),
+        ('TORCH_LIBRARY(ext, m) { m.def("s(Tensor x) -> ()"); m.impl("s", torch::kCUDA, scale); }', True),
+        ('PYBIND11_MODULE(ext, m) { m.def("s", [](at::Tensor x) { launch(p); }, "doc"); }', True),
+        ('#define BIND(name) m.def("s" #name, &scale)\nPYBIND11_MODULE(ext, m) { BIND(a); }', True),
+        ('TORCH_LIBRARY_IMPL(ext, CPU, m) { m.impl("s", &scale); }', False),
+        ('PYBIND11_MODULE(ext, m) { m.def("s", &scale, py::call_guard<DeviceGuard>()); }', False),
+        ('PYBIND11_MODULE(ext, m) { m.def("s", &launch); }', False),
+        ("void scale(at::Tensor x);", False),
+    ],
+)
+def test_bindings(project, binding, reported):
+    project.assert_marked(RULE, extension(entry("launch(p);"), reported=reported, bind_cpp=binding))
+
+
+def test_launch_spellings_macros_methods_and_recursion(project):
+    code = r"""
+        #define GO(n) \
+          kernel<n><<<1, 1>>>(p) /* ! */
+        template <int N> struct Runner {
+          static void run() { cudaLaunchKernelEx(&config, kernel, p); }  // !
+        };
+        struct Plan { void start() { hipLaunchKernelGGL(kernel, 1, 1, 0, 0, p); } };  // !
+        void again(int n) { if (n) again(n - 1); GO(4); }
+        void scale(at::Tensor x) { Runner<2>::run(); Plan plan; plan.start(); again(3); }
+    """
+    project.assert_marked(RULE, {"bind.cpp": BINDING, "ops.cu": code})
+
+
+def test_an_ambiguous_name_is_not_followed(project):
+    files = extension(entry("launch(p);"), reported=False) | {"rocm/launch.cu": LAUNCHER}
+    project.assert_marked(RULE, files)
+
+
+def test_a_static_function_elsewhere_is_no_rival(project):
+    files = extension(entry("launch(p);"), reported=True) | {"rocm/launch.cu": f"static {LAUNCHER}"}
+    project.assert_marked(RULE, files)
+
+
+def test_each_file_on_the_path_reports_it_with_the_whole_path(project):
+    files = extension(entry("launch(p);"), reported=True, bystander_cu="void other(at::Tensor x) {}")
+    (whole,) = project.assert_marked(RULE, files)
+    assert [place["path"] for place in whole["related"]] == ["bind.cpp", "ops.cpp"]
+    for name in ("bind.cpp", "ops.cpp", "cuda/launch.cu"):
+        assert project.findings(name) == [whole]
+    assert project.findings("bystander.cu") == []
+
+
+def test_the_launchs_own_comments_and_config_hold_from_any_file(project):
+    project.assert_marked(RULE, extension(entry("ENTER(x); launch(p);"), reported=True))
+    for config in ('guards = ["ENTER"]', 'exclude = ["cuda"]', '[per-file-ignores]\n"*.cu" = ["device"]'):
+        project.write("rawguard.toml", config)
+        assert project.findings("bind.cpp") == []
+    project.write("rawguard.toml", "")
+    project.write("cuda/launch.cu", f"{LAUNCHER}  // rawguard: ignore[{RULE}]: one GPU")
+    assert project.findings("bind.cpp") == project.findings() == []
+
+
+def test_a_nested_project_is_another_project(project):
+    project.write("cuda/setup.py", "")
+    project.assert_marked(RULE, extension(entry("launch(p);"), reported=False))
+
+
+def test_fix_guards_the_first_tensor_once(project):
+    project.write("bind.cpp", BINDING)
+    head, launches = "#include <ATen/ATen.h>\n", "  a<<<1, 1>>>();\n  b<<<1, 1>>>();\n}\n"
+    opening = "void scale(int n, const at::Tensor& x) {\n"
+    guard = "  const at::OptionalDeviceGuard device_guard(at::device_of(x));\n"
+    fixed = project.fixed("ops.cu", head + opening + launches, "--unsafe-fixes")
+    assert fixed == f"{head}#include <ATen/DeviceGuard.h>\n{opening}{guard}{launches}"
+    assert project.findings() == []

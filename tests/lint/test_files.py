@@ -1,0 +1,151 @@
+"""Files as people save them, and the files that cannot be read."""
+
+import codecs
+import os
+import subprocess
+
+import pytest
+
+from rawguard.lint.limits import MAX_NESTING
+from rawguard.lint.source import MAX_BYTES
+
+CODE = {
+    "a.cu": (
+        '#include <a>\n#define M \\\n\tx\nvoid f() {\n\tputs("größe"); cudaSetDevice(1);\n}',
+        '#include <a>\n#include <rawguard/device.h>\n#define M \\\n\tx\nvoid f() {\n\tputs("größe"); '
+        "rawguard::SetDevice(1);\n}",
+        (5, 17),
+    ),
+    "a.py": (
+        'import cupy\ndef f():\n\tprint("größe"); cupy.cuda.runtime.setDevice(1)',
+        'import cupy\nfrom rawguard.runtime import set_device\ndef f():\n\tprint("größe"); set_device(1)',
+        (3, 36),
+    ),
+}
+CALL = "void f() { cudaSetDevice(1); }\n"
+
+
+@pytest.mark.parametrize("name", CODE)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("encoding", "mark"),
+    [
+        ("utf-8", b""),
+        ("utf-8", codecs.BOM_UTF8),
+        ("latin-1", b""),
+        ("utf-16-le", codecs.BOM_UTF16_LE),
+        ("utf-16-be", codecs.BOM_UTF16_BE),
+        ("utf-16-le", b""),
+        ("utf-32-le", codecs.BOM_UTF32_LE),
+    ],
+)
+def test_encodings_and_line_ends_are_read_and_kept(project, name, newline, encoding, mark):
+    before, after, position = CODE[name]
+    path = project.write(name, mark + before.replace("\n", newline).encode(encoding))
+    assert [(finding["line"], finding["column"]) for finding in project.findings()] == [position]
+    assert project.run("check", "--fix", "--wrappers", "rawguard").status == 0
+    assert path.read_bytes() == mark + after.replace("\n", newline).encode(encoding)
+
+
+def test_a_python_coding_line_is_believed(project):
+    project.write(
+        "a.py", "# coding: shift_jis\nimport cupy\n'表'; cupy.cuda.Device(1).use()".encode("shift_jis")
+    )
+    assert project.findings("--select", "raw-set-device")[0]["column"] == 26
+
+
+def test_which_names_are_source(project):
+    sources = ["A.CU", "a b/c d.cuh", "a.cu.cc", "a.h.in", "a.inl", "é.hip", ".hidden/a.cpp"]
+    others = ["a.txt", "a.in", "cu", "env/a.cpp", ".git/a.cpp"]
+    for name in [*sources, *others, "env/pyvenv.cfg"]:
+        project.write(name, CALL)
+    assert [finding["path"] for finding in project.findings()] == sorted(sources)
+    assert project.findings("a.txt") == []
+
+
+def test_gitignore_agrees_with_git(project):
+    subprocess.run(["git", "init", "-q"], check=True)
+    project.write(
+        ".gitignore", "# note\r\nbuild/\r\n/top.cu\n*.gen.cu\n!keep.gen.cu\nout/*\n!out/in/\nx[0-4].cu \n"
+    )
+    project.write(
+        "src/.gitignore", "a/**/deep.cu\n!again.gen.cu\nall/**\n!all/this.cu\n\\#odd.cu\nfile.cu/\n"
+    )
+    project.write(".git/info/exclude", "local?.cu\n")
+    names = (
+        "top.cu src/top.cu build/a.cu src/build/a.cu a.gen.cu keep.gen.cu src/again.gen.cu again.gen.cu out/a.cu "
+        "out/in/a.cu out/in/b.gen.cu x3.cu x7.cu src/a/deep.cu src/a/b/c/deep.cu a/deep.cu src/all/this.cu "
+        "src/all/that.cu src/#odd.cu src/file.cu local1.cu src/local2.cu local12.cu"
+    )
+    for name in names.split():
+        project.write(name, CALL)
+    for folder in (".", "src"):
+        listing = ["git", "ls-files", "--others", "--exclude-standard", f"{folder}/*.cu"]
+        expected = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
+        assert [finding["path"] for finding in project.findings(folder)] == sorted(expected)
+    assert len(project.findings("top.cu")) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "reason"),
+    [
+        ("bad.cu", lambda path: path.symlink_to("nowhere"), "broken link to nowhere"),
+        ("bad.cu", lambda path: path.symlink_to("bad.cu"), "too many levels"),
+        ("bad.cu", os.mkfifo, "not a regular file"),
+        ("bad.cu", lambda path: path.write_bytes(codecs.BOM_UTF16_LE + b"a"), "not valid UTF-16"),
+        ("bad.cu", lambda path: (path.touch(), os.truncate(path, MAX_BYTES + 1)), "larger than the limit"),
+        ("bad.cu", lambda path: path.write_text(CALL + "(" * (MAX_NESTING + 1)), "nested deeper"),
+        ("bad.py", lambda path: path.write_text("r.setDevice(" + "[" * MAX_NESTING), "nested deeper"),
+        (
+            "bad.py",
+            lambda path: path.write_text("".join(f"{' ' * n}if r.getDevice():\n" for n in range(300))),
+            "indented deeper",
+        ),
+        ("bad.ipynb", lambda path: path.write_text("{"), "not a Jupyter notebook"),
+    ],
+)
+def test_a_bad_file_is_named_and_the_others_are_checked(project, name, make, reason):
+    project.write("good.cu", CALL)
+    make(project.root / name)
+    result = project.run("check")
+    assert result.status == 2
+    assert f"error: {name}: {reason}" in result.err
+    assert "good.cu:1:12" in result.out
+
+
+def test_a_missing_path_is_an_error(project):
+    result = project.run("check", "scr")
+    assert (result.status, "scr: no such file" in result.err) == (2, True)
+
+
+def test_deep_but_lawful_nesting_is_checked(project):
+    depth = MAX_NESTING - 10
+    project.write("a.cu", "namespace n {" * depth + CALL + "}" * depth)
+    project.write("a.py", f"import cupy\ndef f(): {'[' * depth}cupy.cuda.runtime.getDevice(){']' * depth}")
+    assert len(project.findings()) == 2
+
+
+def test_a_fix_keeps_the_mode_and_the_link(project):
+    target = project.write("real/a.txt", CALL)
+    target.chmod(0o750)
+    (project.root / "a.cu").symlink_to(target)
+    assert project.run("check", "--fix", "--unsafe-fixes").status == 0
+    assert (project.root / "a.cu").is_symlink()
+    assert (target.stat().st_mode & 0o777, os.listdir(target.parent)) == (0o750, ["a.txt"])
+    assert "rawguard::SetDevice" in target.read_text()
+
+
+def test_a_read_only_file_is_not_fixed(project):
+    path = project.write("a.cu", CALL)
+    path.chmod(0o444)
+    result = project.run("check", "--fix", "--unsafe-fixes")
+    assert (result.status, path.read_text()) == (2, CALL)
+    assert "read-only" in result.err
+
+
+def test_workers_find_what_one_process_does(project):
+    for number in range(150):
+        project.write(f"d{number % 7}/{number}.cu", CALL * (number % 3))
+    findings = project.findings("--jobs", "1")
+    assert len(findings) == 150
+    assert project.findings("--jobs", "3") == findings

@@ -1,0 +1,99 @@
+import pytest
+
+RAWGUARD, C10 = ("--wrappers", "rawguard"), ("--wrappers", "c10")
+INCLUDE = "#include <rawguard/device.h>\n"
+CALL, FIXED = "void f() { ::cudaSetDevice(1); }\n", "void f() { ::rawguard::SetDevice(1); }\n"
+SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); cudaSetDevice(s); }"
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "flags", "expected"),
+    [
+        ("a.cpp", SAVE_AND_RESTORE, RAWGUARD, ["safe"] * 3),
+        ("a.cpp", SAVE_AND_RESTORE, (), ["unsafe"] * 3),
+        ("a.cpp", SAVE_AND_RESTORE, C10, [None, "unsafe", "safe"]),
+        ("a.cpp", "void f(int* n) { cudaGetDeviceCount(n); }", C10, ["safe"]),
+        (
+            "a.cpp",
+            "void f() { int s; cudaGetDevice(&s); work(); cudaSetDevice(s); }",
+            RAWGUARD,
+            ["safe", "unsafe"],
+        ),
+        ("a.cpp", "auto p = &cudaSetDevice;", RAWGUARD, ["unsafe"]),
+        ("a.cpp", "auto p = &cudaSetDevice;", C10, [None]),
+        ("a.cpp", "void f() { CALL(cudaSetDevice, 0); }", RAWGUARD, [None]),
+        ("a.c", CALL.replace("::", ""), RAWGUARD, [None]),
+        ("a.h", CALL.replace("::", ""), RAWGUARD, [None]),
+        ("a.h", f"#ifdef __cplusplus\nnamespace n {{}}\n#endif\n{CALL}", RAWGUARD, [None]),
+        ("a.h", CALL, RAWGUARD, ["safe"]),
+        ("a.inc", "cudaSetDevice(0);", RAWGUARD, [None]),
+        ("a.hip", CALL, RAWGUARD, [None]),
+        ("a.cpp", "void f() { hipSetDevice(0); }", C10, [None]),
+        ("a.cpp", f"#define cudaSetDevice hipSetDevice\n{CALL}", RAWGUARD, [None]),
+        ("a.cpp", f"#ifdef USE_ROCM\n#endif\n{CALL}", RAWGUARD, ["unsafe"]),
+        ("a.cu", "__host__ __device__ void f(int* d) { cudaGetDevice(d); }", RAWGUARD, [None]),
+        (
+            "a.cu",
+            "#define BOTH __host__ __device__\nBOTH void f(int* d) { cudaGetDevice(d); }",
+            RAWGUARD,
+            [None],
+        ),
+        ("a.cu", "void f() { run([=] __device__ (int* d) { cudaGetDevice(d); }); }", RAWGUARD, [None]),
+        ("a.cu", "LIB_INLINE void f(int* d) { cudaGetDevice(d); }", RAWGUARD, ["unsafe"]),
+        ("a.cu", "#define GET(d) cudaGetDevice(d)", RAWGUARD, ["unsafe"]),
+        (
+            "a.cpp",
+            "namespace c10::cuda { int GetDeviceCount(int* n) { return cudaGetDeviceCount(n); } }",
+            C10,
+            [None],
+        ),
+        ("a.cpp", "void f(int* n) {\n#ifdef GPU\ncudaGetDeviceCount(n);\n#endif\n}", C10, ["unsafe"]),
+    ],
+)
+def test_safety(project, name, code, flags, expected):
+    project.write(name, code)
+    assert [finding["fix"] for finding in project.findings(*flags)] == expected
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("", ""),
+        ("// Licence\n\n", "// About f.\n"),
+        ("/* Licence\n */\n#pragma once\n", "\n"),
+        ("#ifndef A_H\n#define A_H\n", ""),
+        ('#include "a.h"  /* why\n not */\n#include <b>\n', "int x;\n#include <late>\n"),
+        ("#include <a>\n", "#ifdef DEBUG\n#include <b>\n#endif\n"),
+        ("#include <a>\n", 'extern "C" {\n#include <b.h>\n}\n'),
+        ("#include <a>\n#ifdef GPU\n#include <cuda_runtime.h>\n", ""),
+        ("#include <a>\n#if CPU\n#else\n", ""),
+        ("", f"#ifdef OTHER\n{INCLUDE}#endif\n"),
+    ],
+)
+def test_the_include_goes_between(project, above, below):
+    fixed = project.fixed("a.hpp", (above + below + CALL + CALL).encode(), *RAWGUARD)
+    assert fixed.decode() == above + INCLUDE + below + FIXED + FIXED
+
+
+def test_an_include_that_is_there_is_not_added(project):
+    assert project.fixed("a.cpp", INCLUDE + CALL, *RAWGUARD) == INCLUDE + FIXED
+
+
+def test_until_wrappers_are_chosen_pytorch_code_gets_c10s(project):
+    code = f"#include <torch/extension.h>\n{SAVE_AND_RESTORE}"
+    assert project.fixed("a.cpp", code) == code
+    assert project.fixed("a.cpp", code, "--unsafe-fixes") == (
+        "#include <torch/extension.h>\n#include <c10/cuda/CUDAFunctions.h>\n"
+        "void f(int d) { int s; cudaGetDevice(&s); c10::cuda::SetDevice(d); c10::cuda::MaybeSetDevice(s); }"
+    )
+
+
+def test_a_projects_own_table_may_serve_c_and_hip(project):
+    table = 'include = "gpu.h", cudaSetDevice = "gpu_set", hipSetDevice = "gpu_set", restore = "gpu_restore"'
+    project.write("rawguard.toml", f"wrappers = {{ {table} }}")
+    assert project.fixed("a.c", f"{SAVE_AND_RESTORE}\nvoid g() {{ hipSetDevice(0); }}") == (
+        '#include "gpu.h"\nvoid f(int d) { int s; cudaGetDevice(&s); gpu_set(d); gpu_restore(s); }\n'
+        "void g() { gpu_set(0); }"
+    )
+    wrapper = "int gpu_set(int d) { return cudaSetDevice(d); }"
+    assert project.fixed("gpu.c", wrapper, "--unsafe-fixes") == wrapper

@@ -1,0 +1,82 @@
+import pytest
+
+CHOSEN = ("--wrappers", "rawguard", "--ignore", "import-time-cuda")
+IMPORTS = "import cupy as cp, ctypes, os\nfrom cuda import cudart\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "safety"),
+    [
+        ("x = cp.cuda.runtime.getDevice()", "x = get_device()", "safe"),
+        ("cp.cuda.runtime.setDevice(device=n)", "set_device(index=n)", "safe"),
+        ("cp.cuda.Device(n + 1).use()", "set_device(n + 1)", "safe"),
+        ("d = cp.cuda.Device(n); d.use()", "d = cp.cuda.Device(n); set_device(d.id)", "safe"),
+        ("with cp.cuda.Device(device=n): pass", "with DeviceGuard(n): pass", "safe"),
+        ("x = cp.cuda.runtime.getDeviceCount()", "x = device_count()", "unsafe"),
+        ("xp.cuda.runtime.setDevice(n)", "set_device(n)", "unsafe"),
+        ("cp.cuda.Device(os.environ['R']).use()", "set_device(os.environ['R'])", "unsafe"),
+        ("with cp.cuda.Device(n): yield", "with DeviceGuard(n): yield", "unsafe"),
+        ("with raises(E): cp.cuda.runtime.setDevice(n)", "with raises(E): set_device(n)", "unsafe"),
+        ("cudart.cudaSetDevice(n)", "set_device(n)", "unsafe"),
+        ("_, x = cudart.cudaGetDevice()", "x = get_device()", "unsafe"),
+        ("status, x = cudart.cudaGetDevice()", None, None),
+        ("check(cudart.cudaSetDevice(n))", None, None),
+        ("ctypes.CDLL('a').cudaGetDevice(n)", None, None),
+        ("d = cp.cuda.Device(n).use()", None, None),
+        ("with cp.cuda.Device(n) as d: pass", None, None),
+    ],
+)
+def test_spellings(project, before, after, safety):
+    code = f"{IMPORTS}def f(n, xp):\n    {before}\n"
+    project.write("a.py", code)
+    assert [finding["fix"] for finding in project.findings(*CHOSEN)] == [safety]
+    assert [finding["fix"] for finding in project.findings(*CHOSEN[2:])] == [safety and "unsafe"]
+    assert project.fixed("a.py", code, "--unsafe-fixes", *CHOSEN).splitlines()[-1].strip() == (
+        after or before
+    )
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("#!/usr/bin/env python\n# coding: utf-8\n", "# About f.\n"),
+        ('"""Docstring."""\n', ""),
+        ('"""Docstring."""\nfrom __future__ import annotations\nimport a  # why\n', "\nx = 1\nimport b\n"),
+        ("from a import (\n    b,\n)\n", "try:\n    import c\nexcept ImportError:\n    pass\n"),
+    ],
+)
+def test_the_import_goes_between(project, above, below):
+    body = "def f():\n    from cupy.cuda import runtime as r\n    {}({}())\n"
+    fixed = project.fixed(
+        "a.py", (above + below + body.format("r.setDevice", "r.getDevice")).encode(), *CHOSEN
+    )
+    added = "from rawguard.runtime import get_device, set_device\n"
+    assert fixed.decode() == above + added + below + body.format("set_device", "get_device")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "from rawguard.runtime import DeviceGuard  # ours\nimport cupy\ncupy.cuda.runtime.getDevice()",
+            "from rawguard.runtime import DeviceGuard, get_device  # ours\nimport cupy\nget_device()",
+        ),
+        (
+            "import cupy; cupy.cuda.runtime.getDevice()",
+            "import cupy; from rawguard.runtime import get_device; get_device()",
+        ),
+        (
+            "import cupy\ndef get_device():\n    return cupy.cuda.runtime.getDevice()\n",
+            "import cupy\nfrom rawguard.runtime import get_device as rawguard_get_device\n"
+            "def get_device():\n    return rawguard_get_device()\n",
+        ),
+    ],
+)
+def test_imports_are_merged_and_never_collide(project, before, after):
+    assert project.fixed("a.py", before, *CHOSEN) == after
+
+
+def test_a_file_with_a_syntax_error_elsewhere_is_still_fixed(project):
+    path = project.write("a.py", "import cupy\nprint 'old'\ncupy.cuda.runtime.setDevice(1)\n")
+    assert project.run("check", "--fix", *CHOSEN).status == 0
+    assert path.read_text().endswith("import set_device\nprint 'old'\nset_device(1)\n")

@@ -1,0 +1,135 @@
+"""An installed wheel, the real pre-commit and the real lintrunner."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from rawguard.lint.source import CPP_SUFFIXES, PYTHON_SUFFIXES
+
+ROOT = Path(__file__).parents[2]
+RESTORE = "void f(int d) {\r\n  int s;\r\n  cudaGetDevice(&s);\r\n  cudaSetDevice(d);\r\n  cudaSetDevice(s);\r\n}\r\n"
+
+
+def run(*command, status=0, cwd=None):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"PATH": path}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout
+
+
+def commit_all(folder):
+    run("git", "init", "-q", cwd=folder)
+    run("git", "add", "-A", cwd=folder)
+    run(
+        "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Add", cwd=folder
+    )
+
+
+@pytest.fixture(autouse=True)
+def private_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a git repository of its own."""
+    copy = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "rawguard", copy / "rawguard", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml"):
+        shutil.copy(ROOT / name, copy)
+    commit_all(copy)
+    return copy
+
+
+def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository, tmp_path):
+    pip, scripts = (sys.executable, "-m", "pip"), tmp_path / "venv/bin"
+    run(*pip, "wheel", "-q", "--no-deps", "-w", tmp_path, f"git+{repository.as_uri()}")
+    run(sys.executable, "-m", "venv", "--without-pip", scripts.parent)
+    run(*pip, "--python", scripts / "python", "install", "-q", "--no-compile", *tmp_path.glob("*.whl"))
+    project.write("a.py", "import cupy\ndef f():\n    cupy.cuda.Device(1).use()\n")
+    assert "a.py:3:25: raw-set-device" in run(scripts / "rawguard", "check", status=1)
+    run(scripts / "rawguard", "check", "--fix", "--unsafe-fixes")
+    installed = Path(run(scripts / "rawguard", "include-dir").strip()).parent
+    assert installed.is_relative_to(scripts.parent)
+    for data in (path for path in (repository / "rawguard").rglob("*") if path.is_file()):
+        assert (installed / data.relative_to(repository / "rawguard")).exists()
+    run(scripts / "python", "-c", "from rawguard.runtime import *; device_count(); overlap(b'a', b'b')")
+
+
+def test_pre_commit(project, repository):
+    revision = run("git", "rev-parse", "HEAD", cwd=repository).strip()
+    hooks = [{"id": "rawguard"}, {"id": "rawguard-fix"}]
+    config = {"repos": [{"repo": str(repository), "rev": revision, "hooks": hooks}]}
+    project.write(".pre-commit-config.yaml", yaml.dump(config))
+    project.write("rawguard.toml", 'wrappers = "rawguard"\nexclude = ["vendor"]')
+    source = project.write("a b.cu", RESTORE.encode())
+    project.write("vendor/a.cu", RESTORE.encode())
+    hip = project.write("k.hip", "void f() { hipSetDevice(0); }")
+    commit_all(project.root)
+
+    shown = run("pre-commit", "run", "rawguard", "--all-files", status=1)
+    assert set(re.findall(r"(?m)^(.+):\d+:\d+: raw", shown)) == {"a b.cu", "k.hip"}
+    hip.write_text("")
+    assert "files were modified" in run("pre-commit", "run", "rawguard-fix", "--all-files", status=1)
+    assert b"rawguard::RestoreDevice(s);\r\n" in source.read_bytes()
+    run("pre-commit", "run", "--all-files")
+
+
+def test_the_hooks_take_every_suffix_that_the_linter_does():
+    for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text()):
+        for suffix in f"{CPP_SUFFIXES} {PYTHON_SUFFIXES}".split():
+            assert all(re.search(hook["files"], name) for name in (f"a.{suffix}", f"A.{suffix.upper()}.in"))
+        assert not re.search(hook["files"], "a.cu.txt")
+
+
+def lint_messages(*arguments, status):
+    return [
+        json.loads(line)
+        for line in run("lintrunner", "--output=json", *arguments, status=status).splitlines()
+    ]
+
+
+def test_lintrunner_reports_and_applies(project):
+    shutil.copy(ROOT / ".lintrunner.toml", project.root)
+    project.write("rawguard.toml", 'wrappers = "rawguard"')
+    source = project.write("a b.cu", b"\xef\xbb\xbf" + RESTORE.encode())
+    latin = project.write("latin.cu", b"// \xe9\nvoid f() { cudaSetDevice(1); }\n")
+    commit_all(project.root)
+
+    messages = {Path(message["path"]).name: message for message in lint_messages("--all-files", status=1)}
+    assert (messages["latin.cu"]["line"], messages["latin.cu"].get("replacement")) == (2, None)
+    assert messages["a b.cu"]["description"].count("Line ") == 3
+    run("lintrunner", "-a", source)
+    assert source.read_bytes() == project.fixed("same.cu", b"\xef\xbb\xbf" + RESTORE.encode())
+    assert "raw-set-device" in run("lintrunner", "-a", latin, status=1)
+
+    project.write("rawguard.toml", "selct = []")
+    assert "did you mean" in lint_messages(source, status=1)[0]["description"]
+
+
+def test_the_documented_swap_for_pytorchs_grep_rule(project):
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL)
+    project.write(".lintrunner.toml", next(block for block in blocks if "RAWCUDADEVICE" in block))
+    project.write(
+        "aten/a.cpp", "// cudaGetDevice(&d)\nvoid f() { cudaSetDevice(1); cudaGetDeviceProperties(&p, 1); }"
+    )
+    for name in ("c10/cuda/CUDAFunctions.cpp", "other/a.cpp", "aten/native_functions.yaml"):
+        project.write(name, RESTORE)
+    commit_all(project.root)
+    (message,) = lint_messages("--all-files", status=1)
+    assert (message["code"], Path(message["path"]).name, message["line"]) == ("RAWCUDADEVICE", "a.cpp", 2)
+    assert "c10::cuda::SetDevice" in message["description"]
+
+
+def test_this_repository_passes_its_own_lintrunner_config():
+    files = [path for folder in ("rawguard", "tests", "benchmarks") for path in (ROOT / folder).rglob("*.*")]
+    run("lintrunner", *(path for path in files if path.suffix != ".pyc"), cwd=ROOT)

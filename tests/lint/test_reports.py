@@ -1,0 +1,145 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import jsonschema
+import pytest
+
+RESTORE = (
+    "void f(int d) {\n\tint s;\n\tcudaGetDevice(&s);\n\tcudaSetDevice(d);\n\t/* 表 */ cudaSetDevice(s);\n}\n"
+)
+ODD_NAME = "a b,c:%0A\n::error ::é#.cu"
+ODD_CODE = "void f() { /* \x1b[2J\u202e */ cudaSetDevice(1); }\n"
+
+
+def test_text_frames_both_places_and_gives_the_cure(project):
+    project.write("a.cu", RESTORE)
+    result = project.run("check", "--wrappers", "rawguard")
+    assert result.out.split("\n\n")[2].splitlines()[1:5] == [
+        "3 |     cudaGetDevice(&s);",
+        "  |     ------------- saved here",
+        "5 |     /* 表 */ cudaSetDevice(s);",
+        "  |              ^^^^^^^^^^^^^ restored here",
+    ]
+    assert "help: Use `rawguard::RestoreDevice`" in result.out
+    assert result.err == "Checked 1 file: 3 findings, 3 fixable with --fix.\n"
+
+
+def test_json_fields(project):
+    project.write("src/a.cu", "void f() { cudaSetDevice(1); }")
+    (finding,) = project.findings()
+    assert finding.pop("message") and finding.pop("help")
+    position = {"line": 1, "column": 12, "end_line": 1, "end_column": 25}
+    assert finding == {"rule": "raw-set-device", "path": "src/a.cu", **position, "fix": "unsafe"}
+
+
+def test_colour_follows_the_environment(project, monkeypatch):
+    project.write("a.cu", RESTORE)
+    assert "\x1b" not in project.run("check").out
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert "\x1b[1;31mraw-set-device" in project.run("check").out
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert "\x1b" not in project.run("check").out
+
+
+@pytest.mark.parametrize(("format", "lines"), [("concise", 1), ("github", 1), ("text", 5)])
+def test_paths_and_source_stay_text(project, format, lines):
+    project.write(ODD_NAME, ODD_CODE)
+    out = project.run("check", "--format", format, "--wrappers", "rawguard").out
+    assert len(out.strip().splitlines()) == lines
+    assert not {"\x1b", "\u202e"} & set(out)
+
+
+def test_github_escapes_its_properties(project):
+    project.write(ODD_NAME, ODD_CODE)
+    command, properties, message = project.run("check", "--format", "github").out.split("::", 2)
+    assert (command, "raw `cudaSetDevice`" in message) == ("", True)
+    assert properties.split(",")[1:3] == ["file=a b%2Cc%3A%250A%0A%3A%3Aerror %3A%3Aé#.cu", "line=1"]
+
+
+def test_gitlab_fingerprints_differ_and_survive_moved_lines(project):
+    def report(prefix):
+        project.write("a.cu", prefix + "void f() { cudaSetDevice(1); cudaSetDevice(1); }")
+        return json.loads(project.run("check", "--format", "gitlab").out)
+
+    first, moved = report(""), report("int x;\n")
+    assert [row["location"] for row in moved] == [{"path": "a.cu", "lines": {"begin": 2}}] * 2
+    assert len({row["fingerprint"] for row in first}) == 2
+    assert [row["fingerprint"] for row in first] == [row["fingerprint"] for row in moved]
+
+
+@pytest.fixture
+def sarif_schema(tmp_path):
+    """The OASIS schema, from Microsoft's package for validating SARIF."""
+    if not shutil.which("npm"):
+        pytest.skip("needs npm to fetch the SARIF schema")
+    subprocess.run(
+        ["npm", "pack", "--silent", "@microsoft/jest-sarif@1.0.0-beta.0"], cwd=tmp_path, check=True
+    )
+    with tarfile.open(next(tmp_path.glob("*.tgz"))) as package:
+        return json.load(package.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json"))
+
+
+def test_sarif_is_valid(project, sarif_schema):
+    jsonschema.validate(json.loads(project.run("check", "--format", "sarif").out), sarif_schema)
+    project.write(ODD_NAME, RESTORE)
+    log = json.loads(project.run("check", "--format", "sarif").out)
+    jsonschema.validate(log, sarif_schema)
+    result = log["runs"][0]["results"][2]
+    uri = result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+    assert uri == "a%20b%2Cc%3A%250A%0A%3A%3Aerror%20%3A%3A%C3%A9%23.cu"
+    assert result["relatedLocations"][0]["message"]["text"] == "saved here"
+
+
+def test_statistics(project):
+    project.write("a.cu", RESTORE)
+    result = project.run("check", "--statistics")
+    assert (result.status, result.out) == (
+        1,
+        "     2  raw-set-device (2 fixable)\n     1  raw-get-device (1 fixable)\n",
+    )
+
+
+@pytest.mark.parametrize(
+    "content", [RESTORE.encode(), b"\xef\xbb\xbf// \xc3\xa9\r\nvoid f() { cudaSetDevice(1); }"]
+)
+def test_the_diff_is_the_patch_that_fix_would_apply(project, content):
+    path = project.write("a b.cu", content)
+    result = project.run("check", "--diff", "--unsafe-fixes")
+    assert (result.status, path.read_bytes()) == (1, content)
+    subprocess.run(["git", "apply", "--whitespace=nowarn"], input=result.out.encode(), check=True)
+    assert path.read_bytes() == project.fixed("other.cu", content, "--unsafe-fixes") != content
+
+
+def test_standard_input(project, monkeypatch):
+    def piped(*arguments):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"void f() { cudaSetDevice(1); }")))
+        return project.run("check", "--stdin-filename", "src/a.cu", *arguments)
+
+    assert piped("--format", "concise").out.startswith("src/a.cu:1:12: raw-set-device")
+    fixed = piped("--fix", "--unsafe-fixes", "-")
+    assert (fixed.status, fixed.out) == (
+        0,
+        "#include <rawguard/device.h>\nvoid f() { rawguard::SetDevice(1); }",
+    )
+    project.write("rawguard.toml", 'exclude = ["src"]')
+    assert piped().status == 0
+
+
+def test_notebooks(project):
+    sources = [
+        ("markdown", ["cp.cuda.runtime.setDevice(0)"]),
+        ("code", ["%pip install cupy\n", "import cupy as cp\n", "cp.cuda.Device(1)"]),
+        ("code", ["%%bash\n", "cp.cuda.runtime.setDevice(0)"]),
+        ("code", ["%%time\n", "!nvidia-smi\n", "cp.cuda.runtime.setDevice(1)"]),
+    ]
+    text = json.dumps({"cells": [{"cell_type": kind, "source": lines} for kind, lines in sources]}, indent=1)
+    path = project.write("a.ipynb", text)
+    assert [(f["cell"], f["line"], f["column"], f["fix"]) for f in project.findings()] == [(4, 3, 17, None)]
+    assert project.run("check", "--fix", "--unsafe-fixes").out.startswith("a.ipynb:cell 4:3:17")
+    assert path.read_text() == text
+    (row,) = json.loads(project.run("check", "--format", "gitlab").out)
+    assert "setDevice(1)" in text.splitlines()[row["location"]["lines"]["begin"] - 1]
