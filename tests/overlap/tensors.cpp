@@ -6,6 +6,7 @@
 #include <memory>
 
 using rawguard::Overlap;
+using rawguard::OverlapError;
 using rawguard::View;
 
 namespace {
@@ -48,11 +49,11 @@ int main() {
   rawguard::assert_no_overlap(even, odd);
   rawguard::assert_no_partial_overlap(whole, flat);
   rawguard::assert_no_internal_overlap(odd);
-  assert(throws<rawguard::OverlapError>([&] { rawguard::assert_no_overlap(whole, flat); }, "out is the same memory as x"));
-  assert(throws<rawguard::OverlapError>([&] { rawguard::assert_no_partial_overlap(odd, flat, "dst", "src"); },
-                                        "Pass a copy of src, or give dst"));
-  assert(throws<rawguard::OverlapError>([&] { rawguard::assert_no_internal_overlap(Matrix{memory, {2, 8}, {0, 1}}); },
-                                        "out[0, 0] and out[1, 0] share memory"));
+  assert(throws<OverlapError>([&] { rawguard::assert_no_overlap(whole, flat); }, "out is the same memory as x"));
+  assert(throws<OverlapError>([&] { rawguard::assert_no_partial_overlap(odd, flat, "dst", "src"); },
+                              "Pass a copy of src, or give dst"));
+  assert(throws<OverlapError>([&] { rawguard::assert_no_internal_overlap(Matrix{memory, {2, 8}, {0, 1}}); },
+                              "out[0, 0] and out[1, 0] share memory"));
 
   std::int64_t shape[] = {8, 4}, strides[] = {8, 2};
   PlainDLTensor exported{memory, 2, {2, 32, 1}, shape, strides, sizeof(float)};

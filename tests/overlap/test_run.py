@@ -67,7 +67,7 @@ def test_names_the_line_wherever_pytorch_is_called():
     "arguments",
     [
         pytest.param("", marks=needs_torch),
-        pytest.param("--compile aot_eager", marks=needs_torch),
+        pytest.param("--device cuda --compile aot_eager", marks=ON_GPU),
         pytest.param("--device cuda", marks=ON_GPU),
     ],
 )

@@ -101,7 +101,7 @@ inline Strided measured(View view, const char* name, const void* meta_storage = 
   }
   view.byte_strides.resize(rank);
   if (empty) return {std::move(view)};
-  if (view.data == nullptr && meta_storage == nullptr) refuse_view(name, "it has elements but a null pointer");
+  if (!view.data && !meta_storage) refuse_view(name, "it has elements but a null pointer");
 
   std::int64_t low = 0, high = static_cast<std::int64_t>(view.itemsize);
   for (std::size_t k = rank; k-- > 0;) {
@@ -307,8 +307,8 @@ inline void check_pair(const Strided& out, const Strided& x, const char* out_lab
   std::string message = out_name + relation + x_name + ": " + evidence(found, out_name, x_name) +
                         layout_line(out_name, out) + layout_line(x_name, x);
   if (const std::int64_t apart = detail::distance(out, x); apart != 0) {
-    message += ", starting " + std::to_string(std::abs(apart)) + (apart > 0 ? " bytes after " : " bytes before ") +
-               out_name;
+    message += ", starting " + std::to_string(std::abs(apart)) + " bytes " + (apart > 0 ? "after " : "before ");
+    message += out_name;
   }
   message += "\nPass a copy of " + x_name + ", or give " + out_name + " its own memory.";
   fail_overlap_check(OverlapError(message, found.witness));
@@ -338,7 +338,8 @@ void assert_no_internal_overlap(const Out& out, const char* out_name = "out") {
   const std::string message =
       name + (found.witness ? " overlaps itself: " : " may overlap itself: ") +
       detail::evidence(found, name, name) + detail::layout_line(name, view) +
-      "\nWrite to an array in which each element has its own memory, such as a contiguous copy of " + name + ".";
+      "\nWrite to an array in which each element has its own memory, such as a contiguous copy of " +
+      name + ".";
   detail::fail_overlap_check(OverlapError(message, found.witness));
 }
 
