@@ -1,0 +1,139 @@
+"""Writes that overlap what they read, or themselves. One search serves the two rules."""
+
+from rawguard.lint.rules import Rule, mentions
+
+OVERLAPPING_PAGE = """
+An output that shares memory with an input or with another output, where the callee cannot take that:
+`out=`, in-place operators and methods, slice assignment, `memcpy` and `cudaMemcpy`, BLAS outputs, one
+pointer given to two `__restrict__` parameters, and launches of CUDA, Triton, Numba and CuPy kernels
+that the file defines. Views are followed through local variables.
+
+The overlap must hold however the unknown offsets are chosen, taking unknown sizes to be large and an
+array of unknown strides to be contiguous. The library must be known, from an annotation, a constructor,
+or a function or method that only it has. So `a[i] = a[j]` is not reported, nor is `a[1:] = a[:-1]` on an
+unknown `a`. Disjoint slices, elementwise work on the very same view, `memmove`, and NumPy's and CuPy's
+ufuncs are safe.
+
+## Why it is bad
+
+Some elements are overwritten before they are read, in an order that changes with the size and the
+device. PyTorch raises an error only if both views are dense; the rest gives wrong numbers in silence.
+
+## Example
+
+```python
+import torch
+
+def push(history: torch.Tensor, frame: torch.Tensor):
+    history[:, 1:] = history[:, :-1]
+    history[:, 0] = frame
+```
+
+```cpp
+void drop_first(float* queue, size_t length) {
+  cudaMemcpy(queue, queue + 1, (length - 1) * sizeof(float), cudaMemcpyDeviceToDevice);
+}
+```
+
+## Use instead
+
+```python
+import torch
+
+def push(history: torch.Tensor, frame: torch.Tensor):
+    history[:, 1:] = history[:, :-1].clone()
+    history[:, 0] = frame
+```
+
+```cpp
+void drop_first(float* queue, float* spare, size_t length) {
+  cudaMemcpy(spare, queue + 1, (length - 1) * sizeof(float), cudaMemcpyDeviceToDevice);
+  cudaMemcpy(queue, spare, (length - 1) * sizeof(float), cudaMemcpyDeviceToDevice);
+}
+```
+"""
+
+BROADCAST_PAGE = """
+A write into a view whose elements share memory: the result of `expand`, `expand_as`, `broadcast_to` or
+PyTorch's `meshgrid`, or of `as_strided` or `unfold` where literals prove it. `fill_`, `zero_` and other
+stores of one value are spared, and so are NumPy's read-only views and tests that expect the error.
+
+## Why it is bad
+
+A write to one element changes all those that share its memory. PyTorch refuses arithmetic on an expanded
+tensor, but lets `masked_fill_`, `index_put_` and `tril_` through, and any write to overlapping windows.
+CuPy and hand-written kernels check nothing.
+
+## Example
+
+```python
+import torch
+
+def padding_bias(padding):
+    bias = torch.zeros(1, 64).expand(8, 64)
+    return bias.masked_fill_(padding, float("-inf"))
+```
+
+```cpp
+at::Tensor causal_mask(int64_t n) {
+  auto allowed = at::ones({1, 1}).expand({n, n});
+  return allowed.tril_();
+}
+```
+
+## Use instead
+
+```python
+import torch
+
+def padding_bias(padding):
+    bias = torch.zeros(1, 64).expand(8, 64).clone()
+    return bias.masked_fill_(padding, float("-inf"))
+```
+
+```cpp
+at::Tensor causal_mask(int64_t n) {
+  return at::ones({n, n}).tril_();
+}
+```
+"""
+
+
+def _cpp_trigger(data: bytes) -> bool:
+    if not mentions(data, b"emcpy", b"Tensor", b"__global__", b"blas", b"restrict", b"RESTRICT", b"torch::"):
+        return False
+    from rawguard.lint.rules.overlapping_writes.cpp_candidates import candidates
+
+    return any(True for _ in candidates(data))
+
+
+def _python_trigger(data: bytes) -> bool:
+    if not mentions(data, b"torch", b"cupy", b"numpy", b"triton", b"numba", b"_("):
+        return False
+    from rawguard.lint.rules.overlapping_writes.python_candidates import candidates
+
+    return any(True for _ in candidates(data)) or (holds_cpp(data) and _cpp_trigger(data))
+
+
+def holds_cpp(data: bytes) -> bool:
+    return b"_inline(" in data and b"#include" in data
+
+
+RULES = (
+    Rule(
+        "overlapping-output",
+        "overlap",
+        "An output that overlaps an input, where the callee cannot take it",
+        OVERLAPPING_PAGE,
+        _cpp_trigger,
+        _python_trigger,
+    ),
+    Rule(
+        "broadcast-output",
+        "overlap",
+        "A write into an expanded or zero-stride view",
+        BROADCAST_PAGE,
+        _cpp_trigger,
+        _python_trigger,
+    ),
+)

@@ -1,0 +1,96 @@
+"""What the two rules say."""
+
+from __future__ import annotations
+
+from rawguard.lint.findings import Finding, Span
+
+_OVERLAPPING = "overlapping-output"
+_COPIERS = {"torch": "`.clone()`", "cupy": "`.copy()`", "numpy": "`.copy()`"}
+_LONGEST = 48
+
+
+def _quoted(code: str) -> str:
+    code = " ".join(code.split())
+    return f"`{code}`" if len(code) <= _LONGEST else f"`{code[: _LONGEST - 3]}...`"
+
+
+def _copier(library: str | None) -> str:
+    return _COPIERS.get(library or "", "`clone()` or `copy()`")
+
+
+def overlapping(
+    span: Span, title: str, output: str, source: str, library: str | None, *, is_elementwise: bool
+) -> Finding:
+    if output == source:
+        message = f"{title} writes {_quoted(output)} while it still reads it, and cannot work in place"
+    else:
+        how = "overlaps in part" if is_elementwise else "shares memory with"
+        message = f"{title} writes {_quoted(output)}, which {how} its input {_quoted(source)}"
+    return Finding(
+        _OVERLAPPING,
+        span,
+        f"{message}: elements may be overwritten before they are read",
+        f"Read from a copy made with {_copier(library)}, or write to separate memory.",
+    )
+
+
+def two_outputs(span: Span, title: str, first: str, second: str) -> Finding:
+    which = (
+        f"{_quoted(first)} as both"
+        if first == second
+        else f"the overlapping {_quoted(first)} and {_quoted(second)} as"
+    )
+    message = f"{title} is given {which} its outputs, so one result overwrites the other"
+    return Finding(_OVERLAPPING, span, message, "Give each output its own memory, as from `empty_like`.")
+
+
+def copy(span: Span, name: str, target: str, source: str) -> Finding:
+    is_host = name.removeprefix("__builtin_") in ("memcpy", "memcpy_s")
+    return Finding(
+        _OVERLAPPING,
+        span,
+        f"`{name}` copies from {_quoted(source)} to {_quoted(target)}, and the ranges overlap: "
+        "bytes may be overwritten before they are read",
+        "Use `memmove` on host memory; on a GPU, copy through a separate buffer."
+        if is_host
+        else f"CUDA has no `memmove`: call `{name}` twice, through a separate buffer.",
+    )
+
+
+def factor(span: Span, name: str, output: str) -> Finding:
+    message = (
+        f"`{name}` writes {_quoted(output)} while it still reads it as an operand, and cannot work in place"
+    )
+    return Finding(
+        _OVERLAPPING, span, message, f"Give `{name}` a separate output, and swap the two afterwards."
+    )
+
+
+def restricted(span: Span, name: str, pointer: str, written: str, other: str) -> Finding:
+    return Finding(
+        _OVERLAPPING,
+        span,
+        f"{_quoted(pointer)} is both `{other}` and `{written}` of `{name}`, which are `__restrict__`: "
+        f"since `{written}` is written, the behaviour is undefined",
+        "Pass separate buffers, or drop `__restrict__` from those parameters.",
+    )
+
+
+def reads_elsewhere(span: Span, name: str, array: str, read: str, written: str) -> Finding:
+    return Finding(
+        _OVERLAPPING,
+        span,
+        f"{_quoted(array)} is both `{read}` and `{written}` of `{name}`, which reads other indices than it writes: "
+        "a thread may read what another has already overwritten",
+        f"Read from a copy made with {_copier(None)}, or write to separate memory.",
+    )
+
+
+def broadcast(span: Span, title: str, output: str, spreader: str, library: str | None) -> Finding:
+    return Finding(
+        "broadcast-output",
+        span,
+        f"{title} writes {_quoted(output)}, whose elements share memory after `{spreader}`: "
+        "a write to one changes the others",
+        f"Give the view its own memory first, with {_copier(library)}.",
+    )

@@ -1,0 +1,169 @@
+"""Holds a write through pointers against its callee: a copy, a BLAS call, or a kernel that is in sight."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import permutations
+
+from rawguard.callees import Takes, lookup
+from rawguard.lint.findings import Finding, Span
+from rawguard.lint.memory.kernels import Argument, Kernel, KernelCall
+from rawguard.lint.memory.layouts import Axis, are_identical, overlap
+from rawguard.lint.memory.pointers import ZERO, Pointer, pointer_of, span
+from rawguard.lint.memory.terms import Term, compound, operation
+from rawguard.lint.memory.views import Views
+from rawguard.lint.memory.worlds import Invalid, Role, World, always
+from rawguard.lint.rules.overlapping_writes import messages
+from rawguard.lint.rules.overlapping_writes.spellings import RAW_OPERANDS, RawCall
+from rawguard.lint.rules.overlapping_writes.writes import have_one_root, spreader_of
+
+_TRANSPOSED = re.compile(r"OP_[TC]$|transpose$")
+
+
+def judge_raw(
+    where: Span, name: str, spelling: RawCall, arguments: list[Argument], pointee: str | None
+) -> Iterator[Finding]:
+    """`pointee` is "char" where pointers are plain integers."""
+    callee = lookup("c", spelling.row)
+    given = dict(zip(spelling.parameters.split() or callee.parameters, arguments, strict=False))
+    if (output := given.get(callee.outputs[0])) is None:
+        return
+    for parameter, source in given.items():
+        if parameter not in RAW_OPERANDS or source is output:
+            continue
+        if parameter == "src":
+            if "bytes" in given and _ranges_meet({key: each.term for key, each in given.items()}, pointee):
+                yield messages.copy(where, name, output.text, source.text)
+        elif _start_together(pointer_of(output.term, pointee), pointer_of(source.term, pointee)):
+            flag = given.get(f"trans{parameter.lower()}")
+            if callee.takes is Takes.NOTHING or (flag and _TRANSPOSED.search(flag.term.name)):
+                yield messages.factor(where, name, output.text)
+                return
+
+
+def _ranges_meet(given: Mapping[str, Term], pointee: str | None) -> bool:
+    # A pointer whose type is out of sight is taken to point at what the count is a multiple of.
+    pointee = pointee or _counted_type(given["bytes"])
+    pointers = {side: pointer_of(given[side], pointee) for side in ("dst", "src")}
+
+    def meet(world: World) -> bool:
+        views, ranges = Views(world), []
+        for side, pointer in pointers.items():
+            axes = [Axis(views.integer(given["bytes"]), 1)]
+            if "rows" in given:
+                axes.insert(0, Axis(views.integer(given["rows"]), views.integer(given[f"{side}_pitch"])))
+            ranges.append(span(views, pointer, axes))
+        return overlap(*ranges)
+
+    return have_one_root(pointers["dst"].owner, pointers["src"].owner) and always(meet)
+
+
+def _counted_type(count: Term) -> str | None:
+    if count.kind == "sizeof":
+        return count.name
+    is_product = count.kind == "cast" or (count.kind, count.name) == ("operation", "*")
+    return next(filter(None, map(_counted_type, count.parts)), None) if is_product else None
+
+
+def _start_together(a: Pointer, b: Pointer) -> bool:
+    return have_one_root(a.owner, b.owner) and always(
+        lambda world: overlap(span(Views(world), a, [Axis(1, 1)]), span(Views(world), b, [Axis(1, 1)]))
+    )
+
+
+def judge_kernel(call: KernelCall, *, takes_pointers: bool, is_launch: bool = True) -> Iterator[Finding]:
+    """At most one finding. With `takes_pointers`, a bare name is a pointer rather than an array."""
+    kernel, title = call.kernel, f"`{call.name}`"
+    if kernel is None:
+        return
+    used = {
+        each: _pointer(each.term, takes_pointers)
+        for each in call.arguments
+        if kernel.surely_reads(each.parameter) or kernel.surely_writes(each.parameter)
+    }
+    for output, pointer in used.items():
+        spreader = (
+            pointer.is_into_array and kernel.surely_writes(output.parameter) and spreader_of(pointer.owner)
+        )
+        if spreader and always(partial(_overlaps_itself, pointer.owner)):
+            yield messages.broadcast(call.span, title, output.text, spreader, None)
+            return
+    scalars = {each.parameter: each.term for each in call.arguments}
+    for output, other in permutations(used, 2):
+        written, read = used[output], used[other]
+        if not kernel.surely_writes(output.parameter) or not have_one_root(written.owner, read.owner):
+            continue
+        if {output.parameter, other.parameter} <= kernel.restricted and _start_together(written, read):
+            yield messages.restricted(call.span, call.name, output.text, output.parameter, other.parameter)
+            return
+        if not is_launch:
+            continue
+        if kernel.reads_elsewhere(output.parameter, other.parameter, scalars) and _are_identical(
+            written, read
+        ):
+            yield messages.reads_elsewhere(
+                call.span, call.name, output.text, other.parameter, output.parameter
+            )
+            return
+        if kernel.surely_reads(other.parameter) and _are_shifted(
+            kernel, output.parameter, written, read, scalars
+        ):
+            yield messages.overlapping(call.span, title, output.text, other.text, None, is_elementwise=True)
+            return
+        if _fill_one_place(kernel, output.parameter, other.parameter) and _are_identical(written, read):
+            yield messages.two_outputs(call.span, title, output.text, other.text)
+            return
+
+
+def _pointer(term: Term, takes_pointers: bool) -> Pointer:
+    pointer = pointer_of(term, None if takes_pointers else "char")
+    return pointer if takes_pointers or pointer.is_into_array else Pointer(term, is_into_array=True)
+
+
+def _overlaps_itself(array: Term, world: World) -> bool:
+    return Views(world).layout(array).overlaps_itself
+
+
+def _are_identical(a: Pointer, b: Pointer) -> bool:
+    if a.is_into_array and b.is_into_array and a.offset == b.offset == ZERO:
+        # The kernel sees only the address, so one array in two shapes is the same.
+        def is_same(world: World) -> bool:
+            x, y = Views(world).layout(a.owner), Views(world).layout(b.owner)
+            return are_identical(x, y) or (x.base == y.base and x.is_whole and y.is_whole)
+
+        return always(is_same)
+    return _start_together(a, b)
+
+
+def _fill_one_place(kernel: Kernel, first: str, second: str) -> bool:
+    """Whether it stores two results at one index."""
+    are_outputs = first not in kernel.reads and second not in kernel.reads and kernel.surely_writes(second)
+    return are_outputs and kernel.writes_alike(first, second)
+
+
+def _are_shifted(kernel: Kernel, output: str, a: Pointer, b: Pointer, scalars: Mapping[str, Term]) -> bool:
+    def views_collide(world: World) -> bool:
+        x, y = Views(world).layout(a.owner), Views(world).layout(b.owner)
+        if x.shape != y.shape:  # then one may be meant only as a place to start from
+            raise Invalid
+        return not are_identical(x, y) and overlap(x, y)
+
+    if a.is_into_array and b.is_into_array and a.offset == b.offset == ZERO and always(views_collide):
+        return True
+    # How far a pointer reaches shows only in the count that the kernel stops at.
+    count = scalars.get(kernel.limit or "")
+    if count is None or not kernel.writes_consecutively(output):
+        return False
+    size = compound("sizeof", a.pointee or ("float" if a.is_into_array else f"*{a.owner.name}"), ())
+
+    def ranges_collide(world: World) -> bool:
+        views = Views(world)
+        if a.is_into_array and not all(views.layout(each.owner).is_contiguous for each in (a, b)):
+            return False
+        axes = [Axis(views.integer(operation("*", count, size), Role.SIZE), 1)]
+        x, y = span(views, a, axes), span(views, b, axes)
+        return x.offset != y.offset and overlap(x, y)
+
+    return always(ranges_collide)
