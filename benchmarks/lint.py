@@ -108,8 +108,8 @@ def start_up(scratch: Path) -> None:
 def scaling(scratch: Path) -> None:
     """Every function has findings, so that the rules and the report are timed and not just the filter."""
     units = {
-        "cu": "void f@(Tensor x) {\n  int s;\n  cudaGetDevice(&s);\n  cudaSetDevice(1);\n  cudaSetDevice(s);\n}\n",
-        "py": "def f@(n):\n    import cupy\n    with cupy.cuda.Device(n):\n        cupy.cuda.runtime.setDevice(n)\n",
+        "cu": "void f@(Tensor x) {\nint s;\ncudaGetDevice(&s);\ncudaSetDevice(1);\ncudaSetDevice(s);\n}\n",
+        "py": "def f@(n):\n import cupy\n with cupy.cuda.Device(n):\n  cupy.cuda.runtime.setDevice(n)\n",
     }
     for suffix, unit in units.items():
         for what, shapes in (("files", [(200, 5), (2000, 5)]), ("size", [(1, 1000), (1, 10_000)])):

@@ -101,6 +101,7 @@ def test_gitignore_agrees_with_git(project):
             lambda path: path.write_text("".join(f"{' ' * n}if r.getDevice():\n" for n in range(300))),
             "indented deeper",
         ),
+        ("bad.py", lambda path: path.write_text("r.setDevice(x" + "+x" * 20_000 + ")"), "nested deeper"),
         ("bad.ipynb", lambda path: path.write_text("{"), "not a Jupyter notebook"),
     ],
 )

@@ -11,7 +11,7 @@ import tree_sitter_cpp
 from tree_sitter import Language, Node, Parser, Range
 
 from rawguard.lint.findings import Span
-from rawguard.lint.trees import ancestors, span_of
+from rawguard.lint.trees import admitted, ancestors, span_of
 
 _CUDA_WORDS = re.compile(
     rb"__(?:global|device|host|shared|constant|managed|forceinline|noinline|grid_constant)__"
@@ -49,7 +49,7 @@ def as_plain_cpp(flat: bytes) -> bytes:
 def parse_block(plain: bytes, block: Span) -> Node:
     """The `compound_statement` of a function's body. Its offsets are the file's; its rows mean nothing."""
     only = Range((0, block.start), (0, block.end), block.start, block.end)
-    root = Parser(_language(), included_ranges=[only]).parse(plain).root_node
+    root = admitted(Parser(_language(), included_ranges=[only]).parse(plain).root_node)
     return root.children[0] if root.child_count == 1 else root
 
 

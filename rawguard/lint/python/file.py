@@ -28,7 +28,7 @@ from rawguard.lint.python.syntax import (
     unwrapped,
 )
 from rawguard.lint.source import Source, suffix_of
-from rawguard.lint.trees import ancestors, span_of
+from rawguard.lint.trees import admitted, ancestors, span_of
 
 COMMENT_OR_STRING = re.compile(
     rb"""\#[^\n]*+
@@ -53,7 +53,7 @@ class PythonFile:
 
     @cached_property
     def root(self) -> Node:
-        return _parser().parse(self._data).root_node
+        return admitted(_parser().parse(self._data).root_node)
 
     @cached_property
     def scopes(self) -> Scopes:
