@@ -15,13 +15,24 @@ from rawguard.lint.findings import Span
 _DEVICE_GUARDS = r"\w*(?:CUDA|HIP|Device)Guard(?:MasqueradingAsCUDA)?"
 # These select the stream's device too.
 _STREAM_GUARDS = r"\w*StreamGuard(?:MasqueradingAsCUDA)?"
+# A project's macro for a guard, which may be defined in a header that is out of sight.
+_GUARD_MACROS = r"\w*(?:DEVICE|CUDA|GPU)\w*_GUARD"
 # These last beyond their block.
 _SELECTIONS = (
     r"(?:cuda|hip)?SetDevice|set_device|set_index|reset_device|ExchangeDevice|MaybeExchangeDevice"
     r"|setDeviceIndex|setCurrentCUDAStream|cuCtxSetCurrent|cuCtxPushCurrent"
 )
 # Every name above holds one of these, and a search for them is far faster than one for the patterns.
-_HINTS = (b"Guard", b"etDevice", b"et_device", b"set_index", b"ExchangeDevice", b"setCurrentCUDA", b"cuCtx")
+_HINTS = (
+    b"Guard",
+    b"_GUARD",
+    b"etDevice",
+    b"et_device",
+    b"set_index",
+    b"ExchangeDevice",
+    b"setCurrentCUDA",
+    b"cuCtx",
+)
 _DECLARED_NAME = re.compile(rb"[\s\\>]*(?:const\b[\s\\]*)?(?!const\b)[A-Za-z_][\w#]*")
 
 
@@ -40,9 +51,9 @@ def _pattern(own: tuple[str, ...]) -> re.Pattern[bytes]:
         "stream": _STREAM_GUARDS,
         "device": _DEVICE_GUARDS,
         "selection": _SELECTIONS,
-        "own": "|".join(own),
+        "own": "|".join((*own, _GUARD_MACROS)),
     }
-    return re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in kinds.items() if names).encode())
+    return re.compile("|".join(f"(?P<{kind}>{names})" for kind, names in kinds.items()).encode())
 
 
 def _guard_words(code: bytes, body: Span, own: tuple[str, ...]) -> list[tuple[Span, str]]:

@@ -50,6 +50,7 @@ HELPERS = """
         "if (a) { cudaSetDevice(1); } launch(p);",
         "TORCH_CHECK(x.get_device() == c10::cuda::current_device()); launch(p);",
         "ON_DEVICE(x); launch(p);",
+        "OTHER_DEVICE_GUARD(x); launch(p);",
         "prepare(1); launch(p);",
         "auto g = enter(1); launch(p);",
         "Scope scope(1); launch(p);",

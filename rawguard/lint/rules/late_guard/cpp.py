@@ -29,7 +29,7 @@ class _Read(NamedTuple):
 
 
 def check(file: CppFile, context: Context) -> Iterator[Finding]:
-    if not mentions(file.source.data, b"Guard", *map(str.encode, context.config.guards)):
+    if not mentions(file.source.data, b"Guard", b"_GUARD", *map(str.encode, context.config.guards)):
         return
     reader = _Reader(file, context.config.guards)
     for function in file.outline.functions:
