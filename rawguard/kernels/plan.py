@@ -7,7 +7,16 @@ from dataclasses import dataclass
 
 from rawguard.kernels.geometry import Geometry, Placement, simplify
 from rawguard.kernels.problem import WITH_INDEX, Problem
-from rawguard.kernels.tuning import MAX_THREADS, WARP, Device, Tiling, ceil_power, choose_tiling, floor_power
+from rawguard.kernels.tuning import (
+    MAX_THREADS,
+    WARP,
+    Device,
+    Tiling,
+    ceil_div,
+    ceil_power,
+    choose_tiling,
+    floor_power,
+)
 from rawguard.kernels.variants import Variant, flip_mask, variant_for
 
 SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
@@ -55,9 +64,8 @@ def plan_with(problem: Problem, geometry: Geometry, tiling: Tiling) -> Plan:
     if splits == 1:
         return Plan((main,), geometry.shifts)
     team = min(ceil_power(splits), WARP if splits <= 2 * WARP else MAX_THREADS)
-    finish = _launch(
-        problem, geometry, Tiling("partials", 1 if team > WARP else 128 // team, team), general, splits
-    )
+    merging = Tiling("partials", 1 if team > WARP else 4 * WARP // team, team)
+    finish = _launch(problem, geometry, merging, general, splits)
     return Plan((main, finish), geometry.shifts, geometry.results * splits * main.variant.state_bytes)
 
 
@@ -81,10 +89,10 @@ def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, general: bool,
         *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
     )
     axes = b"".join(
-        _AXIS.pack(*axis, -(-(2**64) // axis.size) % 2**64) for axis in (*geometry.kept, *geometry.outer)
+        _AXIS.pack(*axis, ceil_div(2**64, axis.size) % 2**64) for axis in (*geometry.kept, *geometry.outer)
     )
     parameters = scalars + axes.ljust(_AXIS.size * (GENERAL_AXES if general else NARROW_AXES), b"\0")
-    grid = (-(-geometry.results // results_per_block), tiling.run_splits, tiling.outer_splits)
+    grid = (ceil_div(geometry.results, results_per_block), tiling.run_splits, tiling.outer_splits)
     return Launch(variant, grid, threads, shared_bytes, parameters)
 
 

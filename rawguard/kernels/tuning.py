@@ -48,12 +48,8 @@ def possible_walks(geometry: Geometry) -> list[Walk]:
         inner, *others = geometry.kept
         steps = [axis.input for axis in (*others, geometry.run, *geometry.outer)]
         aligned = math.gcd(geometry.residue, *steps) % (lanes * geometry.itemsize) == 0
-        if (
-            inner.input == geometry.itemsize
-            and inner.size % lanes == 0
-            and aligned
-            and not geometry.misaligned
-        ):
+        packed = inner.input == geometry.itemsize and inner.size % lanes == 0
+        if packed and aligned and not geometry.misaligned:
             walks.append("packed columns")
     return walks
 
@@ -108,7 +104,8 @@ def _choose_walk(geometry: Geometry) -> Walk:
             mostly_writes = geometry.count < 16 and geometry.itemsize >= 4
             return "packed columns" if "packed columns" in walks and not mostly_writes else "strided columns"
         # One short row is too little for a thread to have in flight, so it takes several.
-        if geometry.count * geometry.itemsize <= SECTOR if whole_vectors else geometry.count < WARP:
+        short = geometry.count * geometry.itemsize <= SECTOR if whole_vectors else geometry.count < WARP
+        if short:
             return "strided columns"
     # The ends of a dense run are read one element at a time, so a short one gains nothing.
     return "dense rows" if whole_vectors or ("dense rows" in walks and run_bytes >= LINE) else "strided rows"

@@ -1,17 +1,15 @@
-"""Seeded random reductions over raw bytes, and PyTorch's answers to them. Every back end is fed from here."""
+"""Seeded random reductions over raw bytes. Every back end is fed from here."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX, Problem
 
 OPERATIONS = ("min", "max", "minmax", "var_mean", "std_mean")
 DTYPES = tuple(ITEMSIZES)
 GUARD = 0xA5
-TOLERANCES = {"float16": 1.5e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
 
 
 @dataclass
@@ -32,9 +30,6 @@ class Strided:
     def bits(self):
         return np.ndarray(self.shape, f"u{ITEMSIZES[self.dtype]}", self.memory, self.offset, self.strides)
 
-    def tensor(self):
-        return torch.from_numpy(self.bits.copy()).view(getattr(torch, self.dtype))
-
 
 @dataclass
 class Case:
@@ -52,13 +47,6 @@ class Case:
 
     def __str__(self):
         return f"{self.problem} " + " ".join(f"{a.offset}+{a.strides}" for a in (self.x, *self.outputs))
-
-    def check(self):
-        """The outputs hold PyTorch's answer, and every other byte around them is as it was."""
-        assert_agrees(self.problem, self.x.tensor(), [output.tensor() for output in self.outputs], str(self))
-        for output in self.outputs:
-            output.bits[...] = int.from_bytes(bytes([GUARD]) * ITEMSIZES[output.dtype])
-            assert (output.memory == GUARD).all(), f"wrote outside an output: {self}"
 
 
 def random_case(rng, operation=None, dtype=None, elements=4000):
@@ -122,52 +110,15 @@ def random_bits(rng, shape, dtype, operation):
         if kind == "special" and operation not in MOMENTS:
             values[generator.random(count) < rng.choice((0.1, 1))] = rng.choice((low, high))
     else:
+        native = "float32" if dtype == "bfloat16" else dtype
         values = generator.normal(rng.choice((0, 5, -5)), 2, count)
         values = values.round() if kind == "ties" else values
         if kind == "special":
-            tiny = torch.finfo(getattr(torch, dtype)).tiny / 4
+            tiny = float(np.finfo(native).tiny) / 4
             extras = ([0.0, -0.0], [0.0, tiny, -tiny]) * (operation not in MOMENTS)
             specials = rng.choice(([math.nan, -math.nan], [math.inf], [-math.inf], *extras))
             chosen = generator.random(count) < rng.choice((0.002, 0.1, 1))
             values = np.where(chosen, generator.choice(specials, count), values)
-        values = torch.from_numpy(values).to(getattr(torch, dtype)).view(torch.uint8).numpy()
+        values = values.astype(native)
+        values = (values.view("u4") >> 16).astype("u2") if dtype == "bfloat16" else values
     return values.view(unsigned).reshape(shape)
-
-
-def assert_agrees(problem, x, results, label=""):
-    expected = expected_results(problem, x)
-    for got, wanted, dtype in zip(results, expected, problem.result_dtypes, strict=True):
-        assert (got.dtype, tuple(got.shape)) == (getattr(torch, dtype), problem.result_shape), label
-        wanted = wanted.reshape(got.shape)
-        if problem.operation in MOMENTS:
-            finite = x.double().nan_to_num(0, 0, 0)
-            rtol = TOLERANCES[dtype]
-            atol = max(float(finite.abs().max()), 1) * min(rtol, 1e-6)
-            got, wanted = got.double(), wanted.to(got.dtype).double()
-        else:
-            got, wanted, rtol, atol = ordered(got), wanted, 0, 0
-        torch.testing.assert_close(
-            got, wanted, rtol=rtol, atol=atol, equal_nan=True, msg=lambda m: f"{m}\n{label}"
-        )
-
-
-def ordered(x):
-    """The same order in a dtype that PyTorch can reduce."""
-    if x.dtype == torch.uint64:
-        return x.view(torch.int64) ^ -(2**63)
-    return x.long() if x.dtype in (torch.uint16, torch.uint32) else x
-
-
-def expected_results(problem, x):
-    kept = [axis for axis in range(x.ndim) if axis not in problem.axes]
-    x = x.double() if problem.operation in MOMENTS else ordered(x)
-    rows = x.permute((*kept, *problem.axes)).reshape(-1, problem.count)
-    if problem.operation in WITH_INDEX:
-        return tuple(getattr(rows, problem.operation)(1))
-    if problem.operation == "minmax":
-        return rows.amin(1), rows.amax(1)
-    mean = rows.mean(1)
-    variance = (rows - mean[:, None]).square().sum(1) / max(problem.count - problem.correction, 0)
-    if problem.count <= problem.correction:  # 0 / 0, unless the mean was rounded
-        variance = torch.where(rows.amin(1) == rows.amax(1), math.nan, variance)
-    return variance.sqrt() if problem.operation == "std_mean" else variance, mean

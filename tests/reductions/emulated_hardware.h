@@ -13,7 +13,9 @@
 #define KERNEL extern "C"
 #define BY_VALUE const
 
-struct Dim { unsigned x, y, z; };
+struct Dim {
+  unsigned x, y, z;
+};
 static Dim threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
@@ -126,7 +128,8 @@ void store_once(char* address, Bits bits) {
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   unsigned result = 0;
-  for (int i = 0; i < 4; i++) result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  for (int i = 0; i < 4; i++)
+    result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
   return result;
 }
 
@@ -138,5 +141,9 @@ Sum dot_bytes(unsigned a, unsigned b, Sum sum) {
 }
 
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
-inline unsigned short float_to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
-inline float rough_reciprocal(float value) { return 1.0000001f / value; }  // an ulp off, as the hardware may be
+inline unsigned short float_to_half(float value) {
+  return __builtin_bit_cast(unsigned short, _Float16(value));
+}
+inline float rough_reciprocal(float value) {
+  return 1.0000001f / value;
+}  // an ulp off, as the hardware may be

@@ -1,7 +1,7 @@
 """Compiling needs NVRTC, and no GPU."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -25,13 +25,12 @@ def test_every_variant_compiles(oldest, pytestconfig, monkeypatch):
     if kept := getattr(pytestconfig, "cache", None):
         monkeypatch.setenv("RAWGUARD_CACHE_DIR", str(kept.mkdir("rawguard")))
     architecture = max(70, min(nvrtc.getSupportedArchs())) if oldest else 90
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for variant, code in zip(
-            all_variants(),
-            pool.map(lambda each: compiler.machine_code(each, architecture), all_variants()),
-            strict=True,
-        ):
-            assert code.startswith(b"\x7fELF") and variant.name.encode() in code
+    variants = all_variants()
+    # Processes, because NVRTC compiles one program at a time.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        codes = list(pool.map(compiler.machine_code, variants, [architecture] * len(variants)))
+    for variant, code in zip(variants, codes, strict=True):
+        assert code.startswith(b"\x7fELF") and variant.name.encode() in code
 
 
 def test_a_second_use_reads_the_disk(monkeypatch):

@@ -12,6 +12,7 @@ from rawguard.kernels.problem import Problem
 from rawguard.kernels.tuning import Device, Tiling, possible_walks
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.emulator import Emulator
+from tests.reductions.oracle import assert_solved
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
@@ -27,7 +28,7 @@ def placements(case):
 
 def run_and_check(emulator, case, plan):
     emulator.run(plan, *(array.address for array in (case.x, *case.outputs)))
-    case.check()
+    assert_solved(case)
 
 
 def random_tiling(rng, geometry):

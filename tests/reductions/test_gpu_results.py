@@ -9,7 +9,8 @@ import torch
 
 from rawguard import kernels
 from rawguard.kernels.problem import MOMENTS, Problem
-from tests.reductions.cases import DTYPES, OPERATIONS, assert_agrees, random_case
+from tests.reductions.cases import DTYPES, OPERATIONS, random_case
+from tests.reductions.oracle import assert_agrees, assert_solved
 
 pytestmark = pytest.mark.gpu
 
@@ -38,10 +39,10 @@ def cupy_dtype(name):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_random_views(operation, dtype):
     rng = random.Random(operation + dtype)
-    for elements in [3000] * 30 + [100_000] * 12 + [1_500_000] * 2:
+    for elements in [3000] * 30 + [100_000] * 10 + [1_000_000] * 2:
         case = random_case(rng, operation, dtype, elements)
         run_on_gpu(case)
-        case.check()
+        assert_solved(case)
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

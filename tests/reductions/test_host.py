@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from rawguard import kernels
-from tests.reductions.cases import DTYPES, OPERATIONS, assert_agrees, random_case
+from tests.reductions.cases import DTYPES, OPERATIONS, random_case
+from tests.reductions.oracle import assert_agrees, assert_solved, tensor_of
 
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype != "bfloat16"])
@@ -21,7 +22,7 @@ def test_numpy_views_agree_with_pytorch(operation, dtype):
         x, *out = (each.bits.view(each.dtype) for each in (case.x, *case.outputs))
         results = getattr(kernels, operation)(x, out=out, **case.arguments)
         assert results[0] is out[0] and results[1] is out[1]
-        case.check()
+        assert_solved(case)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -30,7 +31,7 @@ def test_new_results_of_tensors(operation, dtype):
     rng = random.Random(operation + dtype)
     for _ in range(8):
         case = random_case(rng, operation, dtype, 500)
-        x = case.x.tensor()
+        x = tensor_of(case.x)
         assert_agrees(case.problem, x, getattr(kernels, operation)(x, **case.arguments), str(case))
 
 

@@ -12,23 +12,40 @@ using i32 = int;
 using i64 = long long;
 using f32 = float;
 using f64 = double;
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
 
-template <bool CONDITION, class A, class B> struct Choice { using Type = A; };
-template <class A, class B> struct Choice<false, A, B> { using Type = B; };
-template <bool CONDITION, class A, class B> using If = typename Choice<CONDITION, A, B>::Type;
+template <bool CONDITION, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool CONDITION, class A, class B>
+using If = typename Choice<CONDITION, A, B>::Type;
 
-template <class A, class B> constexpr bool SAME = false;
-template <class A> constexpr bool SAME<A, A> = true;
-template <class T> constexpr bool FLOATING = SAME<T, f16> || SAME<T, bf16> || SAME<T, f32> || SAME<T, f64>;
-template <class T> constexpr bool SIGNED = SAME<T, i8> || SAME<T, i16> || SAME<T, i32> || SAME<T, i64>;
+template <class A, class B>
+constexpr bool SAME = false;
+template <class A>
+constexpr bool SAME<A, A> = true;
+template <class T>
+constexpr bool FLOATING = SAME<T, f16> || SAME<T, bf16> || SAME<T, f32> || SAME<T, f64>;
+template <class T>
+constexpr bool SIGNED = SAME<T, i8> || SAME<T, i16> || SAME<T, i32> || SAME<T, i64>;
 
 // An unsigned integer of T's size.
-template <class T> using Bits = If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, If<sizeof(T) == 4, u32, u64>>>;
+template <class T>
+using Bits = If<sizeof(T) == 1, u8, If<sizeof(T) == 2, u16, If<sizeof(T) == 4, u32, u64>>>;
 
 // The type that holds a T in a register.
-template <class T> using Widened = If<sizeof(T) >= 4, T, If<FLOATING<T>, f32, If<SIGNED<T>, i32, u32>>>;
+template <class T>
+using Widened = If<sizeof(T) >= 4, T, If<FLOATING<T>, f32, If<SIGNED<T>, i32, u32>>>;
 
 // Counts elements. The general variant also takes misaligned elements and any number of axes.
 using Index = If<GENERAL, u64, u32>;

@@ -16,13 +16,19 @@ DEVICE V highest() {
 }
 
 template <class V>
-DEVICE V smaller(V a, V b) { return a <= b || a != a ? a : b; }
+DEVICE V smaller(V a, V b) {
+  return a <= b || a != a ? a : b;
+}
 template <class V>
-DEVICE V larger(V a, V b) { return a >= b || a != a ? a : b; }
+DEVICE V larger(V a, V b) {
+  return a >= b || a != a ? a : b;
+}
 
 // Strictly smaller, where NaN is the smallest of all.
 template <class V>
-DEVICE bool beats(V a, V b) { return !(a >= b) & (b == b); }
+DEVICE bool beats(V a, V b) {
+  return !(a >= b) & (b == b);
+}
 
 template <class T>
 struct MinWithIndex {
@@ -72,7 +78,8 @@ struct MinWithIndex {
           const int byte = (share.first + i) * SIZE, ordinal = k * COUNT + i;
           const u32 four_ordinals = ordinal / 4 * 0x04040404u + 0x03020100u;
           const u32 selector = (byte % 4 + SIZE - 1) << 12 | byte % 4 << 8 | (4 + ordinal % 4) * 0x11;
-          least = smaller(least, __byte_perm(batch.vector[k].word[byte / 4] ^ u32(flip), four_ordinals, selector));
+          least = smaller(least,
+                          __byte_perm(batch.vector[k].word[byte / 4] ^ u32(flip), four_ordinals, selector));
         }
       }
       return {least >> (32 - 8 * SIZE), share.index_of(least & 0xff)};

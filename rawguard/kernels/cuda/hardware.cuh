@@ -32,7 +32,8 @@ template <int WORDS>
 DEVICE void load_once(const char* address, unsigned (&word)[WORDS]) {
   if constexpr (WORDS == 4) {
     asm volatile(LOAD_ONCE ".v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3]) : "l"(address));
+                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+                 : "l"(address));
   } else if constexpr (WORDS == 2) {
     asm volatile(LOAD_ONCE ".v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(address));
   } else {
@@ -42,7 +43,9 @@ DEVICE void load_once(const char* address, unsigned (&word)[WORDS]) {
 
 // Streams results out, which disturbs the reads less than letting them pile up in the cache.
 template <class Bits>
-DEVICE void store_once(char* address, Bits bits) { __stcs(reinterpret_cast<Bits*>(address), bits); }
+DEVICE void store_once(char* address, Bits bits) {
+  __stcs(reinterpret_cast<Bits*>(address), bits);
+}
 
 DEVICE float half_to_float(unsigned short bits) {
   float value;

@@ -4,7 +4,9 @@
 #include "extrema.cuh"
 
 template <class V>
-DEVICE bool is_finite(V value) { return value - value == 0; }
+DEVICE bool is_finite(V value) {
+  return value - value == 0;
+}
 
 // Keeps the sums of d and d * d, where d = x - pivot, and moves the pivot to the mean after every batch.
 // Nothing large is ever squared, and the sum of d holds the digits of the mean that the pivot cannot.

@@ -14,7 +14,7 @@ struct Parameters {
   const char* input;
   char* first;
   char* second;
-  char* partials;  // if the grid splits a result, the states for `finish`; else null
+  char* partials;  // if the grid splits a result, the states for the second launch; else null
   u64 results, runs, run_length;
   i64 run_stride, run_weight;
   u64 flip;                              // see extrema.cuh
@@ -39,17 +39,13 @@ struct Offsets {
   i64 input, first, second;
 };
 
-// The offsets of the position-th element of `rank` axes. One axis needs no division.
+// The offsets of the position-th element of `rank` axes.
 DEVICE Offsets locate(const Parameters& p, int first_axis, int rank, Index position) {
   Offsets sum = {0, 0, 0};
   const auto add = [&](const Axis& axis, Index steps) {
     sum = {sum.input + i64(steps) * axis.input, sum.first + i64(steps) * axis.first,
            sum.second + i64(steps) * axis.second};
   };
-  if (rank == 1) {
-    add(p.axes[first_axis], position);
-    return sum;
-  }
 #pragma unroll 1
   for (int i = first_axis; i < first_axis + rank - 1; i++) {
     const Index rest = divide(position, p.axes[i]);
@@ -60,7 +56,12 @@ DEVICE Offsets locate(const Parameters& p, int first_axis, int rank, Index posit
   return sum;
 }
 
-DEVICE Offsets locate_result(const Parameters& p, Index result) { return locate(p, 0, p.kept_rank, result); }
+// A constant rank compiles to a few multiplications, and this is on every thread's way in and out.
+DEVICE Offsets locate_result(const Parameters& p, Index result) {
+  if (!GENERAL && p.kept_rank == 1) return locate(p, 0, 1, result);
+  if (!GENERAL && p.kept_rank == 2) return locate(p, 0, 2, result);
+  return locate(p, 0, p.kept_rank, result);
+}
 
 DEVICE Offsets locate_run(const Parameters& p, Index run) {
   return p.outer_rank ? locate(p, p.kept_rank, p.outer_rank, run) : Offsets{0, 0, 0};

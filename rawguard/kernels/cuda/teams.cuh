@@ -20,7 +20,8 @@ DEVICE State exchange(State state, u32 distance) {
 template <class Op>
 DEVICE typename Op::State merge_lanes(typename Op::State state, u32 low, u32 high) {
 #pragma unroll 1
-  for (u32 distance = low; distance < high; distance *= 2) state = Op::merge(state, exchange(state, distance));
+  for (u32 distance = low; distance < high; distance *= 2)
+    state = Op::merge(state, exchange(state, distance));
   return state;
 }
 
@@ -49,8 +50,8 @@ DEVICE typename Op::State merge_neighbours(typename Op::State state, u32 team) {
   return threadIdx.x < WARP ? merge_lanes<Op>(warps[threadIdx.x & (team / WARP - 1)], 1, team / WARP) : state;
 }
 
-// For interleaved teams, each with LANES results: state v belongs to column `slot + v * slot_step` of the block.
-// Merges what a warp holds of each column, and writes that to `row`.
+// For interleaved teams, each with LANES results: state v belongs to column `slot + v * slot_step` of the
+// block. Merges what a warp holds of each column, and writes that to `row`.
 template <class Op, int LANES>
 DEVICE void merge_warp_into(typename Op::State* row, typename Op::State (&states)[LANES], u32 teams, u32 slot,
                             u32 slot_step) {
@@ -75,8 +76,8 @@ DEVICE void merge_warp_into(typename Op::State* row, typename Op::State (&states
     if (v < held && threadIdx.x % WARP < distance) row[slot + v * slot_step] = states[v];
 }
 
-// The states pass through a table in shared memory, with a column for each of the block's results, so that all
-// threads help with the merging and neighbouring threads write neighbouring results.
+// The states pass through a table in shared memory, with a column for each of the block's results, so that
+// all threads help with the merging and neighbouring threads write neighbouring results.
 template <class Op, int LANES>
 DEVICE void merge_and_deliver_columns(const Parameters& p, typename Op::State (&states)[LANES], u32 slot,
                                       u32 slot_step) {
@@ -92,7 +93,8 @@ DEVICE void merge_and_deliver_columns(const Parameters& p, typename Op::State (&
     const u32 column = task >> helper_bits & (columns - 1);  // a warp's spare lanes wrap round
     typename Op::State total = table[helper * pitch + column];
 #pragma unroll 1
-    for (u32 row = helper + helpers; row < rows; row += helpers) total = Op::merge(total, table[row * pitch + column]);
+    for (u32 row = helper + helpers; row < rows; row += helpers)
+      total = Op::merge(total, table[row * pitch + column]);
     total = merge_lanes<Op>(total, 1, helpers);
     const Index result = Index(blockIdx.x) * columns + column;
     if (task == column << helper_bits && result < Index(p.results)) deliver<Op>(p, result, total);

@@ -21,7 +21,8 @@ template <int DEPTH, class Visit>
 DEVICE void for_each_batch(const Member& member, Index length, Visit visit) {
   Index position = member.lane;
 #pragma unroll 1
-  for (; position + (DEPTH - 1) * member.lanes < length; position += DEPTH * member.lanes) visit(position, DEPTH);
+  for (; position + (DEPTH - 1) * member.lanes < length; position += DEPTH * member.lanes)
+    visit(position, DEPTH);
   if (position >= length) return;
   int count = 1;
 #pragma unroll
@@ -51,9 +52,11 @@ DEVICE void walk_rows(const Parameters& p) {
 
     for_each_batch<DEPTH>(member, vectors, [&](Index position, int count) {
       Batch<T, DEPTH, WIDTH> batch;
-      batch.load(start + head * sizeof(T) + i64(position) * stride, i64(member.lanes) * stride, count, p.misaligned);
+      batch.load(start + head * sizeof(T) + i64(position) * stride, i64(member.lanes) * stride, count,
+                 p.misaligned);
       const Index index = Index(at.first) + (head + position * WIDTH) * weight;
-      Op::template fold<false>(state, batch, Share<WIDTH>{0, index, member.lanes * WIDTH * weight, weight}, p);
+      Op::template fold<false>(state, batch, Share<WIDTH>{0, index, member.lanes * WIDTH * weight, weight},
+                               p);
     });
 #pragma unroll 1
     for (Index edge = member.lane; edge < edges; edge += member.lanes) {
@@ -73,7 +76,8 @@ DEVICE void walk_rows(const Parameters& p) {
 template <class Op, class T, int LANES, bool PACKED, int DEPTH>
 DEVICE void walk_columns(const Parameters& p) {
   constexpr int WIDTH = PACKED ? LANES : 1, LOADS = LANES / WIDTH;
-  const u32 teams = 1u << p.column_bits, slot = (threadIdx.x & (teams - 1)) * WIDTH, slot_step = PACKED ? 1 : teams;
+  const u32 teams = 1u << p.column_bits, slot = (threadIdx.x & (teams - 1)) * WIDTH,
+            slot_step = PACKED ? 1 : teams;
   const Index first_result = Index(blockIdx.x) * teams * LANES + slot, results = p.results;
   const Index runs = first_result < results ? p.runs : 0;
   const Member member(p, threadIdx.x >> p.column_bits);
@@ -95,11 +99,12 @@ DEVICE void walk_columns(const Parameters& p) {
       Batch<T, DEPTH, WIDTH> batches[LOADS];
 #pragma unroll
       for (int load = 0; load < LOADS; load++)
-        batches[load].load(origins[load] + (start + i64(position) * p.run_stride), i64(member.lanes) * p.run_stride,
-                           count, p.misaligned);
+        batches[load].load(origins[load] + (start + i64(position) * p.run_stride),
+                           i64(member.lanes) * p.run_stride, count, p.misaligned);
 #pragma unroll
       for (int v = 0; v < LANES; v++)
-        Op::template fold<true>(states[v], batches[v / WIDTH], Share<1>{v % WIDTH, position, member.lanes, 0}, p);
+        Op::template fold<true>(states[v], batches[v / WIDTH], Share<1>{v % WIDTH, position, member.lanes, 0},
+                                p);
     });
   }
 

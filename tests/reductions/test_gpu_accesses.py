@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -17,20 +18,16 @@ def sanitize(tool, workload):
     command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", "--report-api-errors=no"]
     command += [sys.executable, "-m", "tests.reductions.sanitized", workload]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    if "Device not supported" in done.stdout:
-        pytest.skip("compute-sanitizer does not support this machine")
     return done.returncode, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
-@pytest.mark.parametrize(
-    ("tool", "clean"), [("memcheck", "SUMMARY: 0 errors"), ("racecheck", "SUMMARY: 0 hazards")]
-)
-def test_clean(tool, clean, dtype):
-    status, output = sanitize(tool, dtype)
-    assert status == 0 and clean in output, output[:3000]
-
-
-def test_an_overrun_would_be_seen():
-    status, output = sanitize("memcheck", "overrun")
+def test_memcheck_and_racecheck_are_clean_and_would_see_an_overrun():
+    clean = {"memcheck": "SUMMARY: 0 errors", "racecheck": "SUMMARY: 0 hazards"}
+    runs = [(tool, dtype) for tool in clean for dtype in ("int8", "float16", "float32", "float64")]
+    with ThreadPoolExecutor() as pool:
+        (status, output), *outcomes = pool.map(lambda run: sanitize(*run), [("memcheck", "overrun"), *runs])
+    if "Device not supported" in output:
+        pytest.skip("compute-sanitizer does not support this machine")
     assert status != 0 and "Invalid __global__ read" in output, output[:3000]
+    for (tool, dtype), (status, output) in zip(runs, outcomes, strict=True):
+        assert status == 0 and clean[tool] in output, f"{tool}, {dtype}: {output[:3000]}"

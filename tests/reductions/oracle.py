@@ -1,0 +1,61 @@
+"""PyTorch's answers, on the CPU."""
+
+import math
+
+import torch
+
+from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX
+from tests.reductions.cases import GUARD
+
+TOLERANCES = {"float16": 1.5e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
+
+
+def tensor_of(array):
+    return torch.from_numpy(array.bits.copy()).view(getattr(torch, array.dtype))
+
+
+def assert_solved(case):
+    """The outputs hold PyTorch's answer, and every other byte around them is as it was."""
+    assert_agrees(case.problem, tensor_of(case.x), list(map(tensor_of, case.outputs)), str(case))
+    for output in case.outputs:
+        output.bits[...] = int.from_bytes(bytes([GUARD]) * ITEMSIZES[output.dtype])
+        assert (output.memory == GUARD).all(), f"wrote outside an output: {case}"
+
+
+def assert_agrees(problem, x, results, label=""):
+    expected = expected_results(problem, x)
+    for got, wanted, dtype in zip(results, expected, problem.result_dtypes, strict=True):
+        assert (got.dtype, tuple(got.shape)) == (getattr(torch, dtype), problem.result_shape), label
+        wanted = wanted.reshape(got.shape)
+        if problem.operation in MOMENTS:
+            finite = x.double().nan_to_num(0, 0, 0)
+            rtol = TOLERANCES[dtype]
+            atol = max(float(finite.abs().max()), 1) * min(rtol, 1e-6)
+            got, wanted = got.double(), wanted.to(got.dtype).double()
+        else:
+            got, wanted, rtol, atol = ordered(got), wanted, 0, 0
+        torch.testing.assert_close(
+            got, wanted, rtol=rtol, atol=atol, equal_nan=True, msg=lambda m: f"{m}\n{label}"
+        )
+
+
+def ordered(x):
+    """The same order in a dtype that PyTorch can reduce."""
+    if x.dtype == torch.uint64:
+        return x.view(torch.int64) ^ -(2**63)
+    return x.long() if x.dtype in (torch.uint16, torch.uint32) else x
+
+
+def expected_results(problem, x):
+    kept = [axis for axis in range(x.ndim) if axis not in problem.axes]
+    x = x.double() if problem.operation in MOMENTS else ordered(x)
+    rows = x.permute((*kept, *problem.axes)).reshape(-1, problem.count)
+    if problem.operation in WITH_INDEX:
+        return tuple(getattr(rows, problem.operation)(1))
+    if problem.operation == "minmax":
+        return rows.amin(1), rows.amax(1)
+    mean = rows.mean(1)
+    variance = (rows - mean[:, None]).square().sum(1) / max(problem.count - problem.correction, 0)
+    if problem.count <= problem.correction:  # 0 / 0, unless the mean was rounded
+        variance = torch.where(rows.amin(1) == rows.amax(1), math.nan, variance)
+    return variance.sqrt() if problem.operation == "std_mean" else variance, mean
