@@ -36,7 +36,7 @@ class Constants:
         written = self._written.get(name, ())
         if len(written) == 1 and depth < _MAX_DEPTH:
             try:
-                code = re.sub(r"\b\d[\w']*", lambda digits: str(integer_literal(digits[0])), *written)
+                code = re.sub(r"\b\d[\w']*", lambda digits: str(integer_literal(digits[0])), min(written))
                 return self._lower(ast.parse(code.strip(), mode="eval").body, depth + 1)
             except (SyntaxError, ValueError):
                 pass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 from tree_sitter import Node
 
@@ -52,12 +53,12 @@ class Kernels:
             <= len(arguments)
             <= len(function.parameters)
         ]
-        kernel = self.of(fitting[0]) if len(fitting) == 1 else None
-        names = kernel.parameters if kernel else [""] * len(arguments)
+        read = partial(self.of, fitting[0]) if len(fitting) == 1 else None
+        names = [each.name for each in fitting[0].parameters] if read else [""] * len(arguments)
         bound = [
             Argument(n, self._terms.at(at), file.text(at)) for n, at in zip(names, arguments, strict=False)
         ]
-        return KernelCall(span, name or file.text(span), kernel, bound)
+        return KernelCall(span, name or file.text(span), read, bound)
 
     def _packed(self, launch: Launch) -> list[Span]:
         """The variables in the `void* args[] = {&a, &b}` that `cudaLaunchKernel` is given."""
@@ -81,8 +82,6 @@ class Kernels:
         body = file.text(function.body)
         pointers = {each.name for each in parameters if _POINTER.search(each.type)}
         kernel = Kernel(
-            function.name,
-            tuple(each.name for each in parameters),
             constant=frozenset(each.name for each in parameters if _CONSTANT.search(each.type)),
             restricted=frozenset(each.name for each in parameters if _RESTRICT.search(each.type)),
             has_barrier=_BARRIER.search(body) is not None,

@@ -14,7 +14,8 @@ _NAME = rb"\w++(?:(?:\.|->)\w++)*+"
 _MUTATION = re.compile(
     rb"(?<![\w.>])(?P<target>%s)\s*+(?P<operator>=(?!=)|(?:[-+*/%%&|^]|<<|>>)=|\+\+|--)"
     rb"|(?P<prefix>\+\+|--|(?<![\w&>])&)(?P<operand>%s)(?!\s*\[)"
-    rb"|\b(?:swap|tie|exchange)\s*\((?P<several>[^()]*+)\)" % (_NAME, _NAME)
+    rb"|\b(?:swap|tie|exchange)\s*\((?P<several>[^()]*+)\)"
+    rb"|(?P<launch_arguments>\bvoid\s*+\*[\s\w]++\[\w*\][\s=]*+\{[^{}]*+\})" % (_NAME, _NAME)
 )
 _CALL_STATEMENT = re.compile(rb"(?<=[;{}])\s*+(?!(?:if|for|while|switch|return|[A-Z_]+)\b)[\w.:>-]++\(")
 
@@ -28,6 +29,8 @@ def mutations_in(file: CppFile, function: Function) -> dict[str, list[Mutation]]
     """In order, by name or by member path, as in `args.out`. A declaration's `=` counts too."""
     flat, found = file.flat, dict[str, list[Mutation]]()
     for match in _MUTATION.finditer(flat, *function.body):
+        if match["launch_arguments"]:  # Their addresses are taken only to be read.
+            continue
         if match["several"] is not None:
             changes = [
                 (Span(*name.span()), b"&")

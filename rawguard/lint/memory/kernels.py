@@ -7,7 +7,7 @@ So `n * row + i` equals `i + row * n`, however the two were put together.
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from zlib import crc32
@@ -36,8 +36,6 @@ class Access(NamedTuple):
 class Kernel:
     """A kernel, or any function that takes pointers."""
 
-    name: str
-    parameters: tuple[str, ...]
     reads: dict[str, list[Access]] = field(default_factory=dict)
     writes: dict[str, list[Access]] = field(default_factory=dict)
     # Parameters that go where they cannot be followed, so that they may be read or written there.
@@ -143,8 +141,6 @@ class _Setting(NamedTuple):
         if kind == "operation" and name == "<<" and len(parts) == 2 and values[1] < 64:
             return (values[0] << values[1]) % _PRIME
         values += [self.value(value) for key, value in term.keywords if key == "axis"]
-        if name == "load":  # its mask makes no difference
-            del values[1:]
         source = parts[0].name if kind == "attribute" else name
         if source in _LANES or source in _BLOCKS:
             own = _hashed(name, source, *(values if kind != "attribute" else ()))
@@ -226,5 +222,10 @@ class Argument(NamedTuple):
 class KernelCall(NamedTuple):
     span: Span  # the kernel's name
     name: str
-    kernel: Kernel | None  # None unless the file defines it
+    read: Callable[[], Kernel] | None  # None unless the file defines the kernel
     arguments: list[Argument]
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """Reading a kernel is slow, so look at the arguments first."""
+        return self.read() if self.read else None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from tree_sitter import Node
 
@@ -18,7 +20,7 @@ from rawguard.lint.memory.kernels import (
 )
 from rawguard.lint.memory.terms import Term, compound, operation
 from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.raw_kernels import RawLaunch, raw_launches
+from rawguard.lint.python.raw_kernels import RawKernel, RawLaunch, raw_launches
 from rawguard.lint.python.syntax import arguments_of, field, last_name, text, unwrapped
 from rawguard.lint.python.terms import Terms
 from rawguard.lint.trees import ancestors, descendants, operands, span_of
@@ -31,6 +33,13 @@ _BARRIER = re.compile(r"sync(?:threads|warp)|shfl|barrier")
 _TRITON_ACCESSES = {"load": ("reads",), "store": ("writes",)}
 # These hand a pointer on, and what is done with it then is seen.
 _KEEP_A_POINTER = ("make_block_ptr", "advance", "multiple_of", "max_contiguous", "len", "to")
+_LANGUAGES = ("tl", "math", "libdevice")
+_TAKES_A_POINTER = re.compile(r"atomic|descriptor|inline_asm")
+
+
+class _Definition(NamedTuple):
+    parameters: list[str]
+    read: Callable[[], Kernel]
 
 
 class Kernels:
@@ -51,7 +60,7 @@ class Kernels:
         given = arguments_of(call)
         packed = given.get(2, "args")
         packed = packed and self._file.value_of(packed)
-        if packed is None or packed.type != "tuple" or b"cupy" not in self._file.source.data:
+        if packed is None or packed.type != "tuple" or b" cupy" not in self._file.source.data:
             return None
         kernel = self._defined(callee)
         shapes = [given.get(0, "grid"), given.get(1, "block")]
@@ -79,15 +88,17 @@ class Kernels:
     def _raw(self, launch: RawLaunch) -> KernelCall:
         kernel = None
         if launch.kernel:
-            from rawguard.lint.cpp.kernels import Kernels as CppKernels
-
-            function = launch.kernel.function
-            if function not in self._read:
-                self._read[function] = CppKernels(launch.kernel.cpp).of(function)
-            kernel = self._read[function]
-        callee = field(launch.call, "function") or launch.call
-        call = self._call(callee, kernel, launch.arguments or [], {})
+            parameters = [each.name for each in launch.kernel.function.parameters]
+            kernel = _Definition(parameters, partial(self._read_cpp, launch.kernel))
+        call = self._call(field(launch.call, "function") or launch.call, kernel, launch.arguments or [], {})
         return call._replace(span=launch.span, name=launch.name or call.name)
+
+    def _read_cpp(self, kernel: RawKernel) -> Kernel:
+        from rawguard.lint.cpp.kernels import Kernels as CppKernels
+
+        if kernel.function not in self._read:
+            self._read[kernel.function] = CppKernels(kernel.cpp).of(kernel.function)
+        return self._read[kernel.function]
 
     def _with_grid(self, call: Node, subscript: Node) -> KernelCall | None:
         callee = unwrapped(field(subscript, "value") or subscript)
@@ -118,7 +129,7 @@ class Kernels:
         )
 
     def _call(
-        self, callee: Node, kernel: Kernel | None, positional: list[Node], keywords: dict[str, Node]
+        self, callee: Node, kernel: _Definition | None, positional: list[Node], keywords: dict[str, Node]
     ) -> KernelCall:
         names = list(kernel.parameters if kernel else ())
         pairs = []
@@ -131,43 +142,34 @@ class Kernels:
             Argument(name, self._terms.of(node), text(node)) for name, node in (*pairs, *keywords.items())
         ]
         name = last_name(unwrapped(callee))
-        return KernelCall(span_of(name), text(name), kernel, arguments)
+        return KernelCall(span_of(name), text(name), kernel.read if kernel else None, arguments)
 
     # Kernels written in Python
 
-    def _defined(self, callee: Node) -> Kernel | None:
+    def _defined(self, callee: Node) -> _Definition | None:
         bindings = self._file.bindings(self._file.value_of(callee))
         if len(bindings) != 1 or bindings[0].kind != "function":
             return None
-        function = bindings[0].statement
-        if function.id not in self._read:
-            holder = function.parent
-            names = []
-            for decorator in (
-                operands(holder)[:-1] if holder and holder.type == "decorated_definition" else ()
-            ):
-                value = operands(decorator)[0]
-                value = field(value, "function") or value
-                names += [*self._file.names_of(value), text(value)]
-            is_triton = any(_TRITON.fullmatch(name) for name in names)
-            if not is_triton and not any(_SUBSCRIPTING.fullmatch(name) for name in names):
-                return None
-            self._read[function.id] = self._summarise(function, is_triton=is_triton)
-        return self._read[function.id]
+        function, names = bindings[0].statement, []
+        holder = function.parent
+        for decorator in operands(holder)[:-1] if holder and holder.type == "decorated_definition" else ():
+            value = decorator.named_child(0)
+            value = field(value, "function") or value
+            names += [*self._file.names_of(value), text(value)]
+        is_triton = any(_TRITON.fullmatch(name) for name in names)
+        if not is_triton and not any(_SUBSCRIPTING.fullmatch(name) for name in names):
+            return None
+        declared = [text(each) for each in operands(field(function, "parameters") or function)]
+        parameters = [re.split(r"[\s:=]", each)[0] for each in declared if each not in ("*", "/")]
+        pointers = {re.split(r"[\s:=]", each)[0] for each in declared if "constexpr" not in each}
+        return _Definition(parameters, partial(self._summarise, function, pointers, is_triton=is_triton))
 
-    def _summarise(self, function: Node, *, is_triton: bool) -> Kernel:
-        bound = self._file.scopes.of(function).bindings.values()
-        parameters = sorted(
-            (binding for bindings in bound for binding in bindings if binding.kind == "parameter"),
-            key=lambda binding: binding.start,
-        )
-        pointers = {text(each.target) for each in parameters if "constexpr" not in text(each.annotation)}
+    def _summarise(self, function: Node, pointers: set[str], *, is_triton: bool) -> Kernel:
+        if function.id in self._read:
+            return self._read[function.id]
         body = field(function, "body") or function
-        kernel = Kernel(
-            text(field(function, "name")),
-            tuple(text(each.target) for each in parameters),
-            has_barrier=_BARRIER.search(text(body)) is not None,
-            limit=limit_in(text(body), pointers),
+        kernel = self._read[function.id] = Kernel(
+            has_barrier=_BARRIER.search(text(body)) is not None, limit=limit_in(text(body), pointers)
         )
         for node in descendants(body, "call", *(() if is_triton else ("subscript",))):
             if node.type == "call":
@@ -179,12 +181,14 @@ class Kernels:
         return kernel
 
     def _note_call(self, kernel: Kernel, call: Node, pointers: set[str]) -> None:
-        name, given = text(last_name(field(call, "function") or call)), arguments_of(call)
+        callee = text(field(call, "function"))
+        name, given = callee.rpartition(".")[2], arguments_of(call)
         if name in _TRITON_ACCESSES:
-            term = self._inside.of(call)
-            pointer = _plain_pointer(term.argument(0, "pointer") or term)
+            pointer = _plain_pointer(self._inside.of(given.get(0, "pointer")))
             kernel.record(pointer, Access(pointer, _is_sure(call)), pointers, *_TRITON_ACCESSES[name])
-        elif name not in _KEEP_A_POINTER:
+        elif _TAKES_A_POINTER.search(callee) or not (
+            name in _KEEP_A_POINTER or callee.partition(".")[0] in _LANGUAGES
+        ):
             passed = (self._inside.of(node) for node in (*given.positional, *given.keywords.values()))
             kernel.escaping.update(filter(None, (base_parameter(term, pointers) for term in passed)))
 

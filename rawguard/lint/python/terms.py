@@ -21,7 +21,9 @@ _MAX_DEPTH = 80
 _LOOKS_BACK = 4000
 _RANGES = ("range", "static_range", "prange")
 _OWN_CALL = re.compile(rb" self\.\w+\([^\n]*\)\r?\n")
-_MODULES = ("triton", "numba", "cupyx", "math")
+_ARRAY_FUNCTION = re.compile(
+    r"(?:torch|numpy|cupy)\.(?:(?:linalg|fft|special|random|lib\.stride_tricks|utils\.dlpack)\.)?(?!load)\w+"
+)
 _INTEGER_ANNOTATION = re.compile(r"int|Optional\[int\]|int \| None")
 _SCALAR_ANNOTATION = re.compile(r"(?:Optional\[)?(?:float|bool|str)(?:\]| \| None)?")
 
@@ -31,6 +33,7 @@ class Terms:
         self._file = file
         # In a kernel `a + b` may be a pointer; elsewhere it is a new array.
         self._owners = parameters_in if in_kernel else owners_of
+        self._in_kernel = in_kernel
         self._bound: dict[int, Term] = {}
         self._depth = 0
 
@@ -125,6 +128,8 @@ class Terms:
         callee, inside = unwrapped(field(call, "function") or call), field(call, "arguments")
         if inside is None or inside.type != "argument_list":
             return _opaque(call)
+        if self._in_kernel and text(last_name(callee)) == "load":  # Its mask has no bearing on an address.
+            return compound("function", "load", map(self.of, operands(inside)[:1]))
         parts, keywords = [], []
         for argument in operands(inside):
             if argument.type == "keyword_argument":
@@ -137,10 +142,11 @@ class Terms:
         module, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
         if dotted == "builtins.slice" and 1 <= len(parts) <= 3:
             return compound("slice", "", [NONE, *parts, NONE] if len(parts) == 1 else [*parts, NONE][:3])
-        if module in terms.LIBRARIES and "(" not in dotted:
-            # Of `nn.functional`, `unfold` is no view.
-            kind = "function" if ".nn." in dotted else module
-        elif callee.type == "attribute" and not (module in _MODULES and "(" not in dotted):
+        if _ARRAY_FUNCTION.fullmatch(dotted):
+            kind = module
+        elif callee.type == "attribute" and (
+            module in ("?", "builtins") or "(" in dotted or self._is_object(callee)
+        ):
             kind, name, receiver = "method", text(last_name(callee)), field(callee, "object")
             parts.insert(0, self.of(receiver))
             if name == "flatten" and not self._may_be_tensor(receiver):
@@ -148,6 +154,12 @@ class Terms:
         else:
             kind, name = "function", name if module != "?" else text(last_name(callee))
         return compound(kind, name, parts, keywords, site=call.start_byte)
+
+    def _is_object(self, callee: Node) -> bool:
+        """As opposed to a module. What is imported is taken as one, unless a local variable holds it."""
+        while owner := field(callee, "object"):
+            callee = owner
+        return not any(binding.kind == "import" for binding in self._file.bindings(callee))
 
     def _may_be_tensor(self, node: Node | None) -> bool:
         return library_of(self._file, node) in ("torch", None if self._mentions_only_torch else "torch")

@@ -116,7 +116,7 @@ def _python_trigger(data: bytes) -> bool:
 
 
 def holds_cpp(data: bytes) -> bool:
-    return b"_inline(" in data and b"#include" in data
+    return b"load_inline" in data
 
 
 RULES = (

@@ -10,12 +10,17 @@ from functools import cached_property
 from rawguard.lint.findings import Span
 from rawguard.lint.rules.overlapping_writes.spellings import SPREADING
 
-SPREAD = b"*"  # stands for every expanded view
+# Origins that are no names.
+SPREAD = b"<spread>"
+TENSOR = b"<tensor>"
+_MARKS = frozenset({SPREAD, TENSOR})
+
 _BRACKET = re.compile(rb"[()]")
 _LONGEST_CALL = 3000
+_MAX_ORIGINS = 64
 
-# For some of a file's text, the groups of names that its assignments connect.
-Links = Callable[[bytes, Span], Iterable[Iterable[bytes]]]
+# For a function's text: each name that is assigned to, a name that its value is made from, and where.
+Links = Callable[[bytes], Iterable[tuple[bytes, bytes, int]]]
 
 
 class Aliases:
@@ -23,41 +28,54 @@ class Aliases:
         self._data = data
         self._boundary = boundary
         self._links = links
-        self._leaders: dict[Span, dict[bytes, bytes]] = {}
+        self._mentions: dict[tuple[Span, tuple[bytes, ...]], bool] = {}
+        self._sources: dict[Span, dict[bytes, dict[bytes, int]]] = {}
 
     @cached_property
     def _starts(self) -> list[int]:
-        return [0, *(match.end() for match in self._boundary.finditer(self._data)), len(self._data) + 1]
+        return [0, *(match.start() for match in self._boundary.finditer(self._data)), len(self._data) + 1]
 
     def function_at(self, offset: int) -> Span:
         index = bisect_right(self._starts, offset)
         return Span(self._starts[index - 1], self._starts[index])
 
+    def mentions(self, offset: int, *words: bytes) -> bool:
+        """Whether the function there has one of the words."""
+        key = self.function_at(offset), words
+        if key not in self._mentions:
+            self._mentions[key] = any(self._data.find(word, *key[0]) >= 0 for word in words)
+        return self._mentions[key]
+
     def spreading_functions(self) -> list[Span]:
         return sorted({self.function_at(at) for word in SPREADING for at in occurrences(self._data, word)})
 
     def meet(self, offset: int, some: list[bytes], others: list[bytes]) -> bool:
-        if not some or not others or not set(some).isdisjoint(others):
-            return bool(some and others)
-        return not set(self._led(offset, some)).isdisjoint(self._led(offset, others))
+        if not some or not others:
+            return False
+        return not set(some).isdisjoint(others) or not self.origins(offset, some).difference(
+            _MARKS
+        ).isdisjoint(self.origins(offset, others))
 
     def any_two_meet(self, offset: int, names: list[bytes]) -> bool:
-        return len(names) > 1 and len(set(self._led(offset, names))) < len(names)
+        origins = [self.origins(offset, [name]) - _MARKS for name in names if len(names) > 1]
+        return sum(map(len, origins)) > len(set().union(*origins))
 
-    def _led(self, offset: int, names: list[bytes]) -> list[bytes]:
+    def origins(self, offset: int, names: list[bytes]) -> set[bytes]:
+        """The names, and all that they may be views of."""
         function = self.function_at(offset)
-        if function not in self._leaders:
-            leaders = self._leaders[function] = {}
-            for group in self._links(self._data, function):
-                first, *rest = (_leader(leaders, name) for name in group)
-                leaders.update((other, first) for other in rest if other != first)
-        return [_leader(self._leaders[function], name) for name in names]
-
-
-def _leader(leaders: dict[bytes, bytes], name: bytes) -> bytes:
-    while name in leaders:
-        leaders[name] = name = leaders.get(leaders[name], leaders[name])
-    return name
+        if function not in self._sources:
+            sources = self._sources[function] = {}
+            for name, source, at in self._links(self._data[function.start : function.end]):
+                known = sources.setdefault(name, {})
+                if len(known) < _MAX_ORIGINS:
+                    known.setdefault(source, function.start + at)
+        sources, found, pending = self._sources[function], set(names), list(names)
+        while pending and len(found) < _MAX_ORIGINS:
+            for source, at in sources.get(pending.pop(), {}).items():
+                if at < offset and source not in found:
+                    found.add(source)
+                    pending.append(source)
+        return found
 
 
 def occurrences(data: bytes, word: bytes) -> Iterator[int]:
@@ -69,6 +87,12 @@ def occurrences(data: bytes, word: bytes) -> Iterator[int]:
 
 def is_spreading(text: bytes) -> bool:
     return any(word in text for word in SPREADING)
+
+
+def is_commented(data: bytes, offset: int, *marks: bytes) -> bool:
+    """Whether its line starts with one of the marks."""
+    limit = max(offset - 200, 0)
+    return data[max(data.rfind(b"\n", limit, offset), limit) : offset].lstrip().startswith(marks)
 
 
 def closing(data: bytes, opening: int) -> int:

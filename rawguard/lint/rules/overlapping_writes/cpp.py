@@ -78,7 +78,8 @@ class _Search:
             )
             yield from judge_kernel(called, takes_pointers=True, is_launch=False)
         elif not is_method:
-            spelling = spellings.raw_call(name) or spellings.ATEN_BLAS[name]
+            spelling = spellings.ATEN_BLAS.get(name) or spellings.raw_call(name)
+            assert spelling
             yield from judge_raw(
                 candidate.span, name, spelling, [self._argument("", each) for each in nodes], None
             )

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rawguard.callees import lookup
 from rawguard.lint.cpp.lexing import (
     skip_space_back,
     skip_template_arguments_back,
@@ -16,62 +17,85 @@ from rawguard.lint.cpp.lexing import (
 from rawguard.lint.findings import Span
 from rawguard.lint.rules.overlapping_writes.aliases import (
     SPREAD,
+    TENSOR,
     Aliases,
     closing,
+    is_commented,
     is_spreading,
     occurrences,
     opening_around,
 )
-from rawguard.lint.rules.overlapping_writes.spellings import ATEN_BLAS, RAW_STEMS, TORCH_IN_PLACE, raw_call
+from rawguard.lint.rules.overlapping_writes.spellings import (
+    ATEN_BLAS,
+    RAW_OPERANDS,
+    RAW_STEMS,
+    TORCH_IN_PLACE,
+    raw_call,
+)
 
-# The first name of an expression, past casts, and with its members.
+_PATH = rb"[A-Za-z_]\w*+(?:(?:\.|->)\w++(?![(<]))*+"
+# The first name of an expression, past casts, unless it is only measured or multiplied.
 _HEAD = (
-    rb"(?:\([\w\s:]++\*[\s*]*+\)|\w+_cast\s*<[^()]*>|(?:at|torch)::\w++(?=\()|/\*.*?\*/|[&*({\s]|\d++\s*+\+)*+"
-    rb"([A-Za-z_]\w*+(?:(?:\.|->)\w++(?![(<]))*+)(?!\s*+(?:::|\w|\())"
+    rb"(?:[&*{\s]|\([\w\s:]++\*[\s*]*+\)|\(|\w+_cast\s*<[^()]*>|(?:at|torch)::\w++(?=\()|/\*.*?\*/|\d++\s*+\+)*+"
+    rb"(?!nullptr|NULL|true|false)(%s)(?!\s*+(?:::|[\w(*/%%])|\.(?:size|stride|numel|dim|options|scalar_type))"
+    % _PATH
 )
 _OPERAND = re.compile(_HEAD)
+_NAMES = re.compile(rb"\[[^]]*+\]|(%s)" % _PATH)
 _FUNCTION = re.compile(rb"\n\}")
-_ASSIGNMENT = re.compile(rb"=(?<![=!<>]=)(?!=)(?:%s)?" % _HEAD)
+_ASSIGNMENT = re.compile(rb"=(?<=[\w\s]=)(?!=)\s*+(?=([^;]{0,400}+))(?:%s)?" % _HEAD)
+_TENSOR_DECLARATION = re.compile(rb"Tensor\b(?:[\s&>*]|const\b)*+(\w++)")
 _TENSOR_CALL = re.compile(rb"_(?:(?<=[a-z0-9]_)|outf?)\(")
+_NAMESPACES = (b"at::", b"torch::", b"linalg::", b"fft::", b"special::")
 _STORE = re.compile(rb"=(?:(?<=[-+*/]=)|(?<=\) =))(?!=)")
+_HAS_TENSOR_VALUES = re.compile(rb"Tensor(?:&| &| [a-z])|torch::")
 _CHEVRONS = re.compile(rb">>\s?>\s*\(")
 _CALLED = re.compile(rb"\s*(?:<[^;()]{0,200}>\s*)?\(")
-_NOT_ARRAYS = (b"nullptr", b"NULL", b"true", b"false")
 
 
 class Candidate(NamedTuple):
     kind: str  # raw, tensor, store, launch or restricted
-    span: Span  # the callee's name, the `=`, or the end of the launch's `>>>(`
+    span: Span  # the callee's name, the `=`, or a place in the launch
 
 
 def candidates(data: bytes) -> Iterator[Candidate]:
+    return (each for each in _writes(data) if not is_commented(data, each.span.start, b"//", b"* "))
+
+
+def _writes(data: bytes) -> Iterator[Candidate]:
     aliases = Aliases(data, _FUNCTION, _links)
-    for name, opening in _raw_calls(data):
-        if aliases.any_two_meet(opening, _operands(data, opening)):
+    for name, operands in _raw_calls(data):
+        if aliases.any_two_meet(name.start, operands):
             yield Candidate("raw", name)
     if b"__global__" in data:
         for match in _CHEVRONS.finditer(data):
             if _is_suspect(data, aliases, match.end() - 1):
                 yield Candidate("launch", Span(match.end() - 1, match.end()))
         for at in (*occurrences(data, b"LaunchKernel"), *occurrences(data, b"LaunchCooperativeKernel")):
-            yield Candidate("launch", word_around(data, at))
+            name = word_around(data, at)
+            is_packed = aliases.mentions(at, b"{&", b"{ &", b"void*)&", b"void *)&")
+            if data.startswith(b"(", name.end) and (is_packed or _is_suspect(data, aliases, name.end)):
+                yield Candidate("launch", name)
     for function in _restricting_functions(data):
         for at in occurrences(data, function):
             name, call = word_around(data, at), _CALLED.match(data, at + len(function))
             if call and name.start == at and aliases.any_two_meet(at, _operands(data, call.end() - 1)):
                 yield Candidate("restricted", name)
-    if b"Tensor" in data or b"torch::" in data:
+    if _HAS_TENSOR_VALUES.search(data):
         yield from _tensor_writes(data, aliases)
 
 
-def _raw_calls(data: bytes) -> Iterator[tuple[Span, int]]:
+def _raw_calls(data: bytes) -> Iterator[tuple[Span, list[bytes]]]:
     for stem in RAW_STEMS if b"blas" in data else RAW_STEMS[:1]:
         for at in occurrences(data, stem):
             name = word_around(data, at)
             if call := _CALLED.match(data, name.end):
                 word = data[slice(*name)].decode(errors="replace")
-                if raw_call(word) or (word in ATEN_BLAS and data.endswith(b"blas::", 0, name.start)):
-                    yield name, call.end() - 1
+                is_aten = data.endswith(b"blas::", 0, name.start)
+                if spelling := ATEN_BLAS.get(word) if is_aten else raw_call(word):
+                    parameters = spelling.parameters.split() or lookup("c", spelling.row).parameters
+                    given = zip(parameters, _items(data, call.end() - 1), strict=False)
+                    yield name, _heads(data, [item for parameter, item in given if parameter in RAW_OPERANDS])
 
 
 def _restricting_functions(data: bytes) -> set[bytes]:
@@ -90,63 +114,73 @@ def _tensor_writes(data: bytes, aliases: Aliases) -> Iterator[Candidate]:
         opening = match.end() - 1
         word = word_ending_at(data, opening)
         name = Span(opening - len(word), opening)
-        is_function = data.endswith(b"::", 0, name.start)
-        if len(match[0]) > 2 or is_function:
-            if is_function and _is_suspect(data, aliases, opening):
+        if len(match[0]) == 2 and word.decode(errors="replace") not in TORCH_IN_PLACE:
+            continue
+        if data.endswith(_NAMESPACES, 0, name.start):
+            if _is_suspect(data, aliases, opening):
                 yield Candidate("tensor", name)
-        elif data[name.start - 1] in b".>" and word.decode(errors="replace") in TORCH_IN_PLACE:
-            if _is_suspect_target(data, aliases, name.start, _operands(data, opening)):
+        elif len(match[0]) == 2 and data[name.start - 1] in b".>":
+            target = _statement_before(data, name.start)
+            if _is_suspect_target(aliases, name.start, target, _operands(data, opening)):
                 yield Candidate("tensor", name)
-    if b"Tensor " in data or b"Tensor& " in data or b"torch::" in data:
-        for match in _STORE.finditer(data):
-            source = _OPERAND.match(data, match.end())
-            if _is_suspect_target(data, aliases, match.start(), [source[1]] if source else []):
-                yield Candidate("store", Span(*match.span()))
+    for match in _STORE.finditer(data):
+        if not aliases.mentions(match.start(), b"Tensor", b"torch::", b"at::"):
+            continue
+        at, source = match.start(), _OPERAND.match(data, match.end())
+        target = _statement_before(data, at)
+        is_tensor = TENSOR in aliases.origins(at, _names(target)[:1])
+        if is_tensor and _is_suspect_target(aliases, at, target, [source[1]] if source else []):
+            yield Candidate("store", Span(*match.span()))
 
 
 def _is_suspect(data: bytes, aliases: Aliases, opening: int) -> bool:
     operands = _operands(data, opening)
     return bool(operands) and (
-        aliases.any_two_meet(opening, [*operands, SPREAD])
+        aliases.any_two_meet(opening, operands)
+        or SPREAD in aliases.origins(opening, operands)
         or is_spreading(data[opening : closing(data, opening)])
     )
 
 
-def _is_suspect_target(data: bytes, aliases: Aliases, end: int, sources: list[bytes]) -> bool:
+def _is_suspect_target(aliases: Aliases, at: int, target: bytes, sources: list[bytes]) -> bool:
+    names = _names(target)
+    return is_spreading(target) or SPREAD in aliases.origins(at, names) or aliases.meet(at, names, sources)
+
+
+def _statement_before(data: bytes, end: int) -> bytes:
     limit = max(end - 400, 0)
-    start = max(
-        data.rfind(b";", limit, end), data.rfind(b"{\n", limit, end), data.rfind(b"{\r", limit, end), limit
-    )
-    before = data[start:end]
-    names = re.findall(
-        rb"(?<![\w.>])[A-Za-z_]\w*+(?:(?:\.|->)\w++(?![(<]))*+", re.sub(rb"\[[^]]*\]", b"", before)
-    )
-    return is_spreading(before) or aliases.meet(end, names, [*sources, SPREAD])
+    start = max(limit, *(data.rfind(mark, limit, end) for mark in (b";", b"{\n", b"{\r", b") {", b"}\n")))
+    return re.sub(rb"//[^\n]*|\b(?:if|for|while) ?\([^\n]*\)\s|\breturn\b|\belse\b", b"", data[start:end])
+
+
+def _names(code: bytes) -> list[bytes]:
+    return [name for name in _NAMES.findall(code) if name]
+
+
+def _items(data: bytes, opening: int) -> list[Span]:
+    return split_commas(data, Span(opening + 1, closing(data, opening)))
+
+
+def _heads(data: bytes, items: list[Span]) -> list[bytes]:
+    return [match[1] for item in items if (match := _OPERAND.match(data, *item))]
 
 
 def _operands(data: bytes, opening: int) -> list[bytes]:
-    names = []
-    for item in split_commas(data, Span(opening + 1, closing(data, opening))):
+    parts = []
+    for item in _items(data, opening):
         is_list = data[item.start] == ord("{")
-        for part in split_commas(data, Span(item.start + 1, item.end - 1)) if is_list else [item]:
-            if (match := _OPERAND.match(data, *part)) and not _is_measure(data, match.end()):
-                names.append(match[1])
-    return [name for name in names if (name not in _NOT_ARRAYS and not name.isupper()) or len(name) < 3]
+        parts += split_commas(data, Span(item.start + 1, item.end - 1)) if is_list else [item]
+    return _heads(data, parts)
 
 
-def _is_measure(data: bytes, end: int) -> bool:
-    return data.startswith((b".size", b".stride", b".numel", b".dim(", b".options", b".scalar_type"), end)
-
-
-def _links(data: bytes, function: Span) -> Iterator[list[bytes]]:
-    spreads = is_spreading(data[function.start : function.end])
-    for match in _ASSIGNMENT.finditer(data, *function):
-        names = (
-            [match[1]]
-            if match[1] and match[1] not in _NOT_ARRAYS and not _is_measure(data, match.end())
-            else []
-        )
-        if spreads and is_spreading(data[match.start() : match.start() + 400].partition(b";")[0]):
-            names.append(SPREAD)
-        if names:
-            yield [word_ending_at(data, skip_space_back(data, match.start())), *names]
+def _links(text: bytes) -> Iterator[tuple[bytes, bytes, int]]:
+    spreads = is_spreading(text)
+    yield from ((match[1], TENSOR, match.end()) for match in _TENSOR_DECLARATION.finditer(text))
+    for match in _ASSIGNMENT.finditer(text):
+        name, at = word_ending_at(text, skip_space_back(text, match.start())), match.end()
+        if match[2]:
+            yield name, match[2], at
+        if spreads and is_spreading(match[1]):
+            yield name, SPREAD, at
+        if match[1].startswith((b"at::", b"torch::")):
+            yield name, TENSOR, at

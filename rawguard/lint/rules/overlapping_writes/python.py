@@ -12,7 +12,7 @@ from rawguard.callees import Callee, Takes, lookup
 from rawguard.lint.findings import Finding, Span
 from rawguard.lint.memory.kernels import Argument
 from rawguard.lint.memory.terms import LIBRARIES, Term
-from rawguard.lint.memory.view_names import TORCH_VIEWS
+from rawguard.lint.memory.view_names import BROADCASTERS, TORCH_VIEWS
 from rawguard.lint.memory.views import chain
 from rawguard.lint.project import Context
 from rawguard.lint.python import array_names
@@ -90,12 +90,16 @@ class _Search:
             return library
         views = list(chain(self._terms.of(node)))
         for view in views:
-            if view.kind in LIBRARIES:
-                return view.kind
+            made = view.parts[0] if view.kind == "index" and view.parts[0].name in BROADCASTERS else view
+            if made.kind in LIBRARIES:
+                return made.kind
             if view.kind == "method" and (view.name == "numpy" or view.name in TORCH_VIEWS):
                 return "numpy" if view.name == "numpy" else "torch"
+        # A method of `x[i]` says nothing about `x`, which may be a list.
         is_torch = any(
-            view.kind == "method" and view.name in TORCH_VIEWS for other in others for view in chain(other)
+            view.kind == "method" and view.name in TORCH_VIEWS and not any(map(_is_item, chain(view)))
+            for other in others
+            for view in chain(other)
         )
         return "torch" if is_torch or self._is_used_as_tensor(views[-1], node) else None
 
@@ -213,6 +217,10 @@ class _Search:
         moved = {name: Takes.NOTHING for name, indices in read.items() if not indices <= places}
         callee = replace(lookup("cupy", kind), parameters=(*read, *written), outputs=(*written, "out"))
         return replace(callee, exceptions=moved)
+
+
+def _is_item(term: Term) -> bool:
+    return term.kind == "index" and len(term.parts) == 2 and term.parts[1].kind != "slice"
 
 
 def _indices_used(declared: str, code: str) -> dict[str, set[str]]:

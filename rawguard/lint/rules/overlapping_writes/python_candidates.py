@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
 from rawguard.lint.cpp.lexing import word_ending_at
 from rawguard.lint.findings import Span
@@ -16,132 +17,205 @@ from rawguard.lint.rules.overlapping_writes.aliases import (
     SPREAD,
     Aliases,
     closing,
+    is_commented,
     is_spreading,
+    occurrences,
     opening_around,
 )
 from rawguard.lint.rules.overlapping_writes.spellings import INPUT_COUNTS, TORCH_IN_PLACE
 
 _VIEWS = "|".join(sorted(view_names.CALLS)).encode()
 _INSIDE = rb"(?:[^()\[\]]++|[(\[](?:[^()\[\]]++|[(\[](?:[^()\[\]]++|[(\[][^()\[\]]*+[)\]])*+[)\]])*+[)\]])*+"
-_WRAPPER = rb"(?:(?:torch|np|numpy|cp|cupy|stride_tricks)\.[\w.]*?|\w+\.(?=from_|as))?(?:%s)\(\s*+" % _VIEWS
-# A name and its attributes, short of a method and of what views or measures an array.
+# A function that gives a view of its first argument.
+_WRAPPER = (
+    rb"(?=[\w.]++\()(?:(?:torch|np|numpy|cp|cupy|stride_tricks)\.[\w.]*?|\w+\.(?=from_|as))?(?:%s)\(\s*+"
+    % _VIEWS
+)
+# A name and its attributes, short of a method and of an attribute that is a view.
 _PATH = rb"([A-Za-z_]\w*+(?:\.(?!(?:m?[TH]|data|real|imag|ctypes)\b)\w++(?!\())*+)"
 _HEAD = rb"(?:%s)*+%s" % (_WRAPPER, _PATH)
-_TAIL = rb"(?:\[%s\]|\s*+\.(?:(?:%s|data_ptr)\(%s\)|\w++(?!\()))*+" % (_INSIDE, _VIEWS, _INSIDE)
-_VIEW = rb"%s%s(?=[ \t]*+(?:[,)\]\r\n;#]|\Z)|(?<=ptr|tr\(|r\(\)) ?[-+])" % (_HEAD, _TAIL)
-_NO_ARRAY = re.compile(rb"(?:None|True|False)$|.*\.(?:shape|size|dtype|device|ndim|strides)$")
+_TAIL = rb"(?:\[%s\]|\s*+\.(?:\w++(?!\()|(?:%s|data_ptr)\(%s\)))*+" % (_INSIDE, _VIEWS, _INSIDE)
+_VIEW = rb"%s%s(?=[ \t]*+(?:[,)\]\r\n;#]|\Z)|(?<=ptr|r\(\)) ?[-+])" % (_HEAD, _TAIL)
+_NO_ARRAY = re.compile(rb"(?:None|True|False|.*\.(?:shape|size|dtype|device|ndim|strides))$")
 
 _FUNCTION = re.compile(rb"\n(?=def |class |    def \w+\(\s*(?:self|cls)\b)")
-_ASSIGNMENT = re.compile(
-    rb"\n[ \t]*+\(?([\w.]++(?:, ?[\w.]++)*+)\)?(?:: [^=\n]++)? ?=(?!=) ?(?:[(\s]*+%s)?" % _VIEW
-)
-_OPERAND = re.compile(rb"(?<=[(\[,=])\s*+%s|(?<=[\w)\]])\[%s\]" % (_VIEW, _INSIDE))
+_TARGETS = rb"\n[ \t]*+\(?([\w.]++(?:, ?[\w.]++)*+)\)?(?:: [^=\n]++)? ?=(?!=)"
+_ASSIGNMENT = re.compile(_TARGETS)
+_ASSIGNMENT_OF_VIEW = re.compile(rb"%s[(\s]*+%s(,[^\n]*+)?" % (_TARGETS, _VIEW))
+_OPERAND = re.compile(rb"(?<=[(\[,=])\s*+%s|(?<=[\w)\]])[(\[]%s[)\]]" % (_VIEW, _INSIDE))
 _RECEIVER = re.compile(rb"%s|\[%s\]" % (_HEAD, _INSIDE))
-_TARGET = re.compile(rb"\s*+(?:(?:if|for|else|elif|while|with|try)\b[^\n]*?: +)?%s" % _HEAD)
-_STORE = rb"=(?:(?<=[-+*/%&|^\]]=)|(?<=\] =)|(?<=<<=)|(?<=>>=))(?!=)"
+_TARGET = re.compile(rb"\s*+(?:(?:if|for|else|elif|while|with|try)\b[^\n]*?: +)?%s(?![:,])" % _HEAD)
+_STORE = rb"=(?:(?<=\] =)|(?<=[-+*/%&|^\]]=)|(?<=<<=)|(?<=>>=))(?!=)"
 _ANY_STORE = re.compile(_STORE)
 _STORE_OF_VIEW = re.compile(rb"%s[(\s]*+%s" % (_STORE, _VIEW))
+# Most of these are a list's or a dict's. In an array's, only `x[order] = x` or a slice of `x` can clash.
+_ITEM = re.compile(rb"[^:,]*\[[^:,]*\] $")
 _IN_PLACE = re.compile(rb"_\((?<=[a-z0-9]_\()")
 _OUT = re.compile(rb"out(?<!\wout)(?:put)?\s?=(?!=)\s?(?=[\w(\[])(?!None)")
-_WITH_GRID = re.compile(rb"\]\(")
 _ANY_CALL = re.compile(rb"\((?<=[\w)\]]\()")
-_WRITERS = "copyto take compress concat(?:enate)? stack put(?:mask)? place shift zoom rotate map_coordinates"
-_BY_POSITION = re.compile(
-    rb"\((?<=\w\()(?:%s)"
-    % b"|".join(
-        rb"(?<=%s\()" % name.encode() for name in ("copyto", "concatenate", "divmod", "modf", "frexp")
-    )
-)
+_DEFINITION = re.compile(rb"def (\w++)\(")
+_GENERATED_KERNEL = re.compile(rb"(?:Elementwise|Reduction)Kernel\(")
+_PACKED = re.compile(rb"[,=]\s*+[(\[]")
+_NUMPY_WRITERS = (b"copyto(", b"concatenate(", b"divmod(", b"modf(", b"frexp(")
 _CUPY_WRITER = re.compile(
-    rb"(?:%s|affine_transform|%s|\w*(?:emcpy|gemm|gemv|geam)\w*)"
-    % (_WRITERS.replace(" ", "|").encode(), "|".join(INPUT_COUNTS).encode())
+    rb"copyto|take|compress|concat(?:enate)?|stack|put(?:mask)?|place|shift|zoom|rotate|map_coordinates"
+    rb"|affine_transform|%s|\w*(?:emcpy(?:2D|Peer)?(?:Async)?|[gG]emm\w*|gemv|geam)"
+    % "|".join(INPUT_COUNTS).encode()
 )
-_CUPY_KERNELS = (b"RawKernel", b"RawModule", b"ElementwiseKernel", b"ReductionKernel", b"rawkernel")
 _LONGEST_LINE = 600
 
 
 def candidates(data: bytes) -> Iterator[int]:
     """An offset may come twice."""
-    aliases = Aliases(data, _FUNCTION, _links)
-    for match in _IN_PLACE.finditer(data):
-        if _is_in_place(data, opening := match.end() - 1):
+    return (offset for offset in _Scan(data).writes() if not is_commented(data, offset, b"#", b">>>"))
+
+
+class _Scan:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._aliases = Aliases(data, _FUNCTION, _links)
+        self._has_cupy = b" cupy" in data
+
+    def writes(self) -> Iterator[int]:
+        data, aliases, whole = self._data, self._aliases, Span(0, len(self._data))
+        for opening in self._in_place_calls(whole):
             sources = _operands(data, opening)
             if sources and aliases.meet(opening, _receivers(data, opening), sources):
                 yield opening
-    has_cupy = b"cupy" in data
-    if not (b"torch" in data or has_cupy or mentions(data, b"numpy", b"triton", b"numba", b".expand(")):
-        return
-    for match in _STORE_OF_VIEW.finditer(data):
-        if aliases.meet(match.start(), _target(data, match.start()), _arrays([match[1]])):
-            yield match.start()
-    for opening in _calls(data, has_cupy):
-        if aliases.any_two_meet(
-            opening, _operands(data, opening) + _receivers(data, opening)[-1:] * has_cupy
-        ):
-            yield opening
-    for function in aliases.spreading_functions():
-        yield from _into_spread(data, aliases, function, has_cupy)
-
-
-def _calls(data: bytes, has_cupy: bool) -> Iterator[int]:
-    """Those that may take an output among their arguments."""
-    if has_cupy or b"cuda.bindings" in data or b"cudart" in data:
-        is_any = mentions(data, *_CUPY_KERNELS)
-        for match in _ANY_CALL.finditer(data):
-            if is_any or _CUPY_WRITER.fullmatch(word_ending_at(data, match.start())):
+        if not self._has_cupy and not mentions(data, b"torch", b"numpy", b"triton", b"numba", b".expand("):
+            return
+        for match in _STORE_OF_VIEW.finditer(data):
+            line = _line_before(data, match.start())
+            target = _target(line)
+            if _ITEM.match(line) and b"..." not in line:
+                is_other_item = match[0].endswith(b"]") and b":" not in match[0]
+                if target == [match[1]] and not is_other_item:
+                    yield match.start()
+            elif aliases.meet(match.start(), target, _arrays([match[1]])):
                 yield match.start()
-    elif b"numpy" in data:
-        yield from (match.start() for match in _BY_POSITION.finditer(data))
-    yield from _with_outputs(data, Span(0, len(data)), is_launching=b"jit" in data)
-
-
-def _with_outputs(data: bytes, within: Span, *, is_launching: bool) -> Iterator[int]:
-    for match in _OUT.finditer(data, *within):
-        is_argument = data[max(match.start() - 80, 0) : match.start()].rstrip().endswith((b",", b"("))
-        if is_argument and (opening := opening_around(data, match.start())) is not None:
-            yield opening
-    if is_launching and mentions(data, b"triton", b"numba", b"cupyx"):
-        yield from (match.end() - 1 for match in _WITH_GRID.finditer(data, *within))
-
-
-def _into_spread(data: bytes, aliases: Aliases, function: Span, has_cupy: bool) -> Iterator[int]:
-    def is_spread(offset: int, names: list[bytes], text: bytes) -> bool:
-        return is_spreading(text) or aliases.meet(offset, names, [SPREAD])
-
-    for match in _ANY_STORE.finditer(data, *function):
-        if is_spread(match.start(), _target(data, match.start()), _line_before(data, match.start())):
-            yield match.start()
-    for match in _IN_PLACE.finditer(data, *function):
-        if _is_in_place(data, opening := match.end() - 1):
-            before = _line_before(data, opening)
-            is_function = re.search(rb"(?:torch|init|F|functional)\.\w+$", before)
-            if is_spread(
-                opening, _operands(data, opening) if is_function else _receivers(data, opening), before
-            ):
+        for opening, operands in self._calls(whole):
+            if aliases.any_two_meet(opening, operands):
                 yield opening
-    calls = list(_with_outputs(data, function, is_launching=True))
-    if has_cupy or data.find(b"inplace=True", *function) >= 0 or data.find(b"copyto", *function) >= 0:
-        calls = [match.start() for match in _ANY_CALL.finditer(data, *function)]
-    for opening in calls:
-        if is_spread(opening, _operands(data, opening), data[opening : closing(data, opening)]):
-            yield opening
+        for function in aliases.spreading_functions():
+            yield from self._into_spread(function)
+
+    def _into_spread(self, function: Span) -> Iterator[int]:
+        data = self._data
+
+        def is_spread(offset: int, names: list[bytes], text: bytes) -> bool:
+            return is_spreading(text) or SPREAD in self._aliases.origins(offset, names)
+
+        for match in _ANY_STORE.finditer(data, *function):
+            line = _line_before(data, match.start())
+            if is_spread(match.start(), _target(line), line):
+                yield match.start()
+        for opening in self._in_place_calls(function):
+            line = _line_before(data, opening)
+            is_function = re.search(rb"(?:torch|init|F|functional)\.\w+$", line)
+            if is_spread(opening, (_operands if is_function else _receivers)(data, opening), line):
+                yield opening
+        flagged = (
+            function.start + at for at in occurrences(data[function.start : function.end], b"inplace=True")
+        )
+        openings = filter(None, (opening_around(data, at) for at in flagged))
+        for opening, operands in [*self._calls(function), *((at, _operands(data, at)) for at in openings)]:
+            if is_spread(opening, operands, data[opening : closing(data, opening)]):
+                yield opening
+
+    def _in_place_calls(self, within: Span) -> Iterator[int]:
+        for match in _IN_PLACE.finditer(self._data, *within):
+            if word_ending_at(self._data, match.end() - 1).decode(errors="replace") in TORCH_IN_PLACE:
+                yield match.end() - 1
+
+    def _calls(self, within: Span) -> Iterator[tuple[int, list[bytes]]]:
+        """Those that may take an output among their arguments, each with the names of its arrays."""
+        data = self._data
+        text = data[within.start : within.end]
+        for match in _OUT.finditer(data, *within):
+            is_argument = data[max(match.start() - 80, 0) : match.start()].rstrip().endswith((b",", b"("))
+            if is_argument and (opening := opening_around(data, match.start())) is not None:
+                yield opening, _operands(data, opening) + _receivers(data, opening)[-2:-1] * self._has_cupy
+        for at in occurrences(text, b"](") if self._kernel_names else ():
+            at += within.start
+            callee = word_ending_at(data, max(_opening_of_subscript(data, at), 0))
+            if callee in self._kernel_names or not callee:
+                yield at + 1, _operands(data, at + 1)
+        if self._calls_cuda:
+            for match in _ANY_CALL.finditer(data, *within):
+                if operands := self._cupy_operands(match.start()):
+                    yield match.start(), operands
+        else:
+            for word in _NUMPY_WRITERS if self._has_numpy else ():
+                for opening in (within.start + at + len(word) - 1 for at in occurrences(text, word)):
+                    yield opening, _operands(data, opening)
+
+    def _cupy_operands(self, opening: int) -> list[bytes]:
+        data = self._data
+        name = word_ending_at(data, opening)
+        if _CUPY_WRITER.fullmatch(name):
+            return _operands(data, opening) + _receivers(data, opening)[-2:-1]
+        if name in self._generated_kernels or (not name and self._generated_kernels):
+            return _operands(data, opening)
+        if not self._has_raw_kernels:
+            return []
+        # A launch's arrays are in its third argument, which may have a name.
+        inside = data[opening + 1 : closing(data, opening)]
+        if inside.count(b",") < 2:
+            return []
+        name = inside.rstrip(b", \r\n").rpartition(b",")[2].rpartition(b"=")[2].strip()
+        made = data.rfind(b" %s = (" % name, max(opening - 4 * _LONGEST_LINE, 0), opening)
+        if made >= 0:
+            return _operands(data, made + len(name) + 4)
+        return _operands(data, opening) if _PACKED.search(inside) else []
+
+    @cached_property
+    def _has_numpy(self) -> bool:
+        return b"numpy" in self._data
+
+    @cached_property
+    def _calls_cuda(self) -> bool:
+        return self._has_cupy or mentions(self._data, b"cuda.bindings", b"import cudart", b"nvmath.bindings")
+
+    @cached_property
+    def _has_raw_kernels(self) -> bool:
+        return mentions(self._data, b"RawKernel", b"RawModule", b"rawkernel")
+
+    @cached_property
+    def _kernel_names(self) -> set[bytes]:
+        """A kernel that is not defined here cannot be judged."""
+        data = self._data
+        has_kernels = (
+            b"](" in data and mentions(data, b"jit") and mentions(data, b"triton", b"numba", b"cupyx")
+        )
+        return set(_DEFINITION.findall(data)) if has_kernels else set()
+
+    @cached_property
+    def _generated_kernels(self) -> set[bytes]:
+        lines = (_line_before(self._data, match.start()) for match in _GENERATED_KERNEL.finditer(self._data))
+        return {line.partition(b"=")[0].strip().rpartition(b".")[2] for line in lines}
 
 
-def _links(data: bytes, function: Span) -> Iterator[list[bytes]]:
-    matches = list(_ASSIGNMENT.finditer(data, max(function.start - 1, 0), function.end))
-    spreads = is_spreading(data[function.start : function.end])
-    for match, end in zip(matches, [*(match.start() for match in matches[1:]), function.end], strict=False):
-        if not match[2] and not spreads:
-            continue
-        names = match[1].replace(b" ", b"").split(b",")
-        if match[2] and len(names) > 1:
-            value = data.index(b"=", match.end(1))
-            names += _arrays(_OPERAND.findall(data, value + 1, min(end + 1, value + _LONGEST_LINE)))
-        elif match[2]:
-            names += _arrays([match[2]])
-        if spreads and is_spreading(data[match.start() : _end_of_statement(data, match.start() + 1, end)]):
-            names.append(SPREAD)
-        yield names
+def _opening_of_subscript(data: bytes, end: int) -> int:
+    start, depth = max(end - _LONGEST_LINE, 0), 1
+    while depth and (at := data.rfind(b"[", start, end)) >= 0:
+        depth += data.count(b"]", at, end) - 1
+        end = at
+    return end
+
+
+def _links(text: bytes) -> Iterator[tuple[bytes, bytes, int]]:
+    for match in _ASSIGNMENT_OF_VIEW.finditer(text):
+        targets, source, rest = match.groups(b"")
+        if b"," in targets:
+            sources = _arrays([source, *_OPERAND.findall(rest[:_LONGEST_LINE])])
+            yield from ((name.strip(), each, match.end()) for name in targets.split(b",") for each in sources)
+        elif not _NO_ARRAY.match(source):
+            yield targets, source, match.end()
+    if is_spreading(text):
+        matches = list(_ASSIGNMENT.finditer(text))
+        for match, limit in zip(matches, [*(each.start() for each in matches[1:]), len(text)], strict=False):
+            if is_spreading(text[match.end() : (end := _end_of_statement(text, match.end(), limit))]):
+                yield from ((name.strip(), SPREAD, end) for name in match[1].split(b","))
 
 
 def _end_of_statement(data: bytes, start: int, limit: int) -> int:
@@ -151,10 +225,6 @@ def _end_of_statement(data: bytes, start: int, limit: int) -> int:
         if end < 0 or data.count(b"(", start, end) <= data.count(b")", start, end):
             break
     return limit if end < 0 else end
-
-
-def _is_in_place(data: bytes, opening: int) -> bool:
-    return word_ending_at(data, opening).decode(errors="replace") in TORCH_IN_PLACE
 
 
 def _line_before(data: bytes, offset: int) -> bytes:
@@ -172,8 +242,8 @@ def _arrays(names: list[bytes]) -> list[bytes]:
     return [name for name in names if name and not _NO_ARRAY.match(name)]
 
 
-def _target(data: bytes, offset: int) -> list[bytes]:
-    match = _TARGET.match(_line_before(data, offset))
+def _target(line: bytes) -> list[bytes]:
+    match = _TARGET.match(line.rpartition(b";")[2])
     return [match[1]] if match else []
 
 

@@ -13,7 +13,7 @@ from rawguard.lint.memory.kernels import Argument, Kernel, KernelCall
 from rawguard.lint.memory.layouts import Axis, are_identical, overlap
 from rawguard.lint.memory.pointers import ZERO, Pointer, pointer_of, span
 from rawguard.lint.memory.terms import Term, compound, operation
-from rawguard.lint.memory.views import Views
+from rawguard.lint.memory.views import Views, root
 from rawguard.lint.memory.worlds import Invalid, Role, World, always
 from rawguard.lint.rules.overlapping_writes import messages
 from rawguard.lint.rules.overlapping_writes.spellings import RAW_OPERANDS, RawCall
@@ -75,7 +75,10 @@ def _start_together(a: Pointer, b: Pointer) -> bool:
 
 def judge_kernel(call: KernelCall, *, takes_pointers: bool, is_launch: bool = True) -> Iterator[Finding]:
     """At most one finding. With `takes_pointers`, a bare name is a pointer rather than an array."""
-    kernel, title = call.kernel, f"`{call.name}`"
+    owners = [_pointer(each.term, takes_pointers).owner for each in call.arguments]
+    roots = [root(owner) for owner in owners if have_one_root(owner, owner)]
+    is_suspect = len(set(roots)) < len(roots) or any(map(spreader_of, owners))
+    kernel, title = call.kernel if is_suspect else None, f"`{call.name}`"
     if kernel is None:
         return
     used = {

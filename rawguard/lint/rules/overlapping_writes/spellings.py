@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 _IN_PLACE = (
@@ -26,7 +27,16 @@ _UNARY = "abs absolute cos exp frexp log modf negative sin sqrt square tanh"
 _BINARY = "add divide divmod dot matmul maximum minimum multiply power subtract"
 INPUT_COUNTS = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(_BINARY.split(), 2)
 # Views whose elements may share memory.
-SPREADING = (b"expand", b"broadcast_", b"meshgrid", b"_strided", b"unfold", b"sliding_window")
+SPREADING = (
+    b"expand(",
+    b"expand_as(",
+    b"broadcast_t",
+    b"broadcast_arr",
+    b"meshgrid(",
+    b"_strided(",
+    b"unfold(",
+    b"window_view(",
+)
 
 
 class RawCall(NamedTuple):
@@ -81,5 +91,6 @@ RAW_STEMS = (
 RAW_OPERANDS = ("dst", "src", "A", "B", "C", "x", "y")
 
 
+@cache
 def raw_call(name: str) -> RawCall | None:
     return next((call for pattern, call in _RAW_CALLS.items() if re.fullmatch(pattern, name)), None)

@@ -30,6 +30,9 @@ class Exposure(NamedTuple):
 def exposure(
     call: KernelCall, is_array: Callable[[str, Argument], bool], is_checked: Callable[[str], bool]
 ) -> Exposure | None:
+    reaching = {name for argument in call.arguments for name in owners_of(argument.term)}
+    if len(reaching) < 2 or not any(map(OUTPUT.fullmatch, reaching)):
+        return None
     kernel = call.kernel
     arrays = [
         (name, argument)

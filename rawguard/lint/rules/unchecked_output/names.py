@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-_OUTPUT = r"(?:(?:out|output)(?:_\w+)?|dst|result|\w+_out)"
+_OUTPUT = r"(?:(?:out|output)(?:_\w*)?|dst|result|\w+_out)"
 OUTPUT = re.compile(_OUTPUT)
 TENSOR_OUTPUT = re.compile(rb"Tensor\w*+(?:[\s>&*]|const\b)++%s\s*[,)=/]" % _OUTPUT.encode())
 
@@ -19,7 +19,7 @@ _WITH_TUPLE = re.compile(rb",\s*+(?:\(|\w*args\b)")
 
 def launching_functions(data: bytes) -> Iterator[int]:
     """The offsets of the names of the public Python functions that take an output, and may launch."""
-    has_cupy = b"cupy" in data
+    has_cupy = b" cupy" in data
     for head in _PUBLIC_HEAD.finditer(data):
         if _PARAMETER.search(data, *head.span(2)):
             indent = min(head.start() - data.rfind(b"\n", 0, head.start()) - 1, 200)
