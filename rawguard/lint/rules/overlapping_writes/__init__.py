@@ -1,5 +1,7 @@
 """Writes that overlap what they read, or themselves. One search serves the two rules."""
 
+import re
+
 from rawguard.lint.rules import Rule, mentions
 
 OVERLAPPING_PAGE = """
@@ -108,7 +110,10 @@ def _cpp_trigger(data: bytes) -> bool:
 
 
 def _python_trigger(data: bytes) -> bool:
-    if not mentions(data, b"torch", b"cupy", b"numpy", b"triton", b"numba", b"_("):
+    # A method such as `copy_` shows a tensor even where nothing is imported.
+    if not mentions(data, b"torch", b"numpy", b"cupy", b"triton", b"numba") and not re.search(
+        rb"_\((?<=[a-z]_\()", data
+    ):
         return False
     from rawguard.lint.rules.overlapping_writes.python_candidates import candidates
 

@@ -15,6 +15,7 @@ from rawguard.lint.cpp.lexing import (
     word_ending_at,
 )
 from rawguard.lint.findings import Span
+from rawguard.lint.rules import mentions
 from rawguard.lint.rules.overlapping_writes.aliases import (
     SPREAD,
     TENSOR,
@@ -29,6 +30,7 @@ from rawguard.lint.rules.overlapping_writes.spellings import (
     ATEN_BLAS,
     RAW_OPERANDS,
     RAW_STEMS,
+    SPREADING,
     TORCH_IN_PLACE,
     raw_call,
 )
@@ -76,10 +78,10 @@ def _writes(data: bytes) -> Iterator[Candidate]:
             is_packed = aliases.mentions(at, b"{&", b"{ &", b"void*)&", b"void *)&")
             if data.startswith(b"(", name.end) and (is_packed or _is_suspect(data, aliases, name.end)):
                 yield Candidate("launch", name)
-    for function in _restricting_functions(data):
+    for function, positions in _restricting_functions(data).items():
         for at in occurrences(data, function):
             name, call = word_around(data, at), _CALLED.match(data, at + len(function))
-            if call and name.start == at and aliases.any_two_meet(at, _operands(data, call.end() - 1)):
+            if call and name.start == at and _passes_one_twice(data, aliases, call.end() - 1, positions):
                 yield Candidate("restricted", name)
     if _HAS_TENSOR_VALUES.search(data):
         yield from _tensor_writes(data, aliases)
@@ -98,15 +100,24 @@ def _raw_calls(data: bytes) -> Iterator[tuple[Span, list[bytes]]]:
                     yield name, _heads(data, [item for parameter, item in given if parameter in RAW_OPERANDS])
 
 
-def _restricting_functions(data: bytes) -> set[bytes]:
-    """The names of those with two such parameters."""
-    names, end = set(), 0
+def _restricting_functions(data: bytes) -> dict[bytes, set[int]]:
+    """By name, the positions of the `__restrict__` parameters of those that have several."""
+    functions: dict[bytes, set[int]] = {}
+    end = 0
     for at in sorted((*occurrences(data, b"restrict"), *occurrences(data, b"RESTRICT"))):
         if at >= end and (opening := opening_around(data, at)) is not None:
             end = closing(data, opening)
-            if data[opening:end].lower().count(b"restrict") > 1:
-                names.add(word_ending_at(data, skip_template_arguments_back(data, opening)))
-    return names - {b""}
+            name = word_ending_at(data, skip_template_arguments_back(data, opening))
+            if name and data[opening:end].lower().count(b"restrict") > 1:
+                items = enumerate(_items(data, opening))
+                restricted = (k for k, item in items if b"restrict" in data[slice(*item)].lower())
+                functions.setdefault(name, set()).update(restricted)
+    return functions
+
+
+def _passes_one_twice(data: bytes, aliases: Aliases, opening: int, positions: set[int]) -> bool:
+    items = [item for k, item in enumerate(_items(data, opening)) if k in positions]
+    return aliases.any_two_meet(opening, _heads(data, items))
 
 
 def _tensor_writes(data: bytes, aliases: Aliases) -> Iterator[Candidate]:
@@ -123,10 +134,12 @@ def _tensor_writes(data: bytes, aliases: Aliases) -> Iterator[Candidate]:
             target = _statement_before(data, name.start)
             if _is_suspect_target(aliases, name.start, target, _operands(data, opening)):
                 yield Candidate("tensor", name)
-    for match in _STORE.finditer(data):
-        if not aliases.mentions(match.start(), b"Tensor", b"torch::", b"at::"):
-            continue
+    for match in _STORE.finditer(data) if mentions(data, b"ATen", b"torch", b"at::Tensor") else ():
         at, source = match.start(), _OPERAND.match(data, match.end())
+        if not aliases.mentions(at, b"Tensor ", b"Tensor&", b"torch::", b" at::"):
+            continue
+        if not source and not aliases.mentions(at, *SPREADING):
+            continue
         target = _statement_before(data, at)
         is_tensor = TENSOR in aliases.origins(at, _names(target)[:1])
         if is_tensor and _is_suspect_target(aliases, at, target, [source[1]] if source else []):

@@ -48,20 +48,25 @@ _TARGET = re.compile(rb"\s*+(?:(?:if|for|else|elif|while|with|try)\b[^\n]*?: +)?
 _STORE = rb"=(?:(?<=\] =)|(?<=[-+*/%&|^\]]=)|(?<=<<=)|(?<=>>=))(?!=)"
 _ANY_STORE = re.compile(_STORE)
 _STORE_OF_VIEW = re.compile(rb"%s[(\s]*+%s" % (_STORE, _VIEW))
-# Most of these are a list's or a dict's. In an array's, only `x[order] = x` or a slice of `x` can clash.
-_ITEM = re.compile(rb"[^:,]*\[[^:,]*\] $")
+# Most such targets are items of a list or a dict, or several at once.
+_ITEM = re.compile(rb"[^:,]*\[[^:,.]*\] ?[-+*/|&]?$|\s*+[\w.]++\[[^][]*+\], |.*[\"']\] ?.?$")
+_FIRST_INDEX = re.compile(rb"[^[]*+\[[^]:,]*+\]")
+_IMPORT = re.compile(
+    rb"(?:import|from) (?:torch|numpy|cupyx?)\b[\w.]*+(?: as \w+| import (?:\([^)]*+\)|[^\n]*+))?"
+)
 _IN_PLACE = re.compile(rb"_\((?<=[a-z0-9]_\()")
 _OUT = re.compile(rb"out(?<!\wout)(?:put)?\s?=(?!=)\s?(?=[\w(\[])(?!None)")
 _ANY_CALL = re.compile(rb"\((?<=[\w)\]]\()")
 _DEFINITION = re.compile(rb"def (\w++)\(")
 _GENERATED_KERNEL = re.compile(rb"(?:Elementwise|Reduction)Kernel\(")
 _PACKED = re.compile(rb"[,=]\s*+[(\[]")
-_NUMPY_WRITERS = (b"copyto(", b"concatenate(", b"divmod(", b"modf(", b"frexp(")
+_CALLEE = re.compile(rb"(?<![\w.])(\w++)[\w.]*+$")
+_NUMPY_WRITERS = (b"copyto(", b"divmod(", b"modf(", b"frexp(")
 _CUPY_WRITER = re.compile(
-    rb"copyto|take|compress|concat(?:enate)?|stack|put(?:mask)?|place|shift|zoom|rotate|map_coordinates"
-    rb"|affine_transform|%s|\w*(?:emcpy(?:2D|Peer)?(?:Async)?|[gG]emm\w*|gemv|geam)"
-    % "|".join(INPUT_COUNTS).encode()
+    rb"copyto|take|compress|put(?:mask)?|place|divmod|modf|frexp|shift|zoom|rotate|map_coordinates"
+    rb"|affine_transform|\w*(?:emcpy(?:2D|Peer)?(?:Async)?|[gG]emm(?:[SBE]\w*)?|gemv|geam)"
 )
+_CUPY_WRITER_OR_UFUNC = re.compile(b"|".join([_CUPY_WRITER.pattern, *map(str.encode, INPUT_COUNTS)]))
 _LONGEST_LINE = 600
 
 
@@ -87,13 +92,18 @@ class _Scan:
         for match in _STORE_OF_VIEW.finditer(data):
             line = _line_before(data, match.start())
             target = _target(line)
-            if _ITEM.match(line) and b"..." not in line:
-                is_other_item = match[0].endswith(b"]") and b":" not in match[0]
-                if target == [match[1]] and not is_other_item:
+            if _ITEM.match(line):  # In an array, it can clash only with the whole or with a slice.
+                if target == [match[1]] and not _FIRST_INDEX.match(match[0]):
                     yield match.start()
             elif aliases.meet(match.start(), target, _arrays([match[1]])):
                 yield match.start()
-        for opening, operands in self._calls(whole):
+        for opening, output in self._calls_with_out(whole):
+            outputs = _arrays(_OPERAND.findall(data, output, closing(data, opening) + 1))
+            inputs = _arrays(_OPERAND.findall(data, opening + 1, output))
+            inputs += _receivers(data, opening)[-2:-1] * self._has_cupy
+            if aliases.meet(opening, outputs, inputs) or aliases.any_two_meet(opening, outputs):
+                yield opening
+        for opening, operands in self._calls(whole, _CUPY_WRITER):
             if aliases.any_two_meet(opening, operands):
                 yield opening
         for function in aliases.spreading_functions():
@@ -117,8 +127,12 @@ class _Scan:
         flagged = (
             function.start + at for at in occurrences(data[function.start : function.end], b"inplace=True")
         )
-        openings = filter(None, (opening_around(data, at) for at in flagged))
-        for opening, operands in [*self._calls(function), *((at, _operands(data, at)) for at in openings)]:
+        openings = [opening for at in flagged if (opening := opening_around(data, at)) is not None]
+        openings += [opening for opening, _ in self._calls_with_out(function)]
+        for opening, operands in [
+            *self._calls(function, _CUPY_WRITER_OR_UFUNC),
+            *((at, _operands(data, at)) for at in openings),
+        ]:
             if is_spread(opening, operands, data[opening : closing(data, opening)]):
                 yield opening
 
@@ -127,14 +141,20 @@ class _Scan:
             if word_ending_at(self._data, match.end() - 1).decode(errors="replace") in TORCH_IN_PLACE:
                 yield match.end() - 1
 
-    def _calls(self, within: Span) -> Iterator[tuple[int, list[bytes]]]:
-        """Those that may take an output among their arguments, each with the names of its arrays."""
+    def _calls_with_out(self, within: Span) -> Iterator[tuple[int, int]]:
+        """Each with where its `out=` is."""
         data = self._data
-        text = data[within.start : within.end]
         for match in _OUT.finditer(data, *within):
             is_argument = data[max(match.start() - 80, 0) : match.start()].rstrip().endswith((b",", b"("))
             if is_argument and (opening := opening_around(data, match.start())) is not None:
-                yield opening, _operands(data, opening) + _receivers(data, opening)[-2:-1] * self._has_cupy
+                callee = _CALLEE.search(data, max(opening - 80, 0), opening)
+                if self._has_cupy or (callee and callee[1] in self._imported):
+                    yield opening, match.start()
+
+    def _calls(self, within: Span, writer: re.Pattern[bytes]) -> Iterator[tuple[int, list[bytes]]]:
+        """Those that may take an output by position, each with the names of its arrays."""
+        data = self._data
+        text = data[within.start : within.end]
         for at in occurrences(text, b"](") if self._kernel_names else ():
             at += within.start
             callee = word_ending_at(data, max(_opening_of_subscript(data, at), 0))
@@ -142,17 +162,17 @@ class _Scan:
                 yield at + 1, _operands(data, at + 1)
         if self._calls_cuda:
             for match in _ANY_CALL.finditer(data, *within):
-                if operands := self._cupy_operands(match.start()):
+                if operands := self._cupy_operands(match.start(), writer):
                     yield match.start(), operands
         else:
             for word in _NUMPY_WRITERS if self._has_numpy else ():
                 for opening in (within.start + at + len(word) - 1 for at in occurrences(text, word)):
                     yield opening, _operands(data, opening)
 
-    def _cupy_operands(self, opening: int) -> list[bytes]:
+    def _cupy_operands(self, opening: int, writer: re.Pattern[bytes]) -> list[bytes]:
         data = self._data
         name = word_ending_at(data, opening)
-        if _CUPY_WRITER.fullmatch(name):
+        if writer.fullmatch(name):
             return _operands(data, opening) + _receivers(data, opening)[-2:-1]
         if name in self._generated_kernels or (not name and self._generated_kernels):
             return _operands(data, opening)
@@ -167,6 +187,11 @@ class _Scan:
         if made >= 0:
             return _operands(data, made + len(name) + 4)
         return _operands(data, opening) if _PACKED.search(inside) else []
+
+    @cached_property
+    def _imported(self) -> set[bytes]:
+        """The words of the array libraries' imports."""
+        return set(re.findall(rb"\w+", b" ".join(_IMPORT.findall(self._data)))) | {b"torch", b"np", b"cp"}
 
     @cached_property
     def _has_numpy(self) -> bool:
