@@ -29,6 +29,7 @@ _POINTER = re.compile(r"\*|Accessor")
 _CONSTANT = re.compile(r"\bconst\b[^*]*\*")
 _RESTRICT = re.compile(r"(?i)restrict")
 _BARRIER = re.compile(r"__sync|\bsync\(|__shfl|[rR]educe|BlockLoad|BlockScan")
+_THREAD = re.compile(r"Idx|\b(?!for|if|while|sizeof)\w+ ?\(")  # a call or a macro may hide the index
 _LOADS = re.compile(r"__ld(?:g|c[agsv]|lu)|\w*_LDG")
 _AROUND_A_TARGET = ("parenthesized_expression", "field_expression")
 
@@ -84,6 +85,7 @@ class Kernels:
         kernel = Kernel(
             constant=frozenset(each.name for each in parameters if _CONSTANT.search(each.type)),
             restricted=frozenset(each.name for each in parameters if _RESTRICT.search(each.type)),
+            is_serial=_THREAD.search(body) is None,
             has_barrier=_BARRIER.search(body) is not None,
             limit=limit_in(body, {each.name for each in parameters} - pointers),
         )

@@ -80,6 +80,8 @@ class Terms:
             return self.of(inner[0])
         if kind in ("identifier", "qualified_identifier", "null"):
             return _WORDS.get(text(node).rpartition("::")[2]) or self._name(node)
+        if kind == "this":
+            return variable(kind, 0)
         if kind == "number_literal":
             value = integer_literal(text(node))
             return Term("real", text(node)) if value is None else number(value)
@@ -126,8 +128,8 @@ class Terms:
         if value and (element := self.of(value)).kind == "index":
             pointer = pointer_of(element.parts[0])
             return compound("sizeof", pointer.pointee or f"*{pointer.owner.name}", ())
-        if value and re.fullmatch(r"\w+", written) and self._file.variable(written, span_of(value)):
-            return variable(f"sizeof {written}", 0)  # a whole array, so a size like any other
+        if value and (whole := pointer_of(element).owner).kind == "array":
+            return whole.parts[0]
         return compound("sizeof", written, ())
 
     def _call(self, call: Node) -> Term:
@@ -225,15 +227,22 @@ class Terms:
             return self._unknown(
                 declared, declared.span.start, terms.PARAMETER, owners=frozenset([declared.name])
             )
+        name = self._file.node_at(declared.span)
+        if name and name.parent and name.parent.type == "array_declarator":
+            return self._array(declared, name.parent)
         value = declared.value
         if value and value.type in ("argument_list", "initializer_list") and len(operands(value)) == 1:
             is_converted = declared.type.endswith("*") or _INTEGER_TYPE.fullmatch(plain_type(declared.type))
-            value = (
-                operands(value)[0] if is_converted and value.parent and not _is_array(value.parent) else None
-            )
+            value = operands(value)[0] if is_converted else None
         if value is None or value.type in ("initializer_list", "string_literal"):
             return self._unknown(declared, declared.span.start)
         return self._typed(declared, self._remembered(value, declared), value)
+
+    def _array(self, declared: Variable, declarator: Node) -> Term:
+        kind, length = plain_type(declared.type), declarator.child_by_field_name("size")
+        count = self.of(length) if length else variable(declared.name, declared.span.start, terms.CONSTANT)
+        size = operation("*", count, compound("sizeof", kind[:-1], ()))
+        return _cast(kind, compound("array", declared.name, [size], site=declared.span.start))
 
     def _remembered(self, node: Node, declared: Variable) -> Term:
         if node.id not in self._values:
@@ -276,10 +285,6 @@ def _cast(kind: str, value: Term) -> Term:
     if _INTEGER_TYPE.fullmatch(kind):
         return value if is_integer(value) else compound("cast", "int", [value])
     return value if (value.kind, value.name) == ("cast", kind) else compound("cast", kind, [value])
-
-
-def _is_array(declarator: Node) -> bool:
-    return any(child.type == "array_declarator" for child in declarator.named_children)
 
 
 def _declares(loop: Node, declaration: Span) -> bool:

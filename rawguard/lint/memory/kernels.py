@@ -43,6 +43,7 @@ class Kernel:
     constant: frozenset[str] = frozenset()
     restricted: frozenset[str] = frozenset()
     has_barrier: bool = False
+    is_serial: bool = False  # it never asks which thread it is
     limit: str | None = None  # the parameter `n` of its `if (i < n)`
 
     def record(self, pointer: Term, access: Access, pointers: Container[str], *how: str) -> None:
@@ -74,6 +75,8 @@ class Kernel:
     def reads_elsewhere(self, output: str, source: str, arguments: Mapping[str, Term]) -> bool:
         """Whether a thread surely reads an element of `source` that another writes in `output`."""
         writes = self.writes.get(output, [])
+        if self.is_serial:
+            return False
         if output in self.escaping or not self.surely_writes(output) or len(writes) > _MAX_ACCESSES:
             return False
         literals = {name: term.number for name, term in arguments.items() if term.kind == "number"}

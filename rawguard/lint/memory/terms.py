@@ -27,6 +27,7 @@ class Term(NamedTuple):
     index, slice, attribute               `a[i, j]`, `i:j:k`, `a.b`
     method, function, or a library        a call; a method's receiver is its first part
     updated, carried                      after `a += b`, and after any number of those; `++` if each adds 1
+    array                                 `T a[n]`, whose one part is its size in bytes
     cast, address, sizeof                 `(T*)a`, `&a`, `sizeof(T)`
     """
 

@@ -22,8 +22,8 @@ BROADCASTERS = _words("meshgrid broadcast_tensors broadcast_arrays")
 # PyTorch's copy, and so does the method `flatten` of the other two.
 NUMPY_FLIPS = _words("flip flipud fliplr")
 VIEWS = _words(
-    "as_strided contiguous slice narrow select t swapaxes transpose permute movedim unsqueeze squeeze diagonal "
-    "reshape flatten expand unfold sliding_window_view"
+    "as_strided contiguous slice narrow select t swapaxes transpose permute movedim unsqueeze squeeze "
+    "diagonal reshape flatten expand unfold sliding_window_view"
 )
 SYNONYMS = {
     **dict.fromkeys(("T", "H"), "t"),

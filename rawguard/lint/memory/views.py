@@ -41,6 +41,8 @@ def root(term: Term) -> Term:
 
 def _viewed(term: Term) -> Term | None:
     if term.kind == "index":
+        if len(term.parts) < 2:  # broken code
+            return None
         whole, position = term.parts[0], term.parts[-1].number
         if whole.is_array_call and whole.name in names.BROADCASTERS:
             return _item(_arrays_given(whole), position)
@@ -225,6 +227,8 @@ class Views:
             if name in names.VECTORS:
                 is_counted = name == "arange" and len(parts) == 1
                 return Layout.dense(term, [self.integer(parts[0]) if is_counted else EXTENT])
+            if name in ("eye", "identity") and len(parts) == 1:
+                return Layout.dense(term, [self.integer(parts[0])] * 2)
             if name == "empty_strided":
                 return self._strided(term, term.argument(first, "size"), term.argument(first + 1, "stride"))
         if term.is_array_call and parts and (name.endswith("_like") or name in ("clone", "copy")):
@@ -245,7 +249,7 @@ class Views:
         return self.indexed(self.layout(whole), indices)[0]
 
     def indexed(self, layout: Layout, indices: Sequence[Term]) -> tuple[Layout, set[int]]:
-        """An index that may be an array is taken as `:`. The set holds the axes that such indices choose from."""
+        """An index that may be an array is taken as `:`. The set holds the axes that those choose from."""
         axis, chosen = 0, set()
         for position, index in enumerate(indices):
             if not is_basic_index(index):
@@ -424,28 +428,20 @@ class Views:
         if len(sizes) < len(layout.axes):
             raise Invalid
         own = layout.broadcast((1,) * (len(sizes) - len(layout.axes)) + layout.shape).axes
-        axes = [
-            axis if size in (-1, axis.size) else Axis(size, 0) for axis, size in zip(own, sizes, strict=True)
-        ]
+        shape = [axis.size if size == -1 else size for axis, size in zip(own, sizes, strict=True)]
         if not layout.is_assumed:
-            if (
-                len(sizes) == len(layout.axes)
-                and tuple(axes) == own
-                and EXTENT in sizes
-                and _is_shape(given[0])
-            ):
+            if tuple(shape) == layout.shape and EXTENT in sizes and _is_shape(given[0]):
                 raise Invalid  # the other array's rank was taken too low
-            return layout.broadcast([axis.size for axis in axes])
-        if any(axis.size <= 0 for axis in axes):
-            raise Invalid
-        if tuple(axes) == own and not any(
-            _is_shape(term) and term.parts[0] == call.parts[0] for term in given
-        ):
-            # An array of unknown shape is expanded because some size that is spelled out is 1 in it.
-            grown = next((k for k, size in enumerate(sizes) if size > 1), None)
-            if grown is not None:
-                axes[grown] = Axis(sizes[grown], 0)
-        return layout.with_axes(axes)
+            return layout.broadcast(shape)
+        # The sizes that were assumed give way to those that are spelled out.
+        fitted = [Axis(min(axis.size, size), axis.stride) for axis, size in zip(own, shape, strict=True)]
+        expanded = layout.with_axes(fitted).broadcast(shape)
+        is_own_shape = any(_is_shape(term) and term.parts[0] == call.parts[0] for term in given)
+        grown = next((k for k, size in enumerate(sizes) if size > 1), None)
+        if expanded.overlaps_itself or is_own_shape or grown is None:
+            return expanded
+        # Nobody expands an array to the shape that it has, so the first such size is taken to be 1 in it.
+        return expanded.spliced(grown, 1, Axis(sizes[grown], 0))
 
     def _view_unfold(self, layout: Layout, call: Term) -> Layout:
         size, step = call.argument(2, "size"), call.argument(3, "step")

@@ -116,7 +116,7 @@ class Kernels:
     def _is_foreign_kernel(self, callee: Node, subscript: Node) -> bool:
         """As opposed to a table of functions."""
         grid = subscript.children_by_field_name("subscript")
-        if not grid or not any(module in self._file.source.data for module in _LAUNCHING_MODULES):
+        if not grid:
             return False
         if self._file.value_of(callee).type in ("dictionary", "list", "tuple", "dictionary_comprehension"):
             return False
@@ -124,8 +124,11 @@ class Kernels:
         is_grid = re.search("(?i)grid|blocks", text(grid[0])) or value.type == "lambda"
         is_shape = value.type == "tuple" or len(grid) > 1
         is_named = re.search(r"kernel(?!s|_?(?:map|table|cache|dict))", name)
-        return bool(
-            is_grid or (is_shape and is_named) or (value.type == "tuple" and len(operands(value)) == 1)
+        if is_named:
+            return bool(is_grid or is_shape)
+        is_single = value.type == "tuple" and len(operands(value)) == 1
+        return bool(is_grid or is_single) and any(
+            module in self._file.source.data for module in _LAUNCHING_MODULES
         )
 
     def _call(

@@ -27,6 +27,12 @@ OVERLAPPING = {
         auto d = x.data_ptr<float>(); cudaMemcpy(d + 1, d, (x.numel() - 1) * 4, cudaMemcpyDefault);  // !
         float* r; r = p + 1; memcpy(r, p, 64);  // !
         float* r = p; r += 2; memcpy(r, p, 64);  // !
+        char b[64]; memcpy(b, b + 1, sizeof(b) - 1);  // !
+        memcpy(this->data_ + 1, this->data_, 8 * sizeof(float));  // !
+        cuMemcpyDtoD(device + 256, device, 1024);  // !
+        char b[64]; memcpy(b + 32, b, sizeof(b) / 2);
+        char b[64]; memcpy(b + 32, b, n);
+        Header header; memcpy(p + 8, p, sizeof(header));
         memcpy(p + 8, p, 8 * sizeof(float));
         memcpy(p + 8, p, 32);
         memcpy((char*)p + 4, p, 4);
@@ -160,6 +166,9 @@ def test_kernels(project):
           low[threadIdx.x] = in[threadIdx.x] - 1;
           high[threadIdx.x] = in[threadIdx.x] + 1;
         }
+        __global__ void serial(const float* in, float* out, int n) {
+          for (int i = 0; i < n; ++i) out[i] = in[i + 1];
+        }
         void axpy(const float* __restrict x, float* __restrict y, int n) {
           for (int i = 0; i < n; ++i) y[i] += x[i];
         }
@@ -178,6 +187,7 @@ def test_kernels(project):
           window<<<1, 256>>>(x, x, n);  // !
           normalise<<<1, 256>>>(x, x, n);
           scan_rows<<<1, 256>>>(x, x, n);
+          serial<<<1, 1>>>(x, x, n);
           packed<<<1, 256>>>(x, x);
           bounds<<<1, 256>>>(x, y, y);  // !
           axpy(x, x, n);  // !

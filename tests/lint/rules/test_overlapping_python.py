@@ -65,7 +65,13 @@ OVERLAPPING = {
         u[1:] = u[:-1]
         u.clamp_(0, 1); u[1:] = u[:-1]  # !
         t = u.detach(); t[1:] = t[:-1]  # !
+        t = u.clone(); t[..., 1:] = t[..., :-1]  # !
+        x[i + 1 : n] = x[i : n - 1]  # !
+        x[1] = x[:, 0]  # !
+        x[i : i + n] = x[j : j + n]
+        x[:, [0, 1]] = x[:, [1, 0]]
         u[i] = u[i].permute(1, 0)
+        t = torch.onnx.helper.unpack(u); t[:2] = t[1::-1]
         v = x.numpy(); v[1:] = v[:-1]
     """,
     "torch operators and methods": """
@@ -124,6 +130,7 @@ OVERLAPPING = {
         torch.gather(u[:, 1:], 1, idx, out=u[:, 1:])  # !
         torch.cat((u[8:], u[:8]), out=u)  # !
         torch.cat([u[:, 1:], w], dim=1, out=u)  # !
+        parts = [u[8:], u[:8]]; torch.cat(parts, out=u)  # !
         torch.cross(u, w, out=u)  # !
         torch.mul(u[:-k], 2, out=u[k:])  # !
         torch.cumsum(u[:-1], 0, out=u[1:])  # !
@@ -211,6 +218,10 @@ BROADCAST = {
         u.as_strided((4, 4), (1, 1)).add_(w)  # !
         u.as_strided((n, 4), (0, 1)).copy_(w)  # !
         u.unfold(0, 2 * k, k).add_(w)  # !
+        e = torch.eye(3).expand(n, 3, 3); e[:, 0, 2] = w  # !
+        e = u.expand(n, 3, 3); e[:, 0, 2] = w  # !
+        e = u.expand(n, 3, 3); e[0].add_(w)
+        e = pytest.broadcast_to(u, (n, k)); e *= w
         u.expand(n, k).zero_()
         u.expand(n, k).clone().add_(w)
         u[None].expand(n, -1).contiguous().add_(w)

@@ -17,7 +17,10 @@ _MESSAGE = (
     "the overlap check is turned off and nothing takes its place: an output that overlaps itself or an input "
     "gives wrong numbers and no error"
 )
-_HELP = "Leave it on, call `at::assert_no_overlap` on the output, or say in a comment here why overlap does no harm."
+_HELP = (
+    "Leave it on, call `at::assert_no_overlap` on the output, "
+    "or say in a comment here why overlap does no harm."
+)
 # An argument's name, or a directive to a linter.
 _NO_REASON = re.compile(
     rb"/\*\s*(?:\w+\s*=|\w+_\w+)\s*\*/|/[/*]\s*(?:rawguard:|NOLINT|clang-format|(?:\*/)?$)"
@@ -29,16 +32,16 @@ _MAY_KEEP_MEMORY = ("to", "get", "at", "front", "back", "output", "tensor", "typ
 
 def check(file: CppFile, context: Context) -> Iterator[Finding]:
     checks = sorted(ASSERTIONS | set(context.config.overlap_checks))
+    checked = {file.function_at(word.start) for word in file.words(*checks) if file.argument_list(word.end)}
     terms, explained = Terms(file), _lines_with_reasons(file)
     for span in file.words("set_check_mem_overlap"):
         inside, function = file.argument_list(span.end), file.function_at(span.start)
         if not inside or not function or file.text(inside) not in ("false", "0"):
             continue
         lines = range(file.source.line_of(span.start) - 1, file.source.line_of(inside.end) + 1)
-        is_checked = any(file.argument_list(word.end) for word in file.words(*checks, within=function.body))
         if (
             explained.isdisjoint(lines)
-            and not is_checked
+            and function not in checked
             and not _has_own_outputs(file, terms, function, span)
         ):
             yield Finding("overlap-check-disabled", span, _MESSAGE, _HELP)

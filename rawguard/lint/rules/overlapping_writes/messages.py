@@ -80,8 +80,8 @@ def reads_elsewhere(span: Span, name: str, array: str, read: str, written: str) 
     return Finding(
         _OVERLAPPING,
         span,
-        f"{_quoted(array)} is both `{read}` and `{written}` of `{name}`, which reads other indices than it writes: "
-        "a thread may read what another has already overwritten",
+        f"{_quoted(array)} is both `{read}` and `{written}` of `{name}`, which reads other indices "
+        "than it writes: a thread may read what another has already overwritten",
         f"Read from a copy made with {_copier(None)}, or write to separate memory.",
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from tree_sitter import Node
 
@@ -93,8 +94,8 @@ class _Search:
             made = view.parts[0] if view.kind == "index" and view.parts[0].name in BROADCASTERS else view
             if made.kind in LIBRARIES:
                 return made.kind
-            if view.kind == "method" and (view.name == "numpy" or view.name in TORCH_VIEWS):
-                return "numpy" if view.name == "numpy" else "torch"
+            if view.kind == "method" and view.name in ("numpy", "clone", *TORCH_VIEWS):
+                return "numpy" if view.name == "numpy" else None if self._is_of_another_library else "torch"
         # A method of `x[i]` says nothing about `x`, which may be a list.
         is_torch = any(
             view.kind == "method" and view.name in TORCH_VIEWS and not any(map(_is_item, chain(view)))
@@ -175,7 +176,7 @@ class _Search:
         write = writes.call(_name_span(call), f"`{text(last_name(function))}`", library, callee, arguments)
         return write._replace(is_on_gpu=any(is_on_gpu(self._file, node) for node in positional[:1]))
 
-    @property
+    @cached_property
     def _is_of_another_library(self) -> bool:
         data = self._file.source.data
         return b"torch" not in data and any(
@@ -184,8 +185,7 @@ class _Search:
 
     def _items(self, node: Node) -> list[Node]:
         value = self._file.value_of(node)
-        is_fixed = value.type in SEQUENCES and (value == node or value.type != "list")
-        return operands(value) if is_fixed else [node]
+        return operands(value) if value.type in SEQUENCES else [node]
 
     def _torch_callee(self, name: str, call: Node) -> Callee | None:
         given = arguments_of(call)

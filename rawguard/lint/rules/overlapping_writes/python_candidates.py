@@ -41,7 +41,7 @@ _NO_ARRAY = re.compile(rb"(?:None|True|False|.*\.(?:shape|size|dtype|device|ndim
 _FUNCTION = re.compile(rb"\n(?=def |class |    def \w+\(\s*(?:self|cls)\b)")
 _TARGETS = rb"\n[ \t]*+\(?([\w.]++(?:, ?[\w.]++)*+)\)?(?:: [^=\n]++)? ?=(?!=)"
 _ASSIGNMENT = re.compile(_TARGETS)
-_ASSIGNMENT_OF_VIEW = re.compile(rb"%s[(\s]*+%s(,[^\n]*+)?" % (_TARGETS, _VIEW))
+_ASSIGNMENT_OF_VIEW = re.compile(rb"%s[(\[\s]*+%s(,[^\n]*+)?" % (_TARGETS, _VIEW))
 _OPERAND = re.compile(rb"(?<=[(\[,=])\s*+%s|(?<=[\w)\]])[(\[]%s[)\]]" % (_VIEW, _INSIDE))
 _RECEIVER = re.compile(rb"%s|\[%s\]" % (_HEAD, _INSIDE))
 _TARGET = re.compile(rb"\s*+(?:(?:if|for|else|elif|while|with|try)\b[^\n]*?: +)?%s(?![:,])" % _HEAD)
@@ -127,7 +127,7 @@ class _Scan:
         flagged = (
             function.start + at for at in occurrences(data[function.start : function.end], b"inplace=True")
         )
-        openings = [opening for at in flagged if (opening := opening_around(data, at)) is not None]
+        openings = [found for at in flagged if (found := opening_around(data, at)) is not None]
         openings += [opening for opening, _ in self._calls_with_out(function)]
         for opening, operands in [
             *self._calls(function, _CUPY_WRITER_OR_UFUNC),
@@ -231,7 +231,7 @@ def _opening_of_subscript(data: bytes, end: int) -> int:
 def _links(text: bytes) -> Iterator[tuple[bytes, bytes, int]]:
     for match in _ASSIGNMENT_OF_VIEW.finditer(text):
         targets, source, rest = match.groups(b"")
-        if b"," in targets:
+        if b"," in targets or rest.rstrip().endswith((b")", b"]")):
             sources = _arrays([source, *_OPERAND.findall(rest[:_LONGEST_LINE])])
             yield from ((name.strip(), each, match.end()) for name in targets.split(b",") for each in sources)
         elif not _NO_ARRAY.match(source):

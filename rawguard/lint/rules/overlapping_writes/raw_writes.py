@@ -26,7 +26,7 @@ def judge_raw(
     where: Span, name: str, spelling: RawCall, arguments: list[Argument], pointee: str | None
 ) -> Iterator[Finding]:
     """`pointee` is "char" where pointers are plain integers."""
-    callee = lookup("c", spelling.row)
+    callee, pointee = lookup("c", spelling.row), "char" if name.startswith("cuMemcpy") else pointee
     given = dict(zip(spelling.parameters.split() or callee.parameters, arguments, strict=False))
     if (output := given.get(callee.outputs[0])) is None:
         return
@@ -55,6 +55,9 @@ def _ranges_meet(given: Mapping[str, Term], pointee: str | None) -> bool:
             if "rows" in given:
                 axes.insert(0, Axis(views.integer(given["rows"]), views.integer(given[f"{side}_pitch"])))
             ranges.append(span(views, pointer, axes))
+            end = ranges[-1].address(tuple(axis.size - 1 for axis in axes))
+            if pointer.owner.kind == "array" and end >= views.integer(pointer.owner.parts[0]):
+                raise Invalid
         return overlap(*ranges)
 
     return have_one_root(pointers["dst"].owner, pointers["src"].owner) and always(meet)

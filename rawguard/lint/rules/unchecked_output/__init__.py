@@ -83,7 +83,7 @@ def _cpp_trigger(data: bytes) -> bool:
 def _python_trigger(data: bytes) -> bool:
     if holds_cpp(data) and _cpp_trigger(data):
         return True
-    if not mentions(data, b"triton", b" cupy", b"numba") or not mentions(data, b"](", b" cupy"):
+    if not mentions(data, b"triton", b" cupy", b"numba", b"kernel[") or not mentions(data, b"](", b" cupy"):
         return False
     from rawguard.lint.rules.unchecked_output.names import launching_functions
 

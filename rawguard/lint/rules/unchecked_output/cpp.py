@@ -13,7 +13,7 @@ from rawguard.lint.cpp.terms import TENSOR_TYPE, Terms
 from rawguard.lint.findings import Finding
 from rawguard.lint.memory.checks import ASSERTIONS, is_address, parameters_of
 from rawguard.lint.project import Context
-from rawguard.lint.rules.unchecked_output.cpp_fixes import assertion_for, fix
+from rawguard.lint.rules.unchecked_output.cpp_fixes import Fixer
 from rawguard.lint.rules.unchecked_output.exposure import exposure
 from rawguard.lint.rules.unchecked_output.names import OUTPUT
 from rawguard.lint.trees import descendants, operands
@@ -23,7 +23,7 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
 def check(file: CppFile, context: Context) -> Iterator[Finding]:
-    terms = Terms(file)
+    terms, fixer = Terms(file), Fixer(file, context.config.wrappers)
     kernels, checks = Kernels(file, terms), _checks_in(file, ASSERTIONS | set(context.config.overlap_checks))
     for function in file.outline.functions:
         if function.is_file_local or function.is_kernel or not (found := launches(file, function.body)):
@@ -32,12 +32,12 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
         for launch in found if any(map(OUTPUT.fullmatch, entry.tensors)) else ():
             call = kernels.launched(launch)
             if exposed := exposure(call, entry.is_tensor, entry.is_checked):
-                assertion = assertion_for(file, context.config.wrappers, entry.tensors)
+                assertion = fixer.assertion(entry.tensors)
                 yield exposed.finding(
                     call,
                     f"{assertion.name}({exposed.outputs[0]}, {exposed.others[0]})",
                     assertion.name.replace("no_overlap", "no_partial_overlap"),
-                    fix(file, function, launch.span, assertion, exposed, entry.tensors),
+                    fixer.fix(function, launch.span, exposed, entry.tensors),
                 )
 
 

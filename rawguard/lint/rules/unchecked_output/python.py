@@ -131,17 +131,17 @@ class _EntryPoint:
             for binding in bindings
         )
 
+    @cached_property
+    def _deleted(self) -> set[str]:
+        statements = re.findall(r"\bdel ([^\n]*)", text(self._function))
+        return set(re.findall(r"\w+", " ".join(statements)))
+
     def _fix(self, call: Node, arguments: str, found: Exposure) -> Fix | None:
         file, source = self._file, self._file.source
         statement = next((up for up in ancestors(call) if up.type.endswith("_statement")), None)
         if statement is None or statement.type not in _SIMPLE_STATEMENTS:
             return None
-        deleted = {
-            text(name)
-            for each in descendants(self._function, "delete_statement")
-            for name in descendants(each, "identifier")
-        }
-        if deleted.intersection(found.outputs + found.others):
+        if self._deleted.intersection(found.outputs + found.others):
             return None
         start = statement.start_byte
         name, needs = imports.spell(file, "rawguard.runtime", "check_outputs", start)
