@@ -15,10 +15,10 @@ from rawguard.lint.cpp.outline import Function
 from rawguard.lint.cpp.syntax import Variable
 from rawguard.lint.findings import Span
 from rawguard.lint.memory import terms
+from rawguard.lint.memory.chains import chain, is_integer
 from rawguard.lint.memory.pointers import owners_of, pointer_of
 from rawguard.lint.memory.terms import NONE, Term, compound, number, operation, variable
 from rawguard.lint.memory.view_names import TORCH_VIEWS
-from rawguard.lint.memory.views import chain, is_integer
 from rawguard.lint.trees import ancestors, encloses, operands, span_of
 
 TENSOR_TYPE = re.compile(r"\bTensor(?:Base)?\b(?!::)")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rawguard.lint.memory.chains import chain, is_integer
 from rawguard.lint.memory.layouts import Axis, Layout
 from rawguard.lint.memory.terms import Term, compound, number, operation
-from rawguard.lint.memory.views import ITEM_SIZE, Views, chain, is_integer
+from rawguard.lint.memory.views import ITEM_SIZE, Views
 from rawguard.lint.memory.worlds import Invalid, Role
 
 _GIVE_A_POINTER = frozenset({"data_ptr", "const_data_ptr", "mutable_data_ptr", "data", "get", "c_str"})

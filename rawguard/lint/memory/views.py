@@ -2,93 +2,18 @@
 
 from __future__ import annotations
 
-import operator
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 
 from rawguard.lint.memory import view_names as names
+from rawguard.lint.memory.chains import ARITHMETIC, arrays_given, is_basic_index, is_integer, is_shape, viewed
 from rawguard.lint.memory.layouts import Axis, Layout
-from rawguard.lint.memory.terms import INTEGER, LIBRARIES, WHOLE, Term, compound
+from rawguard.lint.memory.terms import LIBRARIES, WHOLE, Term, compound
 from rawguard.lint.memory.worlds import EXTENT, LARGE, Invalid, Role, Unproved, World
 
 ITEM_SIZE = 4  # taken for an array's elements, so that `nbytes` and `itemsize` agree
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "//": operator.floordiv,
-    "/": operator.floordiv,
-    "%": operator.mod,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-}
 _NAMES_A_SHAPE = re.compile(r"(?i)shape|dims|sizes|strides")
-
-
-def chain(term: Term) -> Iterator[Term]:
-    """The term, then each one that it may be a view of, down to its root."""
-    current: Term | None = term
-    while current is not None:
-        yield current
-        current = _viewed(current)
-
-
-def root(term: Term) -> Term:
-    *_, last = chain(term)
-    return last
-
-
-def _viewed(term: Term) -> Term | None:
-    if term.kind == "index":
-        if len(term.parts) < 2:  # broken code
-            return None
-        whole, position = term.parts[0], term.parts[-1].number
-        if whole.is_array_call and whole.name in names.BROADCASTERS:
-            return _item(_arrays_given(whole), position)
-        if whole.kind == "list" and term.parts[-1].kind == "number":
-            return _item(whole.parts, position)
-    is_view = (
-        term.kind in ("index", "updated", "carried")
-        or (term.kind == "attribute" and term.name in names.VIEW_ATTRIBUTES)
-        or (term.is_array_call and names.gives_view(term))
-    )
-    return term.parts[0] if is_view and term.parts else None
-
-
-def _item(items: Sequence[Term], position: int) -> Term | None:
-    is_sure = -len(items) <= position < len(items) and all(item.kind != "splat" for item in items)
-    return items[position] if is_sure else None
-
-
-def _arrays_given(call: Term) -> Sequence[Term]:
-    if call.parts and call.parts[0].kind == "list":
-        return call.parts[0].parts
-    return [part for part in call.parts if part.kind != "text"]
-
-
-def is_integer(term: Term) -> bool:
-    if term.kind in ("operation", "updated"):
-        return term.name in _ARITHMETIC and all(map(is_integer, term.parts))
-    if term.kind == "index":
-        return _is_shape(term.parts[0])
-    if term.kind == "cast":
-        return term.name == "int"
-    if term.kind == "carried" and is_integer(term.parts[0]):
-        return True
-    is_count = term.kind in ("method", "function") and term.name in ("len", "int", "size", "numel", "item")
-    return term.kind == "number" or INTEGER in term.traits or is_count
-
-
-def is_basic_index(term: Term) -> bool:
-    """Whether indexing by it gives a view."""
-    return term.kind in ("slice", "none", "ellipsis") or is_integer(term)
-
-
-def _is_shape(term: Term) -> bool:
-    if term.kind == "method":
-        return term.name in ("size", "sizes", "stride", "strides") and len(term.parts) == 1
-    return term.kind == "attribute" and term.name in ("shape", "strides")
 
 
 class Views:
@@ -101,13 +26,13 @@ class Views:
         kind, name, parts = term.kind, term.name, term.parts
         if kind == "number":
             return term.number
-        if kind in ("operation", "updated") and name in _ARITHMETIC and len(parts) <= 2:
+        if kind in ("operation", "updated") and name in ARITHMETIC and len(parts) <= 2:
             left, right = [0, *(self.integer(part, role) for part in parts)][-2:]
             if name in ("<<", ">>") and not 0 <= right < 64:
                 raise Unproved
             if right == 0 and name in ("//", "/", "%"):
                 raise Invalid
-            return _ARITHMETIC[name](left, right)
+            return ARITHMETIC[name](left, right)
         if kind == "cast" or (kind == "function" and name in names.INTEGER_TYPES and len(parts) == 1):
             return self.integer(parts[0], role)
         if kind in ("numpy", "cupy") and name in names.INTEGER_TYPES and len(parts) == 1:
@@ -127,7 +52,7 @@ class Views:
 
     def _measure(self, term: Term) -> int | None:
         kind, name, parts = term.kind, term.name, term.parts
-        if kind == "index" and len(parts) == 2 and (_is_shape(parts[0]) or parts[0].kind == "list"):
+        if kind == "index" and len(parts) == 2 and (is_shape(parts[0]) or parts[0].kind == "list"):
             return self._at(self.integers(parts[:1]), parts[1])
         if (kind, name, len(parts)) == ("function", "len", 1):
             layout = self.layout(parts[0])
@@ -171,7 +96,7 @@ class Views:
         kind, name, parts = term.kind, term.name, term.parts
         if kind == "list":
             return [value for part in parts for value in self._items(part, role)]
-        if _is_shape(term):
+        if is_shape(term):
             layout = self.layout(parts[0])
             unit = ITEM_SIZE if kind == "attribute" else 1
             return [stride * unit if "stride" in name else size for size, stride in layout.axes]
@@ -193,15 +118,13 @@ class Views:
     def _listed(self, call: Term, first: int, *keywords: str) -> list[Term]:
         """The arguments that give a shape or an order. Only PyTorch's functions and methods spread them."""
         parts = call.parts[first:]
-        is_one = call.kind in ("numpy", "cupy") or (
-            parts and (parts[0].kind == "list" or _is_shape(parts[0]))
-        )
+        is_one = call.kind in ("numpy", "cupy") or (parts and (parts[0].kind == "list" or is_shape(parts[0])))
         return list(parts[:1] if is_one else parts) or list(filter(None, [call.keyword(*keywords)]))
 
     # Views
 
     def layout(self, term: Term) -> Layout:
-        inner = _viewed(term)
+        inner = viewed(term)
         if inner is None:
             return self._new(term)
         if term.kind == "index":
@@ -291,7 +214,7 @@ class Views:
 
     def _spread(self, call: Term, layout: Layout, position: int) -> Layout:
         """One of the results of `meshgrid` or `broadcast_tensors`."""
-        others = [self.layout(array) for array in _arrays_given(call)]
+        others = [self.layout(array) for array in arrays_given(call)]
         if call.name == "meshgrid":
             if len(layout.axes) != 1:
                 raise Invalid
@@ -430,13 +353,13 @@ class Views:
         own = layout.broadcast((1,) * (len(sizes) - len(layout.axes)) + layout.shape).axes
         shape = [axis.size if size == -1 else size for axis, size in zip(own, sizes, strict=True)]
         if not layout.is_assumed:
-            if tuple(shape) == layout.shape and EXTENT in sizes and _is_shape(given[0]):
+            if tuple(shape) == layout.shape and EXTENT in sizes and is_shape(given[0]):
                 raise Invalid  # the other array's rank was taken too low
             return layout.broadcast(shape)
         # The sizes that were assumed give way to those that are spelled out.
         fitted = [Axis(min(axis.size, size), axis.stride) for axis, size in zip(own, shape, strict=True)]
         expanded = layout.with_axes(fitted).broadcast(shape)
-        is_own_shape = any(_is_shape(term) and term.parts[0] == call.parts[0] for term in given)
+        is_own_shape = any(is_shape(term) and term.parts[0] == call.parts[0] for term in given)
         grown = next((k for k, size in enumerate(sizes) if size > 1), None)
         if expanded.overlaps_itself or is_own_shape or grown is None:
             return expanded

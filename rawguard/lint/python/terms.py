@@ -20,6 +20,7 @@ from rawguard.lint.trees import ancestors, encloses, operands
 _MAX_DEPTH = 80
 _LOOKS_BACK = 4000
 _RANGES = ("range", "static_range", "prange")
+_MEASURES = ("shape", "dtype", "device")
 _OWN_CALL = re.compile(rb" self\.\w+\([^\n]*\)\r?\n")
 _ARRAY_FUNCTION = re.compile(
     r"(?:torch|numpy|cupy)\.(?:(?:linalg|fft|special|random|lib\.stride_tricks|utils\.dlpack)\.)?(?!load)\w+"
@@ -85,7 +86,7 @@ class Terms:
             return compound("choice", "", map(self.of, operands(node)[::2]), site=node.start_byte)
         if kind in ("none", "ellipsis"):
             return Term(kind)
-        value = literal(node)
+        value = int(digits) if kind == "integer" and (digits := text(node)).isdecimal() else literal(node)
         if isinstance(value, int):
             return Term("real", str(value)) if isinstance(value, bool) else number(value)
         if isinstance(value, float | str):
@@ -96,6 +97,8 @@ class Terms:
         name = text(field(node, "attribute"))
         if name == "newaxis":
             return NONE
+        if name in _MEASURES:
+            return compound("attribute", name, [self.of(field(node, "object"))])
         function = self._file.function_around(node)
         bindings = self._file.scopes.reaching(node)
         if bindings and all(function is None or encloses(function, each.target) for each in bindings):
@@ -117,11 +120,11 @@ class Terms:
             # The item of a list or a dict is another object once it has been assigned to.
             data, written = self._file.source.data, node.text or b""
             stored = data.rfind(written + b" = ", max(node.start_byte - _LOOKS_BACK, 0), node.start_byte)
-            function = self._file.function_around(node)
-            is_earlier = stored >= 0 and data.find(b"\n", stored, node.start_byte) >= 0
-            is_array = library_of(self._file, field(node, "value")) is not None
-            if is_earlier and not is_array and (function is None or stored > function.start_byte):
-                return variable(text(node), stored)
+            if stored >= 0 and data.find(b"\n", stored, node.start_byte) >= 0:
+                function = self._file.function_around(node)
+                is_here = function is None or stored > function.start_byte
+                if is_here and library_of(self._file, field(node, "value")) is None:
+                    return variable(text(node), stored)
         return self.element(node)
 
     def _call(self, call: Node) -> Term:
@@ -138,7 +141,9 @@ class Terms:
                 keywords.append(("**", _opaque(argument)))
             else:
                 parts.append(self.of(argument))
-        dotted = self._file.name_of(callee)
+        # A method of a subscript or of a call's result needs no looking up.
+        is_chained = (owner := field(callee, "object")) is not None and owner.type in ("call", "subscript")
+        dotted = "?" if is_chained else self._file.name_of(callee)
         module, name = dotted.partition(".")[0], dotted.rpartition(".")[2]
         if dotted == "builtins.slice" and 1 <= len(parts) <= 3:
             return compound("slice", "", [NONE, *parts, NONE] if len(parts) == 1 else [*parts, NONE][:3])

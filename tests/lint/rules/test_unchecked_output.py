@@ -255,7 +255,10 @@ FIXABLE = """
       }
       for (int i = 0; i < mode; ++i) {
         int sizes[] = {1, 2};
-        DISPATCH([from, to, sizes] { kernel<<<sizes[0], 2>>>(from, nullptr, to); });
+        DISPATCH([from, added, to, sizes] {
+          kernel<<<sizes[0], 2>>>(from, nullptr, to);
+          kernel<<<sizes[1], 2>>>(from, added, to);
+        });
       }
     }
 """
@@ -267,8 +270,8 @@ def test_fixed_cpp_compiles(project):
     with_aten = project.fixed("a.cu", FIXABLE, *FIX)
     with_rawguard = project.fixed("b.cu", FIXABLE, *FIX, "--wrappers", "rawguard")
     assert "  if (bias) { at::assert_no_overlap(out, *bias); }\n  if (mode == 0)\n" in with_aten
-    assert "  rawguard::assert_no_overlap(out, bias);\n  if (mode == 0)\n" in with_rawguard
-    assert "{1, 2};\n    rawguard::assert_no_overlap(out, x);\n    DISPATCH(" in with_rawguard
+    assert "(out, bias);\n  rawguard::assert_no_overlap(out, x);\n  if (mode == 0)\n" in with_rawguard
+    assert with_rawguard.partition("{1, 2};")[2].partition("DISPATCH")[0].count("(out, x)") == 1
     both = with_aten + with_rawguard.replace("void run", "void run_too")
     source = project.write("both.cpp", re.sub("<<<.*?>>>", "", textwrap.dedent(both)))
     folders = [f"-I{torch.__path__[0]}/include", f"-I{rawguard.get_include()}"]

@@ -7,10 +7,10 @@ from rawguard.lint.cpp.file import CppFile
 from rawguard.lint.cpp.outline import Function
 from rawguard.lint.cpp.terms import Terms
 from rawguard.lint.findings import Finding, Span
+from rawguard.lint.memory.chains import root
 from rawguard.lint.memory.checks import ASSERTIONS
 from rawguard.lint.memory.pointers import owners_of
 from rawguard.lint.memory.terms import TENSOR, Term
-from rawguard.lint.memory.views import root
 from rawguard.lint.project import Context
 
 _MESSAGE = (

@@ -10,11 +10,12 @@ An output that shares memory with an input or with another output, where the cal
 pointer given to two `__restrict__` parameters, and launches of CUDA, Triton, Numba and CuPy kernels
 that the file defines. Views are followed through local variables.
 
-The overlap must hold however the unknown offsets are chosen, taking unknown sizes to be large and an
-array of unknown strides to be contiguous. The library must be known, from an annotation, a constructor,
-or a function or method that only it has. So `a[i] = a[j]` is not reported, nor is `a[1:] = a[:-1]` on an
-unknown `a`. Disjoint slices, elementwise work on the very same view, `memmove`, and NumPy's and CuPy's
-ufuncs are safe.
+The views are worked out with each unknown offset taken as small, as large and as equal to the others,
+and must overlap every time. Unknown sizes are taken to be large, and an array of unknown strides to be
+contiguous. The library must be known, from an annotation, a constructor, or a function or method that
+only it has. So `a[i] = a[j]` is not reported, nor is `a[1:] = a[:-1]` on an unknown `a`. Disjoint slices,
+elementwise work on the very same view, `memmove`, and NumPy's and CuPy's ufuncs are safe. A test that
+expects the error is left alone.
 
 ## Why it is bad
 

@@ -11,10 +11,10 @@ from tree_sitter import Node
 
 from rawguard.callees import Callee, Takes, lookup
 from rawguard.lint.findings import Finding, Span
+from rawguard.lint.memory.chains import chain
 from rawguard.lint.memory.kernels import Argument
 from rawguard.lint.memory.terms import LIBRARIES, Term
 from rawguard.lint.memory.view_names import BROADCASTERS, TORCH_VIEWS
-from rawguard.lint.memory.views import chain
 from rawguard.lint.project import Context
 from rawguard.lint.python import array_names
 from rawguard.lint.python.arrays import is_on_gpu, library_of

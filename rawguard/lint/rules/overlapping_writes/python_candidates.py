@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 
 from rawguard.lint.cpp.lexing import word_ending_at
 from rawguard.lint.findings import Span
@@ -37,6 +38,7 @@ _HEAD = rb"(?:%s)*+%s" % (_WRAPPER, _PATH)
 _TAIL = rb"(?:\[%s\]|\s*+\.(?:\w++(?!\()|(?:%s|data_ptr)\(%s\)))*+" % (_INSIDE, _VIEWS, _INSIDE)
 _VIEW = rb"%s%s(?=[ \t]*+(?:[,)\]\r\n;#]|\Z)|(?<=ptr|r\(\)) ?[-+])" % (_HEAD, _TAIL)
 _NO_ARRAY = re.compile(rb"(?:None|True|False|.*\.(?:shape|size|dtype|device|ndim|strides))$")
+_SCALAR = re.compile(rb"^[A-Z_]{4,}$|stride|_size$|^num(?:_|el$)")
 
 _FUNCTION = re.compile(rb"\n(?=def |class |    def \w+\(\s*(?:self|cls)\b)")
 _TARGETS = rb"\n[ \t]*+\(?([\w.]++(?:, ?[\w.]++)*+)\)?(?:: [^=\n]++)? ?=(?!=)"
@@ -65,6 +67,10 @@ _NUMPY_WRITERS = (b"copyto(", b"divmod(", b"modf(", b"frexp(")
 _CUPY_WRITER = re.compile(
     rb"copyto|take|compress|put(?:mask)?|place|divmod|modf|frexp|shift|zoom|rotate|map_coordinates"
     rb"|affine_transform|\w*(?:emcpy(?:2D|Peer)?(?:Async)?|[gG]emm(?:[SBE]\w*)?|gemv|geam)"
+)
+# How the names of those end, which is far quicker to search for.
+_LIKELY_WRITER = re.compile(
+    rb"\((?<=(?:to|ke|ss|ut|sk|ce|od|df|xp|ft|om|te|es|rm|py|2D|er|nc|mm|ed|Ex|mv|am)\()"
 )
 _CUPY_WRITER_OR_UFUNC = re.compile(b"|".join([_CUPY_WRITER.pattern, *map(str.encode, INPUT_COUNTS)]))
 _LONGEST_LINE = 600
@@ -159,9 +165,10 @@ class _Scan:
             at += within.start
             callee = word_ending_at(data, max(_opening_of_subscript(data, at), 0))
             if callee in self._kernel_names or not callee:
-                yield at + 1, _operands(data, at + 1)
+                yield at + 1, [name for name in _operands(data, at + 1) if not _SCALAR.search(name)]
         if self._calls_cuda:
-            for match in _ANY_CALL.finditer(data, *within):
+            is_any_call = self._has_raw_kernels or self._generated_kernels or writer is not _CUPY_WRITER
+            for match in (_ANY_CALL if is_any_call else _LIKELY_WRITER).finditer(data, *within):
                 if operands := self._cupy_operands(match.start(), writer):
                     yield match.start(), operands
         else:
@@ -231,9 +238,14 @@ def _opening_of_subscript(data: bytes, end: int) -> int:
 def _links(text: bytes) -> Iterator[tuple[bytes, bytes, int]]:
     for match in _ASSIGNMENT_OF_VIEW.finditer(text):
         targets, source, rest = match.groups(b"")
-        if b"," in targets or rest.rstrip().endswith((b")", b"]")):
+        names = [name.strip() for name in targets.split(b",")]
+        if rest:
             sources = _arrays([source, *_OPERAND.findall(rest[:_LONGEST_LINE])])
-            yield from ((name.strip(), each, match.end()) for name in targets.split(b",") for each in sources)
+            is_paired = len(names) == len(sources)
+            pairs = zip(names, sources, strict=True) if is_paired else product(names, sources)
+            yield from ((name, each, match.end()) for name, each in pairs)
+        elif len(names) > 1:  # Unless they come from a call such as `chunk`, these are a tuple's items.
+            yield from ((name, source, match.end()) for name in names if match[0].endswith(b")"))
         elif not _NO_ARRAY.match(source):
             yield targets, source, match.end()
     if is_spreading(text):

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from rawguard.callees import ASSIGN, ASSIGN_INDEXED, Callee, Takes, Unless, lookup
 from rawguard.lint.findings import Finding, Span
+from rawguard.lint.memory.chains import chain, is_basic_index, is_integer, root
 from rawguard.lint.memory.kernels import Argument
 from rawguard.lint.memory.layouts import Axis, Layout, are_identical, collisions, overlap
 from rawguard.lint.memory.terms import SCALAR, Term, variable
-from rawguard.lint.memory.views import Views, chain, is_basic_index, is_integer, root
+from rawguard.lint.memory.views import Views
 from rawguard.lint.memory.worlds import World, always
 from rawguard.lint.rules.overlapping_writes import messages
 

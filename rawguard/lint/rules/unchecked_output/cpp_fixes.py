@@ -59,15 +59,15 @@ class Fixer:
         if not has_interface or not is_visible:
             return None
         start = self._statement_start(function.body, launch.start)
-        statements = list(_assertions(assertion, exposed, tensors))
         indent, line = source.indent_at(start), source.line_start(start)
-        if line + len(indent) != start:
-            edit = Edit.insert(start, "".join(f"{statement} " for statement in statements))
-        else:
+        form = "{} "
+        if line + len(indent) == start:
             while source.line_text(line - 1).startswith(f"{indent}//"):  # A comment stays with the launch.
                 line = source.line_start(line - 1)
-            edit = Edit.insert(line, "".join(f"{indent}{statement}\n" for statement in statements))
-        return Fix((edit,), False, (assertion.include,))
+            start, form = line, indent + "{}\n"
+        # One edit each, so that two launches in one statement share those that they have in common.
+        edits = (Edit.insert(start, form.format(each)) for each in _assertions(assertion, exposed, tensors))
+        return Fix(tuple(edits), False, (assertion.include,))
 
     def _statement_start(self, block: Span, offset: int) -> int:
         """Of the innermost statement there that is in no lambda, switch or macro's arguments."""

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from tree_sitter import Node
 
 from rawguard.lint.findings import Edit, Finding, Fix
+from rawguard.lint.memory.chains import chain
 from rawguard.lint.memory.checks import ASSERTIONS, is_address, parameters_of
 from rawguard.lint.memory.kernels import Argument, KernelCall
-from rawguard.lint.memory.views import chain
 from rawguard.lint.project import Context
 from rawguard.lint.python import imports
 from rawguard.lint.python.file import PythonFile
