@@ -56,6 +56,7 @@ def semgrep(scratch: Path) -> list[str]:
             "languages": [language],
             "message": "raw call",
             "severity": "WARNING",
+            "options": {"symbolic_propagation": True},
             "pattern-either": [{"pattern": pattern} for pattern in patterns],
         }
         for language, patterns in (("cpp", [f"{name}(...)" for name in c_names]), ("python", python))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from rawguard.lint.findings import Finding, ParsedFile
 
 _FRAMES_PER_LEVEL = 5
+_ALLOCATIONS_PER_COLLECTION = 10_000  # At the default of 700, collecting takes a twentieth of a run.
 
 
 class Checked(NamedTuple):
@@ -33,6 +35,7 @@ class Engine:
         self._projects = Projects(settings)
         self._triggers: dict[tuple[frozenset[str], str], list[tuple[str, list[rules.Trigger]]]] = {}
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES_PER_LEVEL * MAX_NESTING))
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
     def check(self, source: Source) -> Checked:
         """Raises FileError."""

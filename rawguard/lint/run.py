@@ -47,7 +47,7 @@ class Run:
 
     def _begin(self, files: list[str]) -> None:
         self.paths = set(files)
-        one_per_folder = {os.path.dirname(path): path for path in files}.values()
+        one_per_folder = {path.rpartition(os.sep)[0]: path for path in files}.values()
         if self._use_baseline and any(
             self._engine.settings.config_for(path).baseline for path in one_per_folder
         ):

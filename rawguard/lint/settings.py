@@ -33,7 +33,7 @@ class Settings:
             self._named = self._with_flags(named)
 
     def config_for(self, path: str) -> Config:
-        chain = self._chain(os.path.dirname(path))
+        chain = self._chain_above(path)
         return chain[0] if chain else self._default
 
     def rules_for(self, path: str) -> frozenset[str]:
@@ -43,7 +43,13 @@ class Settings:
 
     def excludes(self, path: str) -> bool:
         """An outer config's `exclude` holds even below a folder with a config of its own."""
-        return any(config.excludes(path) for config in self._chain(os.path.dirname(path)))
+        chain = self._chain_above(path)
+        return bool(chain) and any(config.excludes(path) for config in chain)
+
+    def _chain_above(self, path: str) -> tuple[Config, ...]:
+        # This runs twice for every file, and `dirname` is slow enough to show.
+        known = self._chains.get(path.rpartition(os.sep)[0])
+        return self._chain(os.path.dirname(path)) if known is None else known
 
     def _chain(self, folder: str) -> tuple[Config, ...]:
         """The configs of this folder and those above, nearest first."""

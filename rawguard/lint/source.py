@@ -31,8 +31,8 @@ _CODING_COOKIE = rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
 
 def suffix_of(path: str) -> str:
     """The lower-case suffix, looking through a template's `.in`."""
-    stem, dot, suffix = path.lower().removesuffix(".in").rpartition(".")
-    return suffix if dot and stem else ""
+    _, dot, suffix = path[-12:].lower().removesuffix(".in").rpartition(".")
+    return suffix if dot else ""
 
 
 def language_of(path: str) -> str | None:

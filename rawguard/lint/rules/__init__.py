@@ -34,7 +34,7 @@ class Rule(NamedTuple):
 
 
 def mentions(data: bytes, *words: bytes) -> bool:
-    return any(word in data for word in words)
+    return any(map(data.__contains__, words))
 
 
 @cache

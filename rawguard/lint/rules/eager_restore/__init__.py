@@ -1,3 +1,5 @@
+import re
+
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -40,7 +42,7 @@ a `Device`.
 
 
 def _trigger(data: bytes) -> bool:
-    return b"cupy" in data and b"Device" in data and b"with" in data
+    return b"cupy" in data and b"with" in data and re.search(rb"Device(?<!\wDevice)\b", data) is not None
 
 
 RULES = (

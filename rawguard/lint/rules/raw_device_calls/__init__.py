@@ -157,13 +157,15 @@ often detects a missing GPU by the raw call raising.
 
 
 def _in_cpp(data: bytes) -> bool:
-    return b"etDevice" in data and re.search(rb"etDevice(?<=[ap][SG]etDevice)(?:Count)?\b", data) is not None
+    return b"etDevice" in data and re.search(rb"Device(?<=[ap][SG]etDevice)(?:Count)?\b", data) is not None
 
 
 def _in_python(data: bytes) -> bool:
-    if b"etDevice" in data and re.search(rb"etDevice(?:Count)?\b", data):
+    if b"Device" not in data:
+        return False
+    if re.search(rb"Device(?<=etDevice)(?:Count)?\b", data):
         return True
-    return b"cupy" in data and b"Device" in data and re.search(rb"\.[\s\\]*use\b", data) is not None
+    return b"cupy" in data and re.search(rb"\.[\s\\]*use\b", data) is not None
 
 
 RULES = (
