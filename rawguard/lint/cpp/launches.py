@@ -5,20 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rawguard.lint.cpp import lexing
 from rawguard.lint.cpp.file import CppFile
 from rawguard.lint.findings import Span
 
-# The position of the kernel, and of its first argument; None where they come as a `void*` array.
-LAUNCHERS: dict[str, tuple[int, int | None]] = {
-    "cudaLaunchKernel": (0, None),
-    "cudaLaunchCooperativeKernel": (0, None),
-    "cudaLaunchKernelEx": (1, 2),
-    "cudaLaunchKernelExC": (1, None),
-    "hipLaunchKernel": (0, None),
-    "hipLaunchCooperativeKernel": (0, None),
-    "hipLaunchKernelGGL": (0, 5),
+
+class Launcher(NamedTuple):
+    kernel: int  # the position of that argument
+    first: int  # of the kernel's first argument, or of the `void*` array that holds them all
+    takes_array: bool = True
+
+
+LAUNCHERS = {
+    **{f"{api}Launch{kind}Kernel": Launcher(0, 3) for api in ("cuda", "hip") for kind in ("", "Cooperative")},
+    "cudaLaunchKernelExC": Launcher(1, 2),
+    "cudaLaunchKernelEx": Launcher(1, 2, takes_array=False),
+    "hipLaunchKernelGGL": Launcher(0, 5, takes_array=False),
 }
 _OPENING = re.compile(rb"<<\s?<")
 _CLOSING = re.compile(rb"[^;]*?>>\s?>(?=[\s\\]*\()")
@@ -57,8 +61,8 @@ def _by_chevrons(file: CppFile, code: bytes, within: Span) -> Iterator[Launch]:
 def _by_call(file: CppFile, code: bytes, within: Span) -> Iterator[Launch]:
     for span in lexing.find_words(code, *LAUNCHERS, within=within):
         launcher, inside, arguments = file.text(span), file.argument_list(span.end), file.arguments(span.end)
-        position, first = LAUNCHERS[launcher]
+        position, first, takes_array = LAUNCHERS[launcher]
         if inside and arguments and len(arguments) > position:
             name = re.fullmatch(r"(?:\w*::)*(\w+)(?:<.*>)?", _CASTS.sub("", file.text(arguments[position])))
-            own = None if first is None else arguments[first:]
+            own = None if takes_array else arguments[first:]
             yield Launch(span, launcher, name[1] if name else "", own, inside.end + 1)

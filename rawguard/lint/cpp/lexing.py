@@ -39,7 +39,7 @@ _WORD_BYTES = frozenset(
 _SPACE_BYTES = frozenset(b" \t\r\n\f\v\\")
 _PARAMETER_MARKS = re.compile(rb"->|[,(){}\[\]<>]")
 # The comma of `f<A, B>(x)` parts no arguments.
-_ARGUMENT_MARKS = re.compile(rb"<(?<=\w<)[\w\s:,*&]++>(?=\s*[({:])|[,(){}\[\]]")
+_ARGUMENT_MARKS = re.compile(rb"<(?<=\w<)[\w\s:,*&]++>(?=\s*(?:[({:,)]|\Z))|[,(){}\[\]]")
 _SPACE = re.compile(rb"[\s\\]*+")
 
 

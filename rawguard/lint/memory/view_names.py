@@ -5,23 +5,19 @@ from __future__ import annotations
 import re
 
 from rawguard.lint.memory.terms import Term
+from rawguard.lint.tables import word_set
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-VIEW_ATTRIBUTES = _words("T mT H mH data real imag")
+VIEW_ATTRIBUTES = word_set("T mT H mH data real imag")
 # These give the array as it is, unless a further argument asks for a conversion.
-SAME_ARRAY = _words(
+SAME_ARRAY = word_set(
     "detach alias numpy from_numpy from_dlpack as_tensor asarray asanyarray requires_grad_ value "
     "to_dlpack toDlpack fromDlpack"
 )
-SPLITTERS = _words("chunk split tensor_split array_split unbind")
-BROADCASTERS = _words("meshgrid broadcast_tensors broadcast_arrays")
+SPLITTERS = word_set("chunk split tensor_split array_split unbind")
+BROADCASTERS = word_set("meshgrid broadcast_tensors broadcast_arrays")
 # PyTorch's copy, and so does the method `flatten` of the other two.
-NUMPY_FLIPS = _words("flip flipud fliplr")
-VIEWS = _words(
+NUMPY_FLIPS = word_set("flip flipud fliplr")
+VIEWS = word_set(
     "as_strided contiguous slice narrow select t swapaxes transpose permute movedim unsqueeze squeeze "
     "diagonal reshape flatten expand unfold sliding_window_view"
 )
@@ -37,14 +33,14 @@ SYNONYMS = {
     "expand_dims": "unsqueeze",
 }
 # NumPy's and CuPy's arrays lack these.
-TORCH_VIEWS = _words(
+TORCH_VIEWS = word_set(
     "expand expand_as unfold as_strided narrow select unsqueeze permute movedim t detach contiguous chunk "
     "unbind view_as reshape_as broadcast_to"
 )
 CALLS = SAME_ARRAY | SPLITTERS | BROADCASTERS | VIEWS | (SYNONYMS.keys() - VIEW_ATTRIBUTES)
 
-FROM_SHAPE = _words("zeros ones empty full rand randn random standard_normal ndarray")
-VECTORS = _words("arange linspace logspace randperm frombuffer fromiter fromfile")
+FROM_SHAPE = word_set("zeros ones empty full rand randn random standard_normal ndarray")
+VECTORS = word_set("arange linspace logspace randperm frombuffer fromiter fromfile")
 
 TYPE_SIZES = {
     name.replace("+", " "): size
@@ -57,7 +53,9 @@ TYPE_SIZES = {
     }.items()
     for name in names.split()
 }
-INTEGER_TYPES = _words("int unsigned long size_t int32 int64 uint32 uint64 int32_t int64_t uint32_t uint64_t")
+INTEGER_TYPES = word_set(
+    "int unsigned long size_t int32 int64 uint32 uint64 int32_t int64_t uint32_t uint64_t"
+)
 
 _DTYPE = re.compile(r"dtype|^k?(?:b?float|u?int|complex|bool|half|double|long)(?:\d|$|_)", re.IGNORECASE)
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from rawguard.lint.tables import word_set
 
 # NumPy and CuPy
 
@@ -15,18 +12,18 @@ FLOAT64_BY_DEFAULT = {
     **dict.fromkeys(("eye", "tri"), 3),
 }
 # These take the dtype of their first argument unless told otherwise.
-CONVERTERS = _words(
+CONVERTERS = word_set(
     "array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite require zeros_like "
     "ones_like empty_like"
 )
 # These give their first argument's dtype.
-REARRANGERS = _words(
+REARRANGERS = word_set(
     "copy reshape ravel transpose swapaxes moveaxis rollaxis squeeze expand_dims broadcast_to flip fliplr "
     "flipud roll rot90 tile repeat diag diagflat diagonal tril triu sort take take_along_axis pad resize "
     "matrix_transpose permute_dims"
 )
 # These give an array of at least one dimension.
-BUILDERS = _words(
+BUILDERS = word_set(
     "full full_like arange linspace logspace geomspace fromfile frombuffer fromiter fromstring fromfunction "
     "from_dlpack fromDlpack loadtxt genfromtxt concatenate concat stack hstack vstack dstack column_stack "
     "append delete insert indices vander outer kron cumsum cumprod nancumsum nancumprod diff ediff1d "
@@ -35,7 +32,7 @@ BUILDERS = _words(
     "trim_zeros apply_along_axis union1d setdiff1d setxor1d cross unwrap"
 )
 # With NumPy, the result of these may be a scalar.
-COMPUTERS = _words(
+COMPUTERS = word_set(
     "add subtract multiply divide true_divide floor_divide power pow float_power mod remainder fmod "
     "negative positive reciprocal abs absolute fabs sign square sqrt cbrt exp exp2 expm1 log log2 log10 "
     "log1p logaddexp logaddexp2 sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh "
@@ -63,7 +60,7 @@ IN_SUBMODULES = frozenset(
     for name in names.split()
 )
 # These give several arrays, or one, depending on their arguments.
-SEVERAL = _words(
+SEVERAL = word_set(
     "meshgrid nonzero where unique histogram histogram2d histogramdd split array_split hsplit vsplit dsplit "
     "triu_indices tril_indices diag_indices unravel_index broadcast_arrays gradient atleast_1d atleast_2d "
     "atleast_3d ix_ divmod modf frexp average"
@@ -73,37 +70,37 @@ ARRAY_FUNCTIONS = (
     frozenset(FLOAT64_BY_DEFAULT) | CONVERTERS | REARRANGERS | BUILDERS | COMPUTERS | IN_SUBMODULES
 )
 # NumPy's versions of these give a NumPy array whatever they are given.
-NEVER_DISPATCHED = _words(
+NEVER_DISPATCHED = word_set(
     "zeros ones empty ndarray identity eye tri full arange linspace array asarray asanyarray "
     "ascontiguousarray asfortranarray fromfile frombuffer fromiter loadtxt genfromtxt"
 )
-INDEXED_BUILDERS = _words("r_ c_ mgrid")
+INDEXED_BUILDERS = word_set("r_ c_ mgrid")
 
-SAME_DTYPE_METHODS = _words("copy reshape ravel flatten transpose swapaxes squeeze diagonal repeat")
-OTHER_METHODS = _words(
+SAME_DTYPE_METHODS = word_set("copy reshape ravel flatten transpose swapaxes squeeze diagonal repeat")
+OTHER_METHODS = word_set(
     "take conj conjugate clip round dot cumsum cumprod sum prod mean std var min max ptp argmin argmax "
     "argsort all any trace"
 )
 
 # PyTorch
 
-TORCH_FACTORIES = _words(
+TORCH_FACTORIES = word_set(
     "tensor as_tensor asarray zeros ones empty full rand randn randint randperm arange range linspace "
     "logspace eye empty_strided empty_permuted scalar_tensor normal tril_indices triu_indices hann_window "
     "hamming_window blackman_window bartlett_window kaiser_window sparse_coo_tensor sparse_csr_tensor "
     "fft.fftfreq fft.rfftfreq"
 )
-TORCH_LIKE_FACTORIES = _words("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
-TORCH_NEW_METHODS = _words("new_zeros new_ones new_empty new_full new_tensor new_empty_strided")
+TORCH_LIKE_FACTORIES = word_set("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
+TORCH_NEW_METHODS = word_set("new_zeros new_ones new_empty new_full new_tensor new_empty_strided")
 # As functions and as methods, these keep the device and the dtype.
-TORCH_REARRANGERS = _words(
+TORCH_REARRANGERS = word_set(
     "clone detach contiguous reshape reshape_as view_as ravel flatten unflatten t transpose permute "
     "swapaxes swapdims movedim moveaxis squeeze unsqueeze expand expand_as broadcast_to narrow select "
     "unfold as_strided diagonal diag flip fliplr flipud roll rot90 tile repeat repeat_interleave tril triu "
     "index_select gather masked_select masked_fill take"
 )
 # As functions and as methods, these keep the device.
-TORCH_COMPUTERS = _words(
+TORCH_COMPUTERS = word_set(
     "add sub mul div true_divide floor_divide pow remainder fmod neg reciprocal abs sign square sqrt rsqrt "
     "exp expm1 log log2 log10 log1p sin cos tan tanh sigmoid relu erf floor ceil round trunc clamp clip "
     "clamp_min clamp_max maximum minimum lerp nan_to_num eq ne lt le gt ge isnan isinf isfinite logical_and "
@@ -124,18 +121,18 @@ TORCH_CASTS = {
     "bool": "bool",
 }
 # Whatever has one of these is a tensor.
-TORCH_ONLY_METHODS = TORCH_NEW_METHODS | _words(
+TORCH_ONLY_METHODS = TORCH_NEW_METHODS | word_set(
     "cuda cpu contiguous unsqueeze expand_as view_as reshape_as type_as narrow unflatten index_select "
     "masked_fill repeat_interleave bfloat16 pin_memory data_ptr is_contiguous numel storage_offset add_ "
     "sub_ mul_ div_ copy_ fill_ zero_ addmm_ addcmul_ addcdiv_ baddbmm_ addmv_ clamp_ lerp_ masked_fill_ "
     "index_put_ index_fill_ index_add_ index_copy_ scatter_ scatter_add_ tril_ triu_ normal_ uniform_ "
     "squeeze_ unsqueeze_ transpose_ t_ requires_grad_"
 )
-TORCH_NON_TENSOR_METHODS = _words("data_ptr is_contiguous numel storage_offset")
+TORCH_NON_TENSOR_METHODS = word_set("data_ptr is_contiguous numel storage_offset")
 
 # Dtypes
 
-DTYPES = _words(
+DTYPES = word_set(
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 "
     "complex128"
 )

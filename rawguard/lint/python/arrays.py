@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from tree_sitter import Node
 
 from rawguard.lint.python import array_names as names
+from rawguard.lint.python.array_options import Array, Options, agreed
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.python.scopes import Binding
 from rawguard.lint.python.syntax import Arguments, arguments_of, field, literal, text, unwrapped
 from rawguard.lint.trees import operands
-
-T = TypeVar("T")
 
 _MAX_DEPTH = 60
 _MAX_BINDINGS = 64
@@ -28,13 +26,6 @@ _ANNOTATIONS = {
 _ANNOTATED = re.compile(
     r"(?:(?:\w+\.)?(?:Optional|Annotated|Final|Union|Shaped|Float\d*|U?Int\d*|Bool)\[)*([\w.]+)(?:\[.*\])?(.*)"
 )
-
-
-class Array(NamedTuple):
-    library: str  # torch, cupy or numpy
-    on_gpu: bool | None = None  # None if it may be either
-    dtype: str | None = None  # as NumPy names it
-    may_be_scalar: bool = False  # NumPy gives a scalar for a single element
 
 
 # By node. No value refers to its file, so an entry goes when the file does.
@@ -58,12 +49,12 @@ def is_on_gpu(file: PythonFile, node: Node | None) -> bool:
 
 def dtype_named(file: PythonFile, node: Node | None) -> str | None:
     """For the value of a `dtype=` argument of NumPy or CuPy, or one of PyTorch's dtypes."""
-    return _Inference(file).dtype(node)
+    return _Inference(file).options.dtype(node)
 
 
 def is_gpu_device(file: PythonFile, node: Node | None) -> bool | None:
     """For the value of a `device=` argument of PyTorch. None if it may be either."""
-    return _Inference(file).device(node)
+    return _Inference(file).options.device(node)
 
 
 def origins(file: PythonFile, name: Node) -> list[Binding]:
@@ -82,20 +73,15 @@ def origins(file: PythonFile, name: Node) -> list[Binding]:
     return found
 
 
-def _agreed(values: Iterable[T]) -> T | None:
-    distinct = set(values)
-    return distinct.pop() if len(distinct) == 1 else None
-
-
 def _merged(choices: list[Array | None]) -> Array | None:
     arrays = [array for array in choices if array]
-    library = _agreed(array.library for array in arrays)
+    library = agreed(array.library for array in arrays)
     if library is None or len(arrays) < len(choices):
         return None
     return Array(
         library,
-        _agreed(array.on_gpu for array in arrays),
-        _agreed(array.dtype for array in arrays),
+        agreed(array.on_gpu for array in arrays),
+        agreed(array.dtype for array in arrays),
         any(array.may_be_scalar for array in arrays),
     )
 
@@ -109,7 +95,7 @@ def _computed_from(arrays: Iterable[Array | None]) -> Array | None:
     known = [array for array in arrays if array]
     # A NumPy scalar may be combined with any library's array.
     known = [array for array in known if array.library != "numpy"] or known
-    library = _agreed(array.library for array in known)
+    library = agreed(array.library for array in known)
     if library == "torch":
         return Array(library, any(array.on_gpu for array in known) or None)
     return _new(library, may_be_scalar=True) if library else None
@@ -120,6 +106,7 @@ class _Inference:
         self._file = file
         self._known = _known.setdefault(file, {})
         self._depth = 0
+        self.options = Options(file, self.of)
 
     def of(self, node: Node | None) -> Array | None:
         if node is None or self._depth > _MAX_DEPTH:
@@ -174,7 +161,7 @@ class _Inference:
         scopes = self._file.scopes.around(annotation)
         bindings = next((scope.bindings[head] for scope in scopes if head in scope.bindings), [])
         modules = {binding.imported for binding in bindings if binding.kind == "import"} or {head}
-        library = _agreed(
+        library = agreed(
             _ANNOTATIONS.get(re.sub(r".*\.cupy$", "cupy", module) + dot + rest) for module in modules
         )
         return _new(library) if library else None
@@ -235,7 +222,7 @@ class _Inference:
     def _numpy_function(self, library: str, name: str, arguments: Arguments) -> Array | None:
         first = arguments.get(0)
         if library == "cupy" and name == "asnumpy":
-            return _new("numpy", self._dtype_of(first))
+            return _new("numpy", self.options.dtype_of(first))
         is_single = (name, len(arguments.positional)) in names.SINGLE_WITH_ARGUMENTS
         if name not in names.ARRAY_FUNCTIONS and not is_single:
             return None
@@ -243,25 +230,25 @@ class _Inference:
         if name in names.FLOAT64_BY_DEFAULT:
             position, default = names.FLOAT64_BY_DEFAULT[name], "float64"
         elif name in names.CONVERTERS:
-            position, default = 1, self._dtype_of(first) or self._dtype_of_numbers([first])
+            position, default = 1, self.options.dtype_of(first) or self.options.dtype_of_numbers([first])
         elif name in names.REARRANGERS:
-            default = self._dtype_of(first)
+            default = self.options.dtype_of(first)
         elif name in ("full", "full_like"):
-            fill = self._dtype_of_numbers([arguments.get(1, "fill_value")])
-            position, default = 2, fill if name == "full" else self._dtype_of(first)
+            fill = self.options.dtype_of_numbers([arguments.get(1, "fill_value")])
+            position, default = 2, fill if name == "full" else self.options.dtype_of(first)
         elif name == "arange":
             bounds = [arguments.get(at, key) for at, key in enumerate(("start", "stop", "step"))]
-            position, default = 3, self._dtype_of_numbers([bound for bound in bounds if bound])
+            position, default = 3, self.options.dtype_of_numbers([bound for bound in bounds if bound])
         elif name == "linspace":
             if "retstep" in arguments.keywords or len(arguments.positional) > 4:
                 return None
-            ends = self._dtype_of_numbers([first, arguments.get(1, "stop")])
+            ends = self.options.dtype_of_numbers([first, arguments.get(1, "stop")])
             default = "float64" if ends in ("int64", "float64") else None
         elif name in ("random.rand", "random.randn", "random.random", "random.standard_normal"):
             position, default = (None if "rand" in name[-5:] else 1), "float64"
         given = arguments.get(position, "dtype")
         if given is not None and given.type != "none":
-            dtype = self.dtype(given)
+            dtype = self.options.dtype(given)
         else:
             dtype = None if arguments.has_splat or "out" in arguments.keywords else default
         may_be_scalar = name in names.COMPUTERS or name in names.IN_SUBMODULES or name.startswith("take")
@@ -278,64 +265,17 @@ class _Inference:
         if method == "get" and array.library == "cupy":
             return _new("numpy", array.dtype)
         if method == "astype" or (method == "view" and not arguments.is_empty):
-            return array._replace(dtype=self.dtype(arguments.get(0, "dtype")))
+            return array._replace(dtype=self.options.dtype(arguments.get(0, "dtype")))
         if method == "view" or method in names.SAME_DTYPE_METHODS:
             return array
         return _new(array.library, may_be_scalar=True) if method in names.OTHER_METHODS else None
-
-    def _dtype_of(self, node: Node | None) -> str | None:
-        array = self.of(node)
-        return array.dtype if array else None
-
-    def _dtype_of_numbers(self, nodes: list[Node | None]) -> str | None:
-        """Of an array made from these literals, sizes and lists of them."""
-        kinds: set[str | None] = set()
-        while nodes and None not in kinds:
-            node = nodes.pop()
-            value = node and self._file.value_of(node)
-            if value and value.type in ("list", "tuple") and node and value == unwrapped(node):
-                nodes += operands(value) or [None]
-            elif value and (self._file.callee_of(value) in ("builtins.len", "builtins.int")):
-                kinds.add("int64")
-            elif value and value.type == "attribute" and text(field(value, "attribute")) == "size":
-                kinds.add("int64" if self.of(field(value, "object")) else None)
-            else:
-                number = literal(value)
-                is_huge = isinstance(number, int) and abs(number) >= 2**63
-                by_type = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
-                kinds.add(None if is_huge else by_type.get(type(number)))
-        return next(
-            (kind for kind in (None, "complex128", "float64", "int64", "bool") if kind in kinds), None
-        )
-
-    def dtype(self, node: Node | None) -> str | None:
-        if node is None:
-            return None
-        node = self._file.value_of(node)
-        if node.type == "call" and self._file.callee_of(node) in ("numpy.dtype", "cupy.dtype"):
-            node = self._file.value_of(arguments_of(node).get(0) or node)
-        if node.type == "attribute" and text(field(node, "attribute")) == "dtype":
-            return self._dtype_of(field(node, "object"))
-        if isinstance(written := literal(node), str):
-            module, name = "numpy", names.NUMPY_DTYPE_CODES.get(written.lstrip("<=|"), written)
-        else:
-            # CuPy's dtypes are NumPy's, so `xp.float32` may be either.
-            spellings = (re.sub(r"^cupy\.", "numpy.", name) for name in self._file.names_of(node))
-            module, _, name = (_agreed(spellings) or "?").partition(".")
-        if module == "torch":
-            name = names.TORCH_DTYPE_ALIASES.get(name, name)
-        elif module == "numpy" or (module == "builtins" and name in ("int", "float", "complex")):
-            name = names.NUMPY_DTYPE_ALIASES.get(name, name)
-        elif (module, name) != ("builtins", "bool"):
-            return None
-        return name if name in names.DTYPES else None
 
     # PyTorch
 
     def _torch_function(self, library: str, name: str, arguments: Arguments) -> Array | None:
         first = arguments.get(0, "input", "data")
         if name == "from_numpy":
-            return Array(library, False, self._dtype_of(first))
+            return Array(library, False, self.options.dtype_of(first))
         if name in ("from_dlpack", "utils.dlpack.from_dlpack", "as_tensor", "asarray", "nn.Parameter"):
             source = self.of(first)
             return self._placed(Array(library, (source and source.on_gpu) or None), arguments)
@@ -364,10 +304,10 @@ class _Inference:
             return tensor._replace(dtype=names.TORCH_CASTS[method])
         if method == "to":
             for argument in arguments.positional[:2]:
-                if dtype := self.dtype(argument):
+                if dtype := self.options.dtype(argument):
                     tensor = tensor._replace(dtype=dtype)
                 elif argument == arguments.positional[0]:
-                    on_gpu = self.device(argument)
+                    on_gpu = self.options.device(argument)
                     tensor = Array("torch", on_gpu, None if on_gpu is None else tensor.dtype)
                 else:
                     tensor = tensor._replace(dtype=None)
@@ -376,7 +316,11 @@ class _Inference:
             return self._placed(tensor, arguments)
         if method == "view":
             keeps_dtype = len(arguments.positional) > 1 or isinstance(literal(arguments.get(0)), int)
-            return tensor if keeps_dtype else tensor._replace(dtype=self.dtype(arguments.get(0, "dtype")))
+            return (
+                tensor
+                if keeps_dtype
+                else tensor._replace(dtype=self.options.dtype(arguments.get(0, "dtype")))
+            )
         if method in names.TORCH_REARRANGERS or re.fullmatch(r"[a-z]\w*[a-z\d]_|t_", method):
             return tensor
         if method in names.TORCH_COMPUTERS:
@@ -386,33 +330,17 @@ class _Inference:
 
     def _moves_to_gpu(self, method: str, arguments: Arguments) -> bool:
         device = arguments.get(0, "device") if method == "to" else None
-        return device is not None and not isinstance(literal(device), int) and self.device(device) is True
+        return (
+            device is not None
+            and not isinstance(literal(device), int)
+            and self.options.device(device) is True
+        )
 
     def _placed(self, tensor: Array, arguments: Arguments) -> Array:
         if arguments.has_splat:
             tensor = Array("torch")
         if device := arguments.get(None, "device"):
-            tensor = tensor._replace(on_gpu=self.device(device))
+            tensor = tensor._replace(on_gpu=self.options.device(device))
         if dtype := arguments.get(None, "dtype"):
-            tensor = tensor._replace(dtype=self.dtype(dtype))
+            tensor = tensor._replace(dtype=self.options.dtype(dtype))
         return tensor
-
-    def device(self, node: Node | None) -> bool | None:
-        for _ in range(_MAX_DEPTH):
-            if node is None:
-                return None
-            node = self._file.value_of(node)
-            if self._file.callee_of(node) != "torch.device":
-                break
-            node = arguments_of(node).get(0, "type", "device")
-        if node is None:
-            return None
-        if node.type == "attribute" and text(field(node, "attribute")) == "device":
-            array = self.of(field(node, "object"))
-            return array.on_gpu if array else None
-        if self._file.callee_of(node) == "torch.cuda.current_device" or node.type == "integer":
-            return True
-        # Also an f-string, or the start of `"cuda:%d" % n` or of `"cuda:{}".format(n)`.
-        is_text = node.type in ("string", "binary_operator", "call")
-        kind = re.match(r"""[fFrRuU]*['"](cuda|cpu|meta)[:'"]""", text(node)) if is_text else None
-        return kind[1] == "cuda" if kind else None

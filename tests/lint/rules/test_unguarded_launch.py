@@ -137,3 +137,10 @@ def test_fix_guards_the_first_tensor_once(project):
     fixed = project.fixed("ops.cu", head + opening + launches, "--unsafe-fixes")
     assert fixed == f"{head}#include <ATen/DeviceGuard.h>\n{opening}{guard}{launches}"
     assert project.findings() == []
+
+
+def test_a_template_comma_parts_no_arguments(project):
+    launcher = "void launch(Kind k, float* x) { kernel<<<1, 1>>>(x); }  // !"
+    project.assert_marked(
+        RULE, {"bind.cpp": BINDING, "ops.cu": f"{launcher}\n{entry('launch(kind<A, B>, p);')}"}
+    )

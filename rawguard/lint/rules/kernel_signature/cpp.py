@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from rawguard.lint.cpp.file import CppFile
+from rawguard.lint.cpp.launches import LAUNCHERS
 from rawguard.lint.cpp.lexing import skip_space, split_commas
 from rawguard.lint.cpp.outline import Function, Parameter
 from rawguard.lint.cpp.syntax import Variable
@@ -15,11 +16,7 @@ from rawguard.lint.rules.kernel_signature import mismatches
 from rawguard.lint.rules.kernel_signature.c_types import CType, TypeReader, has_fixed_parameters
 from rawguard.lint.trees import span_of
 
-# The positions of the kernel and of its array of arguments.
-_LAUNCHERS = {
-    **{f"{api}Launch{kind}Kernel": (0, 3) for api in ("cuda", "hip") for kind in ("", "Cooperative")},
-    "cudaLaunchKernelExC": (1, 2),
-}
+_LAUNCHERS = [name for name, launcher in LAUNCHERS.items() if launcher.takes_array]
 _CAST = re.compile(r"\((?:const)?void(?:const)?\*+\)|(?:reinterpret|static|const)_cast<[\w:*]+>")
 _KERNEL = re.compile(r"&?(?:\w*::)*(\w+)(?:<.*>)?")
 _ARRAY = re.compile(r"(\w+)(?:\.data)?|&(\w+)\[0\]")
@@ -74,7 +71,7 @@ class _Launches:
         return Finding("kernel-signature", span, message, _HELP, labels=tuple(labels)) if faults else None
 
     def _parts(self, launcher: Span) -> tuple[Span, Span] | None:
-        kernel, array = _LAUNCHERS[self._file.text(launcher)]
+        kernel, array, _ = LAUNCHERS[self._file.text(launcher)]
         arguments = self._file.arguments(launcher.end) or []
         return (arguments[kernel], arguments[array]) if len(arguments) > array else None
 

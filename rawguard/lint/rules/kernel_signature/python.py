@@ -10,7 +10,8 @@ from tree_sitter import Node
 from rawguard.lint.findings import Edit, Finding, Fix, Label
 from rawguard.lint.project import Context
 from rawguard.lint.python import imports
-from rawguard.lint.python.arrays import Array, array_of
+from rawguard.lint.python.array_options import Array
+from rawguard.lint.python.arrays import array_of
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.python.raw_kernels import RawKernel, RawLaunch, raw_launches
 from rawguard.lint.python.syntax import arguments_of, literal, text

@@ -6,9 +6,9 @@ from functools import partial
 
 from rawguard.lint.findings import Finding, Label
 from rawguard.lint.memory import view_names
+from rawguard.lint.memory.chains import chain
 from rawguard.lint.memory.layouts import Layout
 from rawguard.lint.memory.terms import Term
-from rawguard.lint.memory.chains import chain
 from rawguard.lint.memory.views import Views
 from rawguard.lint.memory.worlds import Invalid, Unproved, World, always
 from rawguard.lint.project import Context

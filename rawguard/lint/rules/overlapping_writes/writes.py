@@ -172,6 +172,9 @@ def _clashes(write: Write, target: Term, source: Argument) -> bool:
         return False
     if write.callee.unless is Unless.PREFILTERED and _is_prefiltered(write):
         return False
+    is_masked = any(each.parameter == "where" and each.term.kind != "none" for each in write.inputs)
+    if write.callee.unless is Unless.NOT_CONTIGUOUS and is_masked:
+        return False  # Then it is a ufunc, which copies.
     return always(lambda world: _clashes_in(Views(world), write, target, source))
 
 
@@ -193,6 +196,8 @@ def _clashes_in(views: Views, write: Write, target: Term, source: Argument) -> b
     if callee.tolerance(source.parameter) is Takes.NOTHING:
         if callee.unless is Unless.IDENTICAL_ON_HOST and not write.is_on_gpu and are_identical(out, read):
             return False
+        if callee.unless is Unless.PREFILTERED and not read.is_contiguous:
+            return False  # It is copied to make it contiguous.
         return overlap(out, read) and not (callee.joins and _is_in_its_place(write, out, read, source))
     whole, read = read, read.broadcast(out.shape)
     if callee.unless is Unless.NOT_CONTIGUOUS and not (out.is_contiguous and read.is_contiguous):
