@@ -188,7 +188,7 @@ def test_scripts_are_told_by_their_command_line(project):
 
 
 def test_files_that_nobody_imports(project):
-    names = "test_a.py a_test.py conftest.py setup.py p/__main__.py a.pyi tests/a.py p/unit_tests/q/a.py"
+    names = "test.py bench/a.py test_a.py a_test.py conftest.py setup.py p/__main__.py a.pyi tests/a.py p/unit_tests/q/a.py"
     cell = {"cell_type": "code", "source": PROBE, "metadata": {}, "outputs": []}
     files = dict.fromkeys(names.split(), PROBE) | {
         "run.py": "#!/usr/bin/env python\n" + PROBE,

@@ -15,10 +15,10 @@ decorator or a default value, or in one of the file's own functions that those c
 Code under a test of `__main__`, `TYPE_CHECKING` or `torch.cuda.is_initialized()` is left alone, as is a
 call that a function makes only for some arguments or as a fallback. So are the files that nobody imports:
 
-- notebooks, stubs, `test_*.py`, `*_test.py`, `conftest.py`, `setup.py` and `__main__.py`;
+- notebooks, stubs, `test(s).py`, `test_*.py`, `*_test.py`, `conftest.py`, `setup.py` and `__main__.py`;
 - a file with a `#!` line, or that parses its command line at the top level;
-- the project's folders named `test`, `tests`, `testing`, `*_tests`, `benchmark(s)`, `example(s)`,
-  `demo(s)`, `doc(s)`, `tools` or `scripts`.
+- the project's folders named `test`, `tests`, `testing`, `*_tests`, `bench`, `benchmark(s)`,
+  `example(s)`, `demo(s)`, `doc(s)`, `tools` or `scripts`.
 
 ## Why it is bad
 

@@ -19,8 +19,8 @@ from rawguard.lint.rules.import_time_cuda.screening import may_initialise_on_imp
 from rawguard.lint.source import suffix_of
 from rawguard.lint.trees import encloses, span_of
 
-_SCRIPT_FILE = re.compile(r"(test_.*|.*_test|conftest|setup|__main__)\.py(\.in)?")
-_SCRIPT_FOLDER = re.compile(r"tests?|testing|.*_tests|benchmarks?|examples?|demos?|docs?|tools|scripts")
+_SCRIPT_FILE = re.compile(r"(tests?|test_.*|.*_test|conftest|setup|__main__)\.py(\.in)?")
+_SCRIPT_FOLDER = re.compile(r"tests?|testing|.*_tests|bench|benchmarks?|examples?|demos?|docs?|tools|scripts")
 _COMMAND_LINE = re.compile(r"parse_(known_|intermixed_)?args\w*|docopt|Fire|getopt|gnu_getopt")
 _COMMAND_RUNNERS = ("typer.run", "tyro.cli", "absl.app.run")
 _ARGV = re.compile(rb"argv\[(?!0\])|len\((?:sys\.)?argv\)")
