@@ -227,4 +227,5 @@ def _device_of_address(address: int) -> int | None:
     if found.type == runtime.memoryTypeUnregistered:
         return None
     # Every device can use pinned and managed memory.
+    # rawguard: ignore[raw-get-device]: the launch asks CuPy's runtime too, and the two must agree
     return int(found.device if found.type == runtime.memoryTypeDevice else runtime.getDevice())
