@@ -56,7 +56,7 @@ def numpy_dtype(name: str) -> Any:
     if name != "bfloat16":
         return numpy.dtype(name)
     try:
-        import ml_dtypes  # type: ignore[import-not-found]
+        import ml_dtypes
     except ImportError:
         raise InvalidTypeError(
             "NumPy and CuPy need the ml_dtypes package for bfloat16 results; install it, or pass out="

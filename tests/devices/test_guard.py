@@ -439,3 +439,16 @@ RANDOM_WALK = """
 @pytest.mark.parametrize("devices", [[1, 2, 5], [0, 3, 7]])
 def test_random_sequences_over_threads_match_a_model(check, seed, with_torch, devices):
     check(f"    SEED, WITH_TORCH, DEVICES = {seed}, {with_torch}, {devices}" + RANDOM_WALK, FAKE_GPUS=8)
+
+
+def test_a_device_object_will_do_for_an_index(check):
+    check("""
+        import cupy, torch
+        for device in (cupy.cuda.Device(1), torch.device("cuda", 1)):
+            assert repr(DeviceGuard(device)) == "DeviceGuard(1)"
+        for device in (torch.device("cpu"), torch.device("cuda")):
+            assert repr(DeviceGuard(device)) == "DeviceGuard(None)"
+        assert "must be an integer" in raises(InvalidTypeError, set_device, torch.device("cpu"))
+        set_device(torch.device("cuda", 1))
+        assert (runtime.fakeLaunch(), contexts()) == (1, [1])
+    """)

@@ -94,11 +94,21 @@ def predict() -> int | Cause | None:
     return len(listed) or causes.of_status(causes.NO_DEVICE)
 
 
+def is_device_object(value: object) -> bool:
+    """A `cupy.cuda.Device` or a CUDA `torch.device`, which code passes where an index will do."""
+    kind = type(value).__module__.partition(".")[0], type(value).__name__
+    return kind == ("cupy", "Device") or (
+        kind == ("torch", "device") and getattr(value, "type", "") == "cuda"
+    )
+
+
 def as_index(index: object) -> int:
     """A device index as a plain int that is not negative."""
     if type(index) is not int:
         import numbers
 
+        if is_device_object(index):
+            return as_index(getattr(index, "id", getattr(index, "index", None)))
         if isinstance(index, bool) or not isinstance(index, numbers.Integral):
             raise InvalidTypeError(f"a device index must be an integer, not {type(index).__name__}")
         index = int(index)

@@ -192,7 +192,11 @@ def _index_of(device: object) -> int | None:
     if not hasattr(type(device), "__len__"):
         import numbers
 
-        if isinstance(device, numbers.Number):
+        if type(device).__name__ == "device" and type(device).__module__ == "torch":
+            # Like None, the host and a plain "cuda" ask for no switch.
+            is_switch = counting.is_device_object(device) and getattr(device, "index", None) is not None
+            return counting.as_index(device) if is_switch else None
+        if isinstance(device, numbers.Number) or counting.is_device_object(device):
             return counting.as_index(device)
     import rawguard.runtime.views as views
 
