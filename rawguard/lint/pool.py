@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Generator
-from contextlib import closing
-from typing import NamedTuple
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
 from rawguard.lint.diagnostics import Diagnostic
 from rawguard.lint.discovery import Failure
@@ -19,8 +19,6 @@ _BATCH = 64
 _FILES_WORTH_A_PROCESS = 200
 # Past this, listing the files and starting the workers outweigh what more of them save.
 _MAX_DEFAULT_JOBS = 16
-
-_worker_engine: Engine
 
 
 class Outcome(NamedTuple):
@@ -58,43 +56,52 @@ def _check_batch(engine: Engine, paths: list[str]) -> list[Outcome]:
 
 
 def _in_workers(engine: Engine, batches: list[list[str]], jobs: int) -> Generator[list[Outcome], None, None]:
-    import multiprocessing
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+    """Each worker has a pipe of its own. The standard pools share one, and hang if Ctrl-C ends its writer."""
+    import multiprocessing.connection
 
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(jobs, context, _start_worker, (engine.settings.flags,))
+    context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    waiting, workers = batches[::-1], []
+    busy: list[Any] = []
     try:
-        # Not `map`: it cancels its futures on Ctrl-C, and Python 3.11 then prints an error for each.
-        futures = [pool.submit(_check_in_worker, batch) for batch in batches]
-        yield from (future.result() for future in futures)
-    except BaseException as error:
-        for worker in multiprocessing.active_children():
-            worker.terminate()
-        if isinstance(error, BrokenProcessPool):
-            raise UsageError("a worker process died, perhaps for lack of memory; try --jobs 1") from error
-        raise
+        for _ in range(jobs):
+            ours, theirs = context.Pipe()
+            workers.append(
+                context.Process(target=_work, args=(engine.settings.flags, theirs, ours), daemon=True)
+            )
+            workers[-1].start()
+            theirs.close()
+            ours.send(waiting.pop())
+            busy.append(ours)
+        while busy:
+            pipe: Any = multiprocessing.connection.wait(busy)[0]
+            result = pipe.recv()
+            if isinstance(result, UsageError):
+                raise result
+            busy.remove(pipe)
+            if waiting:
+                pipe.send(waiting.pop())
+                busy.append(pipe)
+            yield result
+    except (EOFError, ConnectionError) as error:
+        raise UsageError("a worker process died, perhaps for lack of memory; try --jobs 1") from error
     finally:
-        pool.shutdown()
+        for worker in filter(lambda worker: worker.is_alive(), workers):
+            worker.terminate()
+            worker.join()
 
 
-def _start_worker(flags: Flags) -> None:
-    import multiprocessing
+def _work(flags: Flags, pipe: Any, parents_end: Any) -> None:
     import signal
-    import threading
 
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    global _worker_engine
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    _worker_engine = Engine(Settings(flags))
-
-
-def _check_in_worker(paths: list[str]) -> list[Outcome]:
-    return _check_batch(_worker_engine, paths)
+    parents_end.close()  # so that the pipe breaks if the parent is killed
+    engine = Engine(Settings(flags))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            try:
+                pipe.send(_check_batch(engine, pipe.recv()))
+            except UsageError as error:
+                pipe.send(error)
 
 
 def _processors() -> int:

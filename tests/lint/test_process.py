@@ -6,11 +6,19 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 CHECK = [sys.executable, "-m", "rawguard", "check"]
 CALL = "void f() { cudaSetDevice(1); }\n"
+
+
+@pytest.fixture
+def long_run(project):
+    first = project.write("0.cu", CALL * 100)
+    for number in range(1, 4000):
+        os.link(first, f"{number}.cu")
 
 
 def test_a_file_with_no_cuda_imports_no_parser(project):
@@ -31,16 +39,13 @@ def test_a_closed_pipe_ends_it_quietly(project):
 
 
 @pytest.mark.parametrize("jobs", ["1", "2"])
-def test_a_long_run_shows_progress_and_ends_quietly_on_ctrl_c(project, jobs):
-    first = project.write("0.cu", CALL * 100)
-    for number in range(1, 4000):
-        os.link(first, f"{number}.cu")
+def test_a_long_run_shows_progress_and_ends_quietly_on_ctrl_c(long_run, jobs):
     terminal, child_end = pty.openpty()
     options = {"stdout": subprocess.PIPE, "stderr": child_end, "env": os.environ | {"TERM": "xterm"}}
     with subprocess.Popen([*CHECK, "--jobs", jobs], start_new_session=True, **options) as process:
         shown = os.read(terminal, 1000)
         os.killpg(process.pid, signal.SIGINT)
-        assert (process.stdout.read(), process.wait()) == (b"", 130)
+        assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
     os.write(child_end, b"end")
     while not shown.endswith(b"end"):
         shown += os.read(terminal, 10_000)
@@ -62,3 +67,13 @@ def test_a_kill_during_fixing_leaves_each_file_old_or_new(project):
     contents = {path.read_text() for path in paths}
     assert new in contents
     assert contents <= {old, new}
+
+
+def test_a_worker_that_dies_is_an_error(long_run):
+    with subprocess.Popen([*CHECK, "--jobs", "2"], stderr=subprocess.PIPE, text=True) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while not (workers := children.read_text().split()):
+            time.sleep(0.01)
+        os.kill(int(workers[0]), signal.SIGKILL)
+        assert process.wait(timeout=60) == 2
+        assert "a worker process died" in process.stderr.read()
