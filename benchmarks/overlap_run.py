@@ -51,7 +51,10 @@ def faults(*targets):
 
 
 def slowdown(*models):
-    """The programs all start at once, which is slow, and then train one at a time."""
+    """The programs all start at once, which is slow, and then train one at a time.
+
+    A second plain run shows whether the losses would differ anyway.
+    """
 
     def start(watcher, model):
         command = [sys.executable, *watcher, PROGRAMS / "train.py", "--wait", *model.split()]
@@ -59,17 +62,19 @@ def slowdown(*models):
             command, text=True, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         )
 
-    pairs = {model: [start(watcher, model) for watcher in ([], WATCHED)] for model in models}
+    pairs = {model: [start(watcher, model) for watcher in ([], WATCHED, [])] for model in models}
     for process in (process for pair in pairs.values() for process in pair):
         if process.stdout.readline() != "ready\n":
             sys.exit(process.stderr.read())
-    print("| Model | ms a step | watched | ratio | same losses | graphs | reports |\n" + "|---" * 7 + "|")
+    print("| Model | ms a step | watched | ratio | same losses | in two plain runs | graphs | reports |")
+    print("|---" * 8 + "|")
     for model, pair in pairs.items():
-        (plain, _), (watched, errors) = (process.communicate("\n") for process in pair)
-        plain, watched = json.loads(plain), json.loads(watched)
+        (plain, _), (watched, errors), (again, _) = (process.communicate("\n") for process in pair)
+        plain, watched, again = map(json.loads, (plain, watched, again))
         print(
             f"| `{model}` | {plain['step'] * 1e3:.2f} | {watched['step'] * 1e3:.2f} "
             f"| {watched['step'] / plain['step']:.2f} | {plain['losses'] == watched['losses']} "
+            f"| {plain['losses'] == again['losses']} "
             f"| {plain['graphs']}, {watched['graphs']} | {errors.count(': error[')} |",
             flush=True,
         )

@@ -97,9 +97,8 @@ def test_binary_has_no_signature(cupy, tmp_path):
 
 def test_cupy_objects(cupy):
     source = """#include <cupy/carray.cuh>
-    extern "C" __global__ void k(CArray<float, 2, false, true> a, CIndexer<2> at, cudaTextureObject_t t) {
-        at.set(threadIdx.x);
-        a[at.get()] = tex1Dfetch<float>(t, threadIdx.x);
+    extern "C" __global__ void k(CArray<float, 2, false, true> a, cudaTextureObject_t t) {
+        a[static_cast<ptrdiff_t>(threadIdx.x)] = tex1Dfetch<float>(t, threadIdx.x);
     }"""
     texture, runtime, data = cupy.cuda.texture, cupy.cuda.runtime, cupy.arange(32, dtype="f4")
     channel = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
@@ -112,7 +111,7 @@ def test_cupy_objects(cupy):
     kernel = Kernel(source, "k")
     for _ in range(2):
         out = cupy.zeros((8, 4), "f4").T
-        kernel(*ONE, (out, cupy._core._carray.Indexer((4, 8)), handle))
+        kernel(*ONE, (out, handle))
         assert (out == data.reshape(4, 8)).all()
 
 

@@ -17,7 +17,6 @@ from rawguard.runtime.launch.signature import Parameter, Signature
 from rawguard.runtime.views import View, dense_strides, describe, is_array, library_of
 
 _ARRAY_STRUCT = re.compile(r"CArray<(?P<element>.+?), ?(?P<ndim>\d+), ?(?P<contiguous>true|false)\b")
-_INDEXER_STRUCT = re.compile(r"CIndexer<(?P<ndim>\d+)\b")
 
 
 @dataclass(frozen=True)
@@ -178,12 +177,6 @@ def _is_cupy_struct(declared: CudaType, argument: Any) -> bool:
             raise RefusedError(f"got {describe_value(argument)}.")
         if wanted["contiguous"] == "true" and not argument.flags.c_contiguous:
             raise RefusedError("got a view that is not C-contiguous.")
-        return True
-    if isinstance(argument, cupy._core._carray.Indexer) and (
-        wanted := _INDEXER_STRUCT.match(declared.spelling)
-    ):
-        if argument.ndim != int(wanted["ndim"]):
-            raise RefusedError(f"got an Indexer of {argument.ndim} dimensions.")
         return True
     return isinstance(argument, cupy.cuda.function.CPointer)  # opaque, such as the result of ndarray.mdspan
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import time
 
@@ -15,6 +16,7 @@ parser.add_argument("--batch", type=int, default=4)
 parser.add_argument("--length", type=int, default=16)
 parser.add_argument("--steps", type=int, default=8)
 parser.add_argument("--compile", metavar="BACKEND")
+parser.add_argument("--deterministic", action="store_true")
 parser.add_argument("--wait", action="store_true", help="when ready, say so and wait for a line of input")
 options = parser.parse_args()
 WORDS = 64
@@ -33,6 +35,9 @@ class Model(nn.Module):
         return self.head(self.encoder(self.embed(tokens), src_key_padding_mask=padding))
 
 
+if options.deterministic:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch.use_deterministic_algorithms(True)
 torch.manual_seed(0)
 torch.set_num_threads(1)
 torch.backends.cuda.enable_mem_efficient_sdp(False)  # its gradient is not the same from run to run
