@@ -20,7 +20,7 @@ from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 HEADERS = Path(__file__).with_name("cuda")
 _IN_ORDER = ("hardware", "elements", "parameters", "extrema", "moments", "teams", "walks")
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
-_CURE = "Install the extra for your CUDA version: pip install 'rawguard[cuda12]' or 'rawguard[cuda13]'"
+_CURE = "Install rawguard with the extra for your CUDA version: rawguard[cuda12] or rawguard[cuda13]"
 
 
 def require_cupy() -> Any:
