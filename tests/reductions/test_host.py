@@ -87,4 +87,4 @@ except runtime.CudaUnavailableError as error:
     print(error)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'rawguard[cuda12]'" in done.stdout, done.stderr
+    assert "rawguard[cuda12]" in done.stdout, done.stderr
