@@ -20,7 +20,7 @@ class Placement(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """As in parameters.cuh: byte strides, except that a reduced axis has its index weight in `first`."""
+    """Byte strides, except that a reduced axis has its index weight in `first`."""
 
     size: int
     input: int

@@ -26,7 +26,7 @@ NARROW_COUNT = 2**31  # leaves a 32-bit position room to step past the end
 # parameters.cuh: the pointers, which change with every call, and then the rest.
 POINTERS = struct.Struct("<4Q")
 _SCALARS = struct.Struct("<3Q2qQ3dI6B2?4x")
-_AXIS = struct.Struct("<4qQ")
+_AXIS = struct.Struct("<Q4q")
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,8 @@ def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, general: bool,
         *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
     )
     axes = b"".join(
-        _AXIS.pack(*axis, ceil_div(2**64, axis.size) % 2**64) for axis in (*geometry.kept, *geometry.outer)
+        _AXIS.pack(ceil_div(2**64, axis.size) % 2**64, axis.size, axis.first, axis.second, axis.input)
+        for axis in (*geometry.kept, *geometry.outer)
     )
     parameters = scalars + axes.ljust(_AXIS.size * (GENERAL_AXES if general else NARROW_AXES), b"\0")
     grid = (ceil_div(geometry.results, results_per_block), tiling.run_splits, tiling.outer_splits)

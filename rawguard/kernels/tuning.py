@@ -11,7 +11,7 @@ from rawguard.kernels.variants import Walk, loads
 WARP, MAX_THREADS = 32, 1024
 SECTOR, LINE = 32, 128  # bytes
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
-BLOCK_BYTES = 6144  # a block that reads less is done before the next can be started
+BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
 LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
 SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
 
@@ -62,6 +62,7 @@ class _Work:
     jobs: int
     loads: int
     load_bytes: int  # the span of one thread's load
+    written_bytes: int  # for one job, about
     depth: int  # loads in a batch
     processors: int
     wave: int  # threads that the device runs at once
@@ -75,7 +76,14 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
     length = geometry.run.size if in_columns else ceil_div(geometry.run.size, lanes)
     wave = device.processors * min(device.threads_per_processor, RESIDENT_THREADS)
     work = _Work(
-        in_columns, jobs, length * geometry.runs, lanes * geometry.itemsize, depth, device.processors, wave
+        in_columns=in_columns,
+        jobs=jobs,
+        loads=length * geometry.runs,
+        load_bytes=lanes * geometry.itemsize,
+        written_bytes=(lanes if in_columns else 1) * (geometry.itemsize + 8),
+        depth=depth,
+        processors=device.processors,
+        wave=wave,
     )
 
     teams, team = _columns_block(work) if in_columns else (1, _rows_team(work))
@@ -83,7 +91,9 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
     # Small blocks spread evenly, and half a wave of them keeps memory busy. Large ones leave gaps.
     idle = 1 - jobs * team / wave
     if idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH:
-        teams, team, splits = _split(work)
+        split = _split(work)
+        if split[2] > 1:
+            teams, team, splits = split
     if in_columns or team <= WARP:
         teams = _widened(work, teams, team)
 
@@ -108,7 +118,8 @@ def _choose_walk(geometry: Geometry) -> Walk:
         if short:
             return "strided columns"
     # The ends of a dense run are read one element at a time, so a short one gains nothing.
-    return "dense rows" if whole_vectors or ("dense rows" in walks and run_bytes >= LINE) else "strided rows"
+    dense = whole_vectors or ("dense rows" in walks and geometry.run.size >= WARP)
+    return "dense rows" if dense else "strided rows"
 
 
 def _team(work: _Work, largest: int, largest_of_many: int) -> int:
@@ -135,20 +146,20 @@ def _columns_block(work: _Work) -> tuple[int, int]:
 
 
 def _split(work: _Work) -> tuple[int, int, int]:
-    """The teams, their size and the splits that fill one wave, or else several."""
+    """The teams, their size and the splits that fill one wave, with at least half a batch for each thread."""
     widest = WARP if work.jobs * work.loads >= LONG_WORK * work.wave else 8
     teams, threads = min(ceil_power(work.jobs), widest) if work.in_columns else 1, MAX_THREADS // 2
-    team, blocks, slots = threads // teams, ceil_div(work.jobs, teams), work.wave // threads
-    splits = slots // blocks
-    if blocks * splits < 0.85 * slots:
-        splits = max(splits, min(4 * slots // blocks, work.loads // (team * LONG_WORK // 2)))
-    return teams, team, max(1, min(splits, work.loads // (team * work.depth)))
+    team, blocks = threads // teams, ceil_div(work.jobs, teams)
+    return teams, team, min(work.wave // threads // blocks, 2 * work.loads // (team * work.depth))
 
 
 def _widened(work: _Work, teams: int, team: int) -> int:
     """Small blocks free their processor soonest, so they grow only until they are worth starting."""
     teams = max(teams, 2 * WARP // team)
-    worthwhile = ceil_power(ceil_div(BLOCK_BYTES, work.loads * work.load_bytes))
+    if not work.in_columns and work.jobs * team <= work.wave:
+        # In a single wave nothing evens out a bad placement, and large blocks leave less to chance.
+        return max(teams, min(ceil_power(ceil_div(work.jobs, work.processors)), MAX_THREADS // 2 // team))
+    worthwhile = ceil_power(ceil_div(BLOCK_BYTES, work.loads * work.load_bytes + work.written_bytes))
     return max(teams, min(worthwhile, 256 // team, floor_power(work.jobs // (4 * work.processors))))
 
 

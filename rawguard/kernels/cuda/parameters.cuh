@@ -4,8 +4,9 @@
 
 // Strides are in bytes. A reduced axis has no outputs: its `first` is its weight in the flat index.
 struct Axis {
-  i64 size, input, first, second;
   u32 inverse[2];  // 2^64 / size, rounded up
+  i64 size, first, second;
+  i64 input;  // last, so that reading it on the way in brings what the way out needs into the constant cache
 };
 
 // The reduced axes are one "run", which the inner loop walks, and the outer axes, which count runs.

@@ -26,15 +26,14 @@ DEVICE typename Op::State merge_lanes(typename Op::State state, u32 low, u32 hig
 }
 
 template <class Op>
-DEVICE void write_result(const Parameters& p, Index result, typename Op::State state) {
-  const Offsets at = locate_result(p, result);
+DEVICE void write_result(const Parameters& p, Offsets at, typename Op::State state) {
   Op::store(state, {p.first + at.first, p.misaligned}, {p.second + at.second, p.misaligned}, p);
 }
 
 // Writes the result, or this block's part of it if the grid splits it.
 template <class Op>
-DEVICE void deliver(const Parameters& p, Index result, typename Op::State state) {
-  if (p.splits == 1) return write_result<Op>(p, result, state);
+DEVICE void deliver(const Parameters& p, Index result, Offsets at, typename Op::State state) {
+  if (p.splits == 1) return write_result<Op>(p, at, state);
   const u32 split = blockIdx.z * gridDim.y + blockIdx.y;
   reinterpret_cast<typename Op::State*>(p.partials)[u64(result) * p.splits + split] = state;
 }
@@ -97,6 +96,7 @@ DEVICE void merge_and_deliver_columns(const Parameters& p, typename Op::State (&
       total = Op::merge(total, table[row * pitch + column]);
     total = merge_lanes<Op>(total, 1, helpers);
     const Index result = Index(blockIdx.x) * columns + column;
-    if (task == column << helper_bits && result < Index(p.results)) deliver<Op>(p, result, total);
+    if (task == column << helper_bits && result < Index(p.results))
+      deliver<Op>(p, result, locate_result(p, result), total);
   }
 }

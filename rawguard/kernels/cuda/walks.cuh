@@ -37,7 +37,8 @@ DEVICE void walk_rows(const Parameters& p) {
   const Index result = (Index(blockIdx.x) << p.column_bits) + (threadIdx.x >> p.team_bits);
   const Index runs = result < Index(p.results) ? p.runs : 0, length = p.run_length, weight = p.run_weight;
   const Member member(p, rank);
-  const char* origin = p.input + locate_result(p, result).input;
+  const Offsets place = locate_result(p, result);
+  const char* origin = p.input + place.input;
   const i64 stride = WIDTH > 1 ? WIDTH * sizeof(T) : p.run_stride;
   typename Op::State state = Op::empty();
 
@@ -68,7 +69,7 @@ DEVICE void walk_rows(const Parameters& p) {
   }
 
   state = merge_neighbours<Op>(state, team);
-  if (rank == 0 && result < Index(p.results)) deliver<Op>(p, result, state);
+  if (rank == 0 && result < Index(p.results)) deliver<Op>(p, result, place, state);
 }
 
 // Neighbouring threads read for neighbouring results, LANES of them each. They come in one aligned load if
@@ -110,8 +111,10 @@ DEVICE void walk_columns(const Parameters& p) {
 
   if (!PACKED && p.team_bits == 0) {  // nothing to merge, and the writes are already side by side
 #pragma unroll
-    for (int v = 0; v < LANES; v++)
-      if (first_result + v * slot_step < results) deliver<Op>(p, first_result + v * slot_step, states[v]);
+    for (int v = 0; v < LANES; v++) {
+      const Index result = first_result + v * slot_step;
+      if (result < results) deliver<Op>(p, result, locate_result(p, result), states[v]);
+    }
   } else {
     merge_and_deliver_columns<Op>(p, states, slot, slot_step);
   }
@@ -130,5 +133,5 @@ DEVICE void walk_partials(const Parameters& p) {
 #pragma unroll 1
   for (u32 split = rank; split < splits; split += team) state = Op::merge(state, partials[split]);
   state = merge_neighbours<Op>(state, team);
-  if (rank == 0 && splits) write_result<Op>(p, result, state);
+  if (rank == 0 && splits) write_result<Op>(p, locate_result(p, result), state);
 }
