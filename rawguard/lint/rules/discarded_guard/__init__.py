@@ -24,6 +24,7 @@ void run(const at::Tensor& x) {
 ```python
 import torch
 
+
 def load(model, gpu):
     torch.cuda.device(gpu)
     return model.cuda()
@@ -40,6 +41,7 @@ void run(const at::Tensor& x) {
 
 ```python
 import torch
+
 
 def load(model, gpu):
     with torch.cuda.device(gpu):

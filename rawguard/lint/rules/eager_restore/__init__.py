@@ -18,6 +18,7 @@ there: one for each process of the job.
 ```python
 import cupy
 
+
 def upload(host, rank):
     with cupy.cuda.Device(rank):
         return cupy.asarray(host)
@@ -28,6 +29,7 @@ def upload(host, rank):
 ```python
 import cupy
 from rawguard.runtime import DeviceGuard
+
 
 def upload(host, rank):
     with DeviceGuard(rank):

@@ -51,6 +51,7 @@ import torch
 
 HAS_GPU = torch.cuda.device_count() > 0
 
+
 @functools.cache
 def window():
     return cupy.hanning(64)

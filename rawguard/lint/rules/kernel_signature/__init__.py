@@ -29,6 +29,7 @@ import cupy as cp
 
 scale = cp.RawKernel('extern "C" __global__ void scale(float* x, float by) { *x *= by; }', "scale")
 
+
 def double(x):
     scale((1,), (1,), (x, 2.0))
 ```
@@ -48,6 +49,7 @@ void run(float* x, double by) {
 import cupy as cp
 
 scale = cp.RawKernel('extern "C" __global__ void scale(float* x, float by) { *x *= by; }', "scale")
+
 
 def double(x):
     scale((1,), (1,), (x, cp.float32(2.0)))

@@ -29,6 +29,7 @@ void run(const at::Tensor& x) {
 ```python
 import torch
 
+
 def attend(q, k):
     stream = torch.cuda.current_stream().cuda_stream
     with torch.cuda.device(q.device):
@@ -46,6 +47,7 @@ void run(const at::Tensor& x) {
 
 ```python
 import torch
+
 
 def attend(q, k):
     with torch.cuda.device(q.device):

@@ -17,6 +17,7 @@ differ. The same call works on the CPU, so tests without a GPU pass.
 ```python
 import torch
 
+
 def best_per_row(x):
     table = torch.empty(len(x), 4, device="cuda")
     where = torch.empty(len(x), dtype=torch.int64, device="cuda")
@@ -29,6 +30,7 @@ def best_per_row(x):
 ```python
 import torch
 from rawguard import kernels
+
 
 def best_per_row(x):
     table = torch.empty(len(x), 4, device="cuda")

@@ -27,6 +27,7 @@ device. PyTorch raises an error only if both views are dense; the rest gives wro
 ```python
 import torch
 
+
 def push(history: torch.Tensor, frame: torch.Tensor):
     history[:, 1:] = history[:, :-1]
     history[:, 0] = frame
@@ -42,6 +43,7 @@ void drop_first(float* queue, size_t length) {
 
 ```python
 import torch
+
 
 def push(history: torch.Tensor, frame: torch.Tensor):
     history[:, 1:] = history[:, :-1].clone()
@@ -72,6 +74,7 @@ CuPy and hand-written kernels check nothing.
 ```python
 import torch
 
+
 def padding_bias(padding):
     bias = torch.zeros(1, 64).expand(8, 64)
     return bias.masked_fill_(padding, float("-inf"))
@@ -88,6 +91,7 @@ at::Tensor causal_mask(int64_t n) {
 
 ```python
 import torch
+
 
 def padding_bias(padding):
     bias = torch.zeros(1, 64).expand(8, 64).clone()

@@ -33,6 +33,7 @@ void work_on(int device) {
 ```python
 import cupy
 
+
 def bind(rank):
     cupy.cuda.Device(rank).use()
 ```
@@ -50,6 +51,7 @@ void work_on(int device) {
 
 ```python
 from rawguard.runtime import set_device
+
 
 def bind(rank):
     set_device(rank)
@@ -83,6 +85,7 @@ int current() {
 ```python
 from cupy.cuda import runtime
 
+
 def current():
     return runtime.getDevice()
 ```
@@ -97,6 +100,7 @@ int current() { return c10::cuda::current_device(); }
 
 ```python
 from rawguard.runtime import get_device
+
 
 def current():
     return get_device()
@@ -130,6 +134,7 @@ bool has_gpu() {
 ```python
 import cupy
 
+
 def has_gpu():
     return cupy.cuda.runtime.getDeviceCount() > 0
 ```
@@ -144,6 +149,7 @@ bool has_gpu() { return rawguard::device_count() > 0; }
 
 ```python
 from rawguard.runtime import device_count
+
 
 def has_gpu():
     return device_count() > 0

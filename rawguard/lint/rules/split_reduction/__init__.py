@@ -21,6 +21,7 @@ Pass `correction=0` to keep CuPy's result.
 ```python
 import cupy as cp
 
+
 def nearest(distances: cp.ndarray):
     return distances.min(axis=1), distances.argmin(axis=1)
 ```
@@ -30,6 +31,7 @@ def nearest(distances: cp.ndarray):
 ```python
 import cupy as cp
 from rawguard import kernels
+
 
 def nearest(distances: cp.ndarray):
     return kernels.min(distances, axis=1)

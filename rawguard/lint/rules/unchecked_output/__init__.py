@@ -26,10 +26,12 @@ reusing a workspace or by trying to work in place, gets wrong numbers and no err
 import triton
 import triton.language as tl
 
+
 @triton.jit
 def reverse_kernel(src, dst, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(dst + at, tl.load(src + n - 1 - at, mask=at < n), mask=at < n)
+
 
 def reverse(x, out):
     reverse_kernel[(triton.cdiv(len(x), 512),)](x, out, len(x), BLOCK=512)
@@ -48,6 +50,7 @@ void reverse(const at::Tensor& x, at::Tensor& out) {
 ```python
 import triton
 from rawguard.runtime import check_outputs
+
 
 def reverse(x, out):
     check_outputs([out], [x])
