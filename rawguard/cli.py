@@ -20,7 +20,12 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 def main(argv: list[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options, extras = _parser().parse_known_args(argv)
+    # argparse takes only the first run of paths, and leaves those that follow a flag.
+    if extras and (not hasattr(options, "paths") or any(word.startswith("-") for word in extras)):
+        options.refuse(f"unrecognized arguments: {' '.join(extras)}")
+    if extras:
+        options.paths += extras
     if options.command == "run":
         # The script's streams, signals and errors are its own.
         return _run(options)
