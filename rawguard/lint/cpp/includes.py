@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from typing import TYPE_CHECKING, NamedTuple
 
 from rawguard.lint.cpp.directives import Branch
@@ -48,7 +49,7 @@ def add_includes(file: CppFile, needs: list[tuple[str, int]]) -> list[Edit]:
     for header in sorted({header for header, _ in needs}):
         uses = [offset for need, offset in needs if need == header and not is_included(file, header, offset)]
         if uses:
-            edits.append(Edit.insert(spot_for(file, uses).offset, f"#include {header}\n"))
+            edits.append(Edit.insert(_spot_for(file, uses).offset, f"#include {header}\n"))
     return edits
 
 
@@ -60,7 +61,7 @@ def is_included(file: CppFile, header: str, use: int) -> bool:
     )
 
 
-def spot_for(file: CppFile, uses: list[int]) -> Spot:
+def _spot_for(file: CppFile, uses: list[int]) -> Spot:
     """Outside every bracket, before the first use, and under as many of the uses' conditions as can be,
     so that a build without CUDA does not meet the header. There, after the first run of includes."""
     first, source, directives = min(uses), file.source, file.directives
@@ -76,7 +77,7 @@ def spot_for(file: CppFile, uses: list[int]) -> Spot:
         if (
             is_wanted
             and _covers(directive.branch, shared)
-            and _is_between_declarations(file, directive.span.start)
+            and is_between_declarations(file, directive.span.start)
         ):
             spot = Spot(source.next_line_start(directive.span.end), directive.branch)
             if directive.keyword == "include":
@@ -97,8 +98,10 @@ def _covers(outer: Branch, inner: Branch) -> bool:
     return inner[: len(outer)] == outer
 
 
-def _is_between_declarations(file: CppFile, offset: int) -> bool:
-    return not any(block.holds(offset) for block in file.outline.top_level_blocks)
+def is_between_declarations(file: CppFile, offset: int) -> bool:
+    blocks = file.outline.top_level_blocks
+    index = bisect_right(blocks, offset, key=lambda block: block.start)
+    return not (index and blocks[index - 1].holds(offset))
 
 
 def _ends_preamble(file: CppFile, offset: int, openers: list[Spot]) -> bool:

@@ -116,7 +116,7 @@ class Fixer:
         include, branch = self._wrappers.include, self._file.directives.branch_at(span.start)
         if not include or not branch or includes.is_included(self._file, include, span.start):
             return False
-        return includes.spot_for(self._file, [span.start]).branch != branch
+        return not includes.is_between_declarations(self._file, branch[-1])
 
     def _is_device_code(self, span: Span) -> bool | None:
         """None where a macro hides the answer."""

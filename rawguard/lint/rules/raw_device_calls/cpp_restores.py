@@ -34,6 +34,8 @@ class Restores:
     def __init__(self, file: CppFile) -> None:
         self._file = file
         self._saves: dict[str, list[_Save]] = {}
+        self._assigned: dict[tuple[str, Span], list[re.Match[bytes]]] = {}
+        self._saves_by_scope: dict[tuple[str, tuple[str, ...]], list[_Save]] = {}
         code = file.code
         for match in _READ_INTO.finditer(code):
             name = Span(match.start() - len(lexing.word_ending_at(code, match.start())), match.start() + 9)
@@ -43,8 +45,11 @@ class Restores:
             if inside and (target := _ASSIGNED.search(code, max(name.start - 120, 0), name.start)):
                 # ExchangeDevice is its own switch.
                 self._add(target[1], _Save(name, name.start if inside.start < inside.end else inside.end))
-        for saves in self._saves.values():
+        for place, saves in self._saves.items():
             saves.sort()
+            for save in saves:
+                if saver := file.function_at(save.name.start):
+                    self._saves_by_scope.setdefault((place, saver.scope), []).append(save)
 
     def _add(self, place: bytes, save: _Save) -> None:
         self._saves.setdefault("".join(place.decode().split()), []).append(save)
@@ -64,7 +69,7 @@ class Restores:
         index = bisect_left(saves, call.start, key=lambda save: save.name.start)
         if index and region.holds((save := saves[index - 1]).name.start):
             return self._within_one_body(place, save, call)
-        if not re.fullmatch(r"[\w.>-]+", place):
+        if not re.fullmatch(r"[A-Za-z_][\w.>-]*", place):
             return None
         if may_be_copy and (original := self._copied_from(place, Span(region.start, call.start))):
             # A parameter that is given the current device as a default is the device to switch to.
@@ -73,7 +78,7 @@ class Restores:
             return None if is_default else self._restoring(original, call, may_be_copy=False)
         if not saves or file.variable(re.split(r"\W", place)[0], call):
             return None
-        return self._across_methods(place, saves, call)
+        return self._across_methods(place, call)
 
     def _within_one_body(self, place: str, save: _Save, call: Span) -> Restore | None:
         file, between = self._file, Span(save.end, call.start)
@@ -89,13 +94,13 @@ class Restores:
         # With no call between, the point of the pair is to create the context.
         return Restore(save.name, is_certain=False) if _CALL.search(file.code, *between) else None
 
-    def _across_methods(self, place: str, saves: list[_Save], call: Span) -> Restore | None:
+    def _across_methods(self, place: str, call: Span) -> Restore | None:
         """A member or a global: saved in one function, such as a constructor, and restored in another."""
         file = self._file
         user = file.function_at(call.start)
-        for save in saves:
+        for save in self._saves_by_scope.get((place, user.scope), ()) if user else ():
             saver = file.function_at(save.name.start)
-            if not user or not saver or saver is user or saver.scope != user.scope:
+            if not user or not saver or saver is user:
                 continue
             if file.variable(re.split(r"\W", place)[0], save.name):
                 continue
@@ -113,12 +118,16 @@ class Restores:
         return owner.span if owner else Span(max(offset - 2000, 0), offset)
 
     def _assignments(self, place: str, within: Span) -> list[bytes]:
-        name = re.escape(place.encode())
-        pattern = rb"(?<![\w.>])%s\s*(?:[-+*/%%]?=(?!=)([^;]*)|\+\+|--)|(?:\+\+|--|[(,]\s*&)\s*%s\b" % (
-            name,
-            name,
-        )
-        return re.compile(pattern).findall(self._file.code, *within)
+        """The values of the first two there, which is enough to tell none and one from several."""
+        region = self._region(within.end)
+        if (place, region) not in self._assigned:
+            name = re.escape(place.encode())
+            stores = rb"(?<![\w.>])%s\s*(?:[-+*/%%]?=(?!=)([^;]*)|\+\+|--)" % name
+            pattern = re.compile(stores + rb"|(?:\+\+|--|[(,]\s*&)\s*%s\b" % name)
+            self._assigned[place, region] = list(pattern.finditer(self._file.code, *region))
+        matches = self._assigned[place, region]
+        first = bisect_left(matches, within.start, key=lambda match: match.start())
+        return [match[1] or b"" for match in matches[first : first + 2] if match.start() < within.end]
 
     def _copied_from(self, place: str, within: Span) -> str | None:
         if not self._saves:

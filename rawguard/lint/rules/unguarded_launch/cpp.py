@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from rawguard.lint.cpp import guards, lexing
 from rawguard.lint.cpp.file import CppFile
@@ -28,7 +29,7 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
         tensor = (
             next((parameter.name for parameter in entry.parameters if is_tensor(parameter)), "") or "tensor"
         )
-        guard, argument, _ = _guard_for(entry)
+        guard, argument, _ = _guard_for(entry.file)
         labels = [Label(path.binding.span, "bound here", path.binding.file)]
         labels += [
             Label(call.span, f"{_name(caller)} gets here with no guard", caller.file)
@@ -52,8 +53,9 @@ def _name(body: Body) -> str:
     return f"`{body.name}`" if body.name else "the lambda"
 
 
-def _guard_for(body: Body) -> tuple[str, str, str]:
-    return _STABLE if b"torch::stable" in body.file.code else _ATEN
+@lru_cache(maxsize=4)
+def _guard_for(file: CppFile) -> tuple[str, str, str]:
+    return _STABLE if b"torch::stable" in file.code else _ATEN
 
 
 def _fix(path: UnguardedPath) -> Fix | None:
@@ -63,7 +65,7 @@ def _fix(path: UnguardedPath) -> Fix | None:
         if body.file is not file or body.function is None or not tensors:
             continue
         source, block = file.source, body.function.body
-        guard, argument, header = _guard_for(body)
+        guard, argument, header = _guard_for(file)
         line = f"const {guard} {guards.fresh_name(file, body.function.span)}({argument.format(tensors[0])});"
         first = lexing.skip_space(file.flat, block.start + 1)
         line_end = file.code.find(b"\n", block.start, first)

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rawguard.lint.cpp.file import CppFile
 from rawguard.lint.cpp.guards import guards_in
 from rawguard.lint.cpp.launches import Launch, launches
 from rawguard.lint.findings import Span
@@ -39,11 +40,13 @@ def unguarded_paths(project: Project) -> dict[str, list[UnguardedPath]]:
     # Asking whether each call selects a device is costly, so a first pass finds where that can matter.
     rough = search.explore(None)
     exact = search.explore(rough.leading_to({path.body for path in rough.paths}))
+    binders: dict[Body, set[CppFile]] = {}
+    for binding in search.bindings:
+        binders.setdefault(binding.entry, set()).add(binding.file)
     by_file: dict[str, list[UnguardedPath]] = {}
     for path in exact.paths:
         bodies = exact.leading_to({path.body})
-        binders = [binding.file for binding in search.bindings if binding.entry in bodies]
-        for file in {*binders, *(body.file for body in bodies)}:
+        for file in {file for body in bodies for file in (body.file, *binders.get(body, ()))}:
             by_file.setdefault(file.source.path, []).append(path)
     return by_file
 
