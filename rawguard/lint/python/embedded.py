@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from tree_sitter import Node
 
 from rawguard.lint.cpp.file import CppFile
 from rawguard.lint.findings import Finding, Span
+from rawguard.lint.project import Context
 from rawguard.lint.python.syntax import arguments_of, field, last_name, text, unwrapped
 from rawguard.lint.source import Source
 from rawguard.lint.trees import operands
@@ -56,6 +57,14 @@ class Embedded:
         """A finding in the C++ as one in the Python file. No fix: the compiler would need our headers."""
         labels = tuple(label._replace(span=self.outside(label.span)) for label in finding.labels)
         return finding._replace(span=self.outside(finding.span), labels=labels, fix=None)
+
+
+def check_embedded(
+    file: PythonFile, context: Context, check: Callable[[CppFile, Context], Iterator[Finding]]
+) -> Iterator[Finding]:
+    """What a rule's C++ check finds in the file's compiled strings."""
+    for part in file.embedded:
+        yield from map(part.adopt, check(part.file, context))
 
 
 def embed(file: PythonFile, string: Node) -> Embedded:

@@ -12,6 +12,7 @@ from rawguard.lint.project import Context
 from rawguard.lint.python import imports
 from rawguard.lint.python.array_options import Array
 from rawguard.lint.python.arrays import array_of
+from rawguard.lint.python.embedded import check_embedded
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.python.raw_kernels import RawKernel, RawLaunch, raw_launches
 from rawguard.lint.python.syntax import arguments_of, literal, text
@@ -43,8 +44,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
                 file, launch, kernel, reader(sources, text(options and file.value_of(options)))
             )
     if re.search(rb"Launch(?:Cooperative)?Kernel", file.source.data):
-        for part in file.embedded:
-            yield from map(part.adopt, cpp.check(part.file, context))
+        yield from check_embedded(file, context, cpp.check)
 
 
 def _check_launch(

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from rawguard.lint.findings import Finding
 from rawguard.lint.project import Context
+from rawguard.lint.python.embedded import check_embedded
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.rules.overlap_check_disabled import cpp
 
 
 def check(file: PythonFile, context: Context) -> Iterator[Finding]:
-    for part in file.embedded:
-        yield from map(part.adopt, cpp.check(part.file, context))
+    yield from check_embedded(file, context, cpp.check)

@@ -18,6 +18,7 @@ from rawguard.lint.memory.view_names import BROADCASTERS, TORCH_VIEWS
 from rawguard.lint.project import Context
 from rawguard.lint.python import array_names
 from rawguard.lint.python.arrays import is_on_gpu, library_of
+from rawguard.lint.python.embedded import check_embedded
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.python.kernels import Kernels
 from rawguard.lint.python.syntax import SEQUENCES, arguments_of, field, last_name, literal, text, unwrapped
@@ -48,9 +49,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
     if holds_cpp(file.source.data):
         from rawguard.lint.rules.overlapping_writes import cpp
 
-        yield from (
-            part.adopt(finding) for part in file.embedded for finding in cpp.check(part.file, context)
-        )
+        yield from check_embedded(file, context, cpp.check)
 
 
 def _expects_an_error(node: Node) -> bool:

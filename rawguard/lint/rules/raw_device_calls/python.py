@@ -11,6 +11,7 @@ from tree_sitter import Node
 from rawguard.lint.findings import Edit, Finding, Fix, Label, Span
 from rawguard.lint.project import Context
 from rawguard.lint.python import cupy_devices, imports
+from rawguard.lint.python.embedded import check_embedded
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.python.syntax import arguments_of, call_of, field, is_statement, last_name, outermost, text
 from rawguard.lint.rules.raw_device_calls import cpp, messages
@@ -58,8 +59,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
         if (use := _raw_use(file, reference)) and _is_called_or_passed(reference):
             yield _finding(file, use, is_chosen=context.config.wrappers is RAWGUARD)
     if any(name.encode() in file.source.data for name in RAW_CALLS):
-        for part in file.embedded:
-            yield from map(part.adopt, cpp.check(part.file, context))
+        yield from check_embedded(file, context, cpp.check)
 
 
 def _raw_use(file: PythonFile, reference: Node | None) -> _Use | None:

@@ -12,6 +12,7 @@ from rawguard.lint.memory.checks import ASSERTIONS, is_address, parameters_of
 from rawguard.lint.memory.kernels import Argument, KernelCall
 from rawguard.lint.project import Context
 from rawguard.lint.python import imports
+from rawguard.lint.python.embedded import check_embedded
 from rawguard.lint.python.file import PythonFile
 from rawguard.lint.python.kernels import Kernels
 from rawguard.lint.python.syntax import field, last_name, text
@@ -41,9 +42,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
     if holds_cpp(file.source.data):
         from rawguard.lint.rules.unchecked_output import cpp
 
-        yield from (
-            part.adopt(finding) for part in file.embedded for finding in cpp.check(part.file, context)
-        )
+        yield from check_embedded(file, context, cpp.check)
 
 
 class _EntryPoint:
