@@ -27,8 +27,10 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
             return reduce(operation, x.resolve_neg(), axis, keepdims, out, correction)
         if autograd.is_tracked(x):
             return autograd.reduce(reduce, pose(operation, view, axis, keepdims, correction), x, out)
-    elif view.library == "numpy" and hasattr(x, "mask"):
-        raise InvalidTypeError("x is a masked array, and its mask would be ignored; pass x.filled(...)")
+    elif view.masked:
+        raise InvalidTypeError(
+            "x is a masked array, and its mask would be ignored; fill or drop those values"
+        )
 
     key: tuple[object, ...] = (operation, axis, keepdims, correction, _layout(view))
     outputs: tuple[View, ...] = ()
@@ -36,6 +38,10 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
         if not isinstance(out, (tuple, list)) or len(out) != 2:
             raise InvalidTypeError(f"out must be a pair of arrays, one for each result of {operation}")
         outputs = describe(out[0], "out[0]"), describe(out[1], "out[1]")
+        if outputs[0].masked or outputs[1].masked:
+            raise InvalidTypeError(
+                "out holds a masked array, whose mask would hide results; pass plain arrays"
+            )
         key += (_layout(outputs[0]), _layout(outputs[1]), outputs[0].readonly, outputs[1].readonly)
 
     reducer = _reducers.get(key)

@@ -34,7 +34,10 @@ def describe_export(array: Any, name: str, for_use: bool) -> View:
         if (interface := getattr(array, "__array_interface__", None)) is not None:
             return _from_interface(array, interface, "array", name)
         if hasattr(array, "__dlpack__"):
-            return _from_dlpack(array, name, for_use)
+            try:
+                return _from_dlpack(array, name, for_use)
+            except BufferError as error:
+                raise InvalidValueError(f"{name} cannot be exported through DLPack: {error}") from error
     try:
         memory = memoryview(array)
     except TypeError:
@@ -78,9 +81,8 @@ def _from_interface(array: object, interface: Any, library: str, name: str) -> V
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InvalidValueError(f"{name} has a malformed array interface: {error!r}") from error
     dtype = _dtype_name(typestr, itemsize)
-    return View(
-        pointer, shape, strides, itemsize, dtype, None, library, readonly, interface.get("stream"), owner
-    )
+    stream, masked = interface.get("stream"), interface.get("mask") is not None
+    return View(pointer, shape, strides, itemsize, dtype, None, library, readonly, stream, owner, masked)
 
 
 def _device_of(array: Any, view: View, name: str) -> int:
@@ -188,6 +190,7 @@ _HOST_DEVICES = (1, 3)  # plain and pinned
 _CUDA_DEVICES = (2, 13)  # plain and managed
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_BOOL = 6
+_DLPACK_MAJOR = 1
 _NO_STREAM, _LEGACY_STREAM = -1, 1
 
 
@@ -200,13 +203,18 @@ def _from_dlpack(array: Any, name: str, for_use: bool) -> View:
     on_gpu = device_type in _CUDA_DEVICES
     stream = (_LEGACY_STREAM if for_use else _NO_STREAM) if on_gpu else None
     try:
-        capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
+        capsule = array.__dlpack__(stream=stream, max_version=(_DLPACK_MAJOR, 0), copy=False)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = array.__dlpack__(stream=stream)
 
     # The capsule is left unconsumed, so it frees the export when the view lets go of it.
     if _capsule_is(capsule, b"dltensor_versioned"):
         managed = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+        major, minor = managed.version
+        if major != _DLPACK_MAJOR:  # only the version and the deleter keep their places
+            raise InvalidValueError(
+                f"{name} was exported as DLPack {major}.{minor}, but only {_DLPACK_MAJOR}.x can be read"
+            )
         tensor, readonly = managed.tensor, bool(managed.flags & 1)
     elif _capsule_is(capsule, b"dltensor"):
         tensor, readonly = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), False

@@ -29,6 +29,7 @@ class View:
     library   "torch", "cupy", "numpy", or the protocol: "cuda_array", "array", "buffer", "dlpack"
     stream    the stream a protocol says the data is ready on (1 legacy, 2 per-thread, or a handle), or None
     owner     what keeps an export alive; hold the view for as long as the pointer is used
+    masked    whether the array has a mask, by which some of these elements are not values
     """
 
     __slots__ = (
@@ -36,6 +37,7 @@ class View:
         "dtype",
         "itemsize",
         "library",
+        "masked",
         "owner",
         "pointer",
         "readonly",
@@ -56,6 +58,7 @@ class View:
         readonly: bool = False,
         stream: int | None = None,
         owner: object = None,
+        masked: bool = False,
     ) -> None:
         self.pointer = pointer
         self.shape = shape
@@ -67,6 +70,7 @@ class View:
         self.readonly = readonly
         self.stream = stream
         self.owner = owner
+        self.masked = masked
 
     def __repr__(self) -> str:
         where = "host" if self.device is None else f"device {self.device}"
@@ -334,7 +338,9 @@ def _describe_numpy(array: Any) -> View:
     pointer, readonly = array.__array_interface__["data"]
     dtype = array.dtype
     name = _DTYPE_NAMES.get(dtype) or _name_dtype(dtype)
-    return View(pointer, array.shape, array.strides, dtype.itemsize, name, None, "numpy", readonly)
+    view = View(pointer, array.shape, array.strides, dtype.itemsize, name, None, "numpy", readonly)
+    view.masked = hasattr(array, "mask")  # numpy.ma and its kin leave it out of the interface
+    return view
 
 
 # Everything else

@@ -102,6 +102,26 @@ def test_a_dlpack_export_lives_as_long_as_its_view():
     assert alive() is None
 
 
+@pytest.mark.parametrize(("version", "readable"), [((1, 99), True), ((2, 0), False), ((0, 8), False)])
+def test_only_dlpack_1_is_read(version, readable):
+    capsule, producer = BASE.__dlpack__(max_version=(1, 0)), DLPackOnly(BASE)
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    (ctypes.c_uint32 * 2).from_address(address)[:] = version
+    producer.__dlpack__ = lambda **_: capsule
+    if readable:
+        assert overlap(producer, BASE) is Overlap.FULL
+    else:
+        with pytest.raises(InvalidValueError, match=rf"a was exported as DLPack {version[0]}\.{version[1]}"):
+            overlap(producer, BASE)
+
+
+@pytest.mark.parametrize("export", [DLPackOnly, OldDLPack])
+def test_a_producer_that_refuses_to_export(export):
+    with pytest.raises(InvalidValueError, match=r"a cannot be exported through DLPack: .*byte order"):
+        overlap(export(numpy.zeros(3, ">f4")), BASE)
+
+
 def test_cuda_arrays_compare_with_no_driver():
     def on_gpu(source):
         return SimpleNamespace(__cuda_array_interface__=source.__array_interface__ | {"stream": 7})

@@ -20,7 +20,6 @@ X = np.arange(12, dtype="float32").reshape(3, 4)
         (lambda: kernels.min(X.astype(">f4")), InvalidTypeError, "dtype >f4"),
         (lambda: kernels.min(torch.empty(3, device="meta")), InvalidTypeError, "meta"),
         (lambda: kernels.min(torch.eye(3).to_sparse()), InvalidTypeError, "sparse"),
-        (lambda: kernels.min(np.ma.masked_less(X, 2)), InvalidTypeError, "mask"),
         (lambda: kernels.min(X, 2), InvalidValueError, r"axis 2 is out of range for x of shape \(3, 4\)"),
         (lambda: kernels.minmax(X, (0, -3)), InvalidValueError, "axis -3 is out of range"),
         (lambda: kernels.minmax(X, (1, -1)), InvalidValueError, "twice"),
@@ -44,6 +43,30 @@ X = np.arange(12, dtype="float32").reshape(3, 4)
 def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def exported(name, array, mask):
+    interface = {name: array.__array_interface__ | {"mask": mask}}
+    return SimpleNamespace(**interface, __dlpack_device__=lambda: (2, 0))
+
+
+@pytest.mark.filterwarnings("ignore:.*prototype stage")
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda array: np.ma.masked_less(array, 2),
+        lambda array: exported("__array_interface__", array, array >= 2),
+        lambda array: exported("__cuda_array_interface__", array, array >= 2),
+        lambda array: torch.masked.masked_tensor(torch.tensor(array), torch.tensor(array >= 2)),
+    ],
+)
+def test_a_masked_array_is_refused(masked):
+    plain, row = exported("__array_interface__", X, None), X[0].copy()
+    assert kernels.minmax(plain, 0).min.tolist() == [0, 1, 2, 3]  # must not vouch for the next call
+    with pytest.raises(InvalidTypeError, match=r"x is a [Mm]asked"):
+        kernels.minmax(masked(X), 0)
+    with pytest.raises(InvalidTypeError, match=r"out.* a [Mm]asked"):
+        kernels.minmax(X, 0, out=(row, masked(X[1].copy())))
 
 
 def on_a_gpu(shape):
