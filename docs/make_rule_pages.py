@@ -22,7 +22,7 @@ def main(folder: Path) -> None:
     rows = []
     for rule in all_rules().values():
         (folder / f"{rule.name}.md").write_text(page_of(rule), encoding="utf-8")
-        summary = rule.summary + " (a hint)" * rule.is_hint
+        summary = f"{rule.severity} | {rule.summary}"
         rows.append(f"| {rule.group or '(always)'} | [{rule.name}]({rule.name}.md) | {summary} |\n")
     (folder / "README.md").write_text(INDEX + "".join(rows), encoding="utf-8")
 

@@ -12,7 +12,7 @@ import rawguard
 
 TYPE_CHECKING = False  # `rawguard run` should not pay for importing typing.
 if TYPE_CHECKING:
-    from rawguard.lint.settings import Flags
+    from rawguard.lint.workspace.settings import Flags
 
 _FORMATS = ("text", "concise", "json", "sarif", "github", "gitlab")
 _RUN_GROUPS = ("device", "overlap", "kernel")
@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> int:
     if options.command == "run":
         # The script's streams, signals and errors are its own.
         return _run(options)
-    from rawguard.lint.errors import UsageError
+    from rawguard.findings.errors import UsageError
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -128,7 +128,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _flags(options: argparse.Namespace) -> Flags:
-    from rawguard.lint.settings import Flags
+    from rawguard.lint.workspace.settings import Flags
 
     return Flags(*(getattr(options, name) for name in Flags._fields))
 

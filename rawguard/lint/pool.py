@@ -8,11 +8,11 @@ from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from rawguard.lint.diagnostics import Diagnostic
-from rawguard.lint.discovery import Failure
+from rawguard.findings.diagnostics import Diagnostic
+from rawguard.findings.errors import FileError, UsageError
 from rawguard.lint.engine import Engine, load
-from rawguard.lint.errors import FileError, UsageError
-from rawguard.lint.settings import Flags, Settings
+from rawguard.lint.workspace.discovery import Failure
+from rawguard.lint.workspace.settings import Flags, Settings
 
 # Neighbours in a batch share a project, and with it the work of rules that cross files.
 _BATCH = 64

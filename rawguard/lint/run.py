@@ -6,17 +6,18 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rawguard.lint.diagnostics import Diagnostic
-from rawguard.lint.discovery import Failure, discover
+from rawguard.findings.diagnostics import Diagnostic
+from rawguard.findings.errors import FileError
+from rawguard.findings.source import Source, language_of, refuse_if_too_large
+from rawguard.findings.terminal import Progress
 from rawguard.lint.engine import Engine, load
-from rawguard.lint.errors import FileError
 from rawguard.lint.pool import check_files
-from rawguard.lint.source import Source, language_of, refuse_if_too_large
-from rawguard.lint.terminal import Progress
+from rawguard.lint.workspace.discovery import Failure, discover
 
 if TYPE_CHECKING:
-    from rawguard.lint.baseline import Baselines, Entry
-    from rawguard.lint.fixing import Fixed
+    from rawguard.findings.baseline import Baselines
+    from rawguard.findings.diagnostics import Entry
+    from rawguard.lint.fixes.apply import Fixed
 
 
 class Run:
@@ -51,9 +52,9 @@ class Run:
         if self._use_baseline and any(
             self._engine.settings.config_for(path).baseline for path in one_per_folder
         ):
-            from rawguard.lint.baseline import Baselines
+            from rawguard.findings.baseline import Baselines
 
-            self._baselines = Baselines(self._engine.settings)
+            self._baselines = Baselines(lambda path: self._engine.settings.config_for(path).baseline)
             self._baselines.require(one_per_folder)
 
     def _check(self, files: list[str]) -> None:
@@ -96,7 +97,7 @@ class Run:
         """Each file that a fix would change, before and after. Only checked files are changed."""
         wanted = ("safe", "unsafe") if unsafe else ("safe",)
         for path in sorted({d.place.path for d in self.new_findings() if d.fix in wanted} & self.paths):
-            from rawguard.lint.fixing import fix_source
+            from rawguard.lint.fixes.apply import fix_source
 
             try:
                 before = load(path, self.piped)
@@ -111,7 +112,7 @@ class Run:
         """Writes the fixes and checks again. Returns how many findings were fixed."""
         count = 0
         for before, after in self.fixes(unsafe=unsafe):
-            from rawguard.lint.fixing import replace_file
+            from rawguard.lint.fixes.apply import replace_file
 
             try:
                 if self.piped is None:

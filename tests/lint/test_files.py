@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from rawguard.lint.limits import MAX_NESTING
-from rawguard.lint.source import MAX_BYTES
+from rawguard.findings.source import MAX_BYTES
+from rawguard.lint.syntax.limits import MAX_NESTING
 
 CODE = {
     "a.cu": (

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rawguard.lint.source import CPP_SUFFIXES, PYTHON_SUFFIXES
+from rawguard.findings.source import CPP_SUFFIXES, PYTHON_SUFFIXES
 
 ROOT = Path(__file__).parents[2]
 RESTORE = "void f(int d) {\r\n  int s;\r\n  cudaGetDevice(&s);\r\n  cudaSetDevice(d);\r\n  cudaSetDevice(s);\r\n}\r\n"

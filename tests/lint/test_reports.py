@@ -33,7 +33,13 @@ def test_json_fields(project):
     (finding,) = project.findings()
     assert finding.pop("message") and finding.pop("help")
     position = {"line": 1, "column": 12, "end_line": 1, "end_column": 25}
-    assert finding == {"rule": "raw-set-device", "path": "src/a.cu", **position, "fix": "unsafe"}
+    assert finding == {
+        "rule": "raw-set-device",
+        "severity": "error",
+        "path": "src/a.cu",
+        **position,
+        "fix": "unsafe",
+    }
 
 
 def test_colour_follows_the_environment(project, monkeypatch):

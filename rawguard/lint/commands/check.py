@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections import Counter
 from typing import NamedTuple
 
-from rawguard.lint.diagnostics import Diagnostic
+from rawguard.findings.diagnostics import Diagnostic
+from rawguard.findings.reports import write_report
+from rawguard.findings.terminal import plural, printable, shown_path, tell
 from rawguard.lint.engine import Engine
+from rawguard.lint.rules import catalog
 from rawguard.lint.run import Run
-from rawguard.lint.settings import Flags, Settings
-from rawguard.lint.terminal import plural, printable, shown_path, tell
+from rawguard.lint.workspace.settings import Flags, Settings
 
 
 class Options(NamedTuple):
@@ -62,7 +63,7 @@ def _report(run: Run, options: Options, fixed: int) -> int:
     if options.statistics:
         print(_statistics(new), end="", file=stream if for_people else sys.stderr)
     if not for_people or (new and not options.statistics):
-        importlib.import_module(f"rawguard.lint.reports.{options.format}").write(new, stream)
+        write_report(options.format, new, catalog(), stream)
     stream.flush()
     if gone := run.gone_from_baseline():
         for entry in gone:
@@ -101,7 +102,7 @@ def _summary(run: Run, new: list[Diagnostic], fixed: int) -> str:
 
 
 def _show_diff(run: Run, options: Options) -> int:
-    from rawguard.lint.reports.diff import unified_diff
+    from rawguard.lint.fixes.diff import unified_diff
 
     changes = list(run.fixes(unsafe=options.unsafe_fixes))
     for before, after in changes:
@@ -116,7 +117,7 @@ def _show_diff(run: Run, options: Options) -> int:
 
 
 def _write_baseline(run: Run, path: str) -> int:
-    from rawguard.lint.baseline import write_baseline
+    from rawguard.findings.baseline import write_baseline
 
     count = write_baseline(path, run.findings(), run.covers)
     tell(f"Wrote {plural(count, 'finding')} to {path}.")

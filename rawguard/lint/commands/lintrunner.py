@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import os
 
-from rawguard.lint.diagnostics import Diagnostic
+from rawguard.findings.diagnostics import Diagnostic
+from rawguard.findings.errors import FileError, UsageError
+from rawguard.findings.reports import full_message
+from rawguard.findings.source import read_bytes
 from rawguard.lint.engine import Engine
-from rawguard.lint.errors import FileError, UsageError
-from rawguard.lint.reports import full_message
 from rawguard.lint.run import Run
-from rawguard.lint.settings import Flags, Settings
-from rawguard.lint.source import read_bytes
+from rawguard.lint.workspace.settings import Flags, Settings
 
 
 def lintrunner(flags: Flags, code: str, arguments: list[str], *, unsafe_fixes: bool) -> int:

@@ -1,25 +1,23 @@
 """The rules. Each folder here is found by its being there, so a new rule changes nothing else.
 
-A folder's `__init__.py` declares `RULES`, with their pages and triggers. It is imported on every
+A folder's `__init__.py` declares `RULES`, with their pages and screens. It is imported on every
 run and so imports no parser. Its `cpp.py` and `python.py` each have a `check(file, context)`, and
-are imported only once a file has set off a trigger.
+are imported only once a file has set off a screen.
 """
 
 from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from rawguard.lint.errors import UsageError
+from rawguard.findings.catalog import Catalog, RuleInfo, Severity
+from rawguard.lint.syntax.text import Text
 
-GROUPS = ("device", "overlap", "kernel")
-UNUSED_IGNORE = "unused-ignore"
-
-# Given a file's bytes, whether the rule could find anything in it. It must be fast and sharp.
-Trigger = Callable[[bytes], bool]
+# Whether the rule could find anything in a file. It only skips work: findings are the same without it.
+Screen = Callable[[Text], bool]
 
 
 class Rule(NamedTuple):
@@ -28,9 +26,9 @@ class Rule(NamedTuple):
     summary: str
     # Markdown. The code blocks under "## Example" must be reported, those under "## Use instead" must not.
     page: str
-    cpp: Trigger | None = None
-    python: Trigger | None = None
-    is_hint: bool = False  # selected only by name or by `all`
+    cpp: Screen | None = None
+    python: Screen | None = None
+    severity: Severity = "error"
 
 
 def mentions(data: bytes, *words: bytes) -> bool:
@@ -46,39 +44,9 @@ def rules_by_folder() -> dict[str, tuple[Rule, ...]]:
 
 @cache
 def all_rules() -> dict[str, Rule]:
-    rules = [rule for declared in rules_by_folder().values() for rule in declared]
-    rules.sort(key=lambda rule: ((*GROUPS, None).index(rule.group), rule.name))
-    return {rule.name: rule for rule in rules}
+    return {rule.name: rule for declared in rules_by_folder().values() for rule in declared}
 
 
-def default_rules() -> frozenset[str]:
-    return frozenset(name for name, rule in all_rules().items() if not rule.is_hint)
-
-
-def expand(selectors: Iterable[str], *, hints_too: bool = True) -> frozenset[str]:
-    """The rules that these rule names, group names or `all` stand for."""
-    rules = all_rules()
-    names: set[str] = set()
-    for selector in selectors:
-        if selector == "all":
-            names.update(rules)
-        elif selector in GROUPS:
-            names.update(
-                r.name for r in rules.values() if r.group == selector and (hints_too or not r.is_hint)
-            )
-        elif selector in rules:
-            names.add(selector)
-        else:
-            raise UsageError(unknown("rule", selector, [*rules, *GROUPS, "all"]))
-    return frozenset(names)
-
-
-def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    """The message for a name that is none of `choices`."""
-    import difflib
-
-    choices = list(choices)
-    close = difflib.get_close_matches(name.lower(), [choice.lower() for choice in choices], n=1)
-    if not close:
-        return f"unknown {kind} `{name}`; the choices are {', '.join(choices)}"
-    return f"unknown {kind} `{name}`; did you mean `{next(c for c in choices if c.lower() == close[0])}`?"
+@cache
+def catalog() -> Catalog:
+    return Catalog(RuleInfo(r.name, r.group, r.severity, r.summary, r.page) for r in all_rules().values())

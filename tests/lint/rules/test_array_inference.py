@@ -5,15 +5,16 @@ import operator
 import numpy as np
 import pytest
 
-from rawguard.lint.python import array_names
-from rawguard.lint.python.arrays import array_of
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.source import Source
+from rawguard.findings.source import Source
+from rawguard.lint.api import array_names
+from rawguard.lint.facts.python.arrays import array_of
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.text import PythonText
 
 
 def inferred(expression):
     code = f"import numpy as np, cupy as cp, torch\n{expression}\n"
-    file = PythonFile(Source("a.py", code.encode()))
+    file = PythonFile(PythonText(Source("a.py", code.encode())))
     return array_of(file, file.root.named_children[-1].named_children[0])
 
 

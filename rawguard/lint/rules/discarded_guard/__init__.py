@@ -1,6 +1,7 @@
 import re
 
 from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 A statement that only constructs a device or stream guard, or in C++ a named guard that is the whole
@@ -59,8 +60,9 @@ _PYTHON_CALLS = (rb"evice(?:_of|_index|Guard)?(?:\((?!\))| as \w)", rb"tream(?:C
 _PYTHON_LEAD = rb"(?:^|[\r\n;:])[ \t]*+(?!self\.|torch\.d\Z)(?:\w++\.)*+[dDsS]\Z"
 
 
-def _in_cpp(data: bytes) -> bool:
+def _in_cpp(text: Text) -> bool:
     """A guard with no name, or one that is the last thing in a block or follows a condition."""
+    data = text.source.data
     if b"Guard" not in data:
         return False
     for guard in re.finditer(
@@ -72,8 +74,9 @@ def _in_cpp(data: bytes) -> bool:
     return False
 
 
-def _in_python(data: bytes) -> bool:
+def _in_python(text: Text) -> bool:
     """A line that starts with such a call, or an import that gives a guard another name."""
+    data = text.source.data
     if not mentions(data, b"cuda", b"accelerator", b"DeviceGuard"):
         return False
     for pattern in _PYTHON_CALLS:

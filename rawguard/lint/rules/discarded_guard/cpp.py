@@ -3,11 +3,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rawguard.lint.cpp import guards, lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.findings import Edit, Finding, Fix, Span
-from rawguard.lint.project import Context
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp import guards
+from rawguard.lint.finding import Edit, Finding, Fix
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
+from rawguard.lint.workspace.project import Context
 
 _RULE = "discarded-guard"
 _VARIABLE = re.compile(rb"\s+(?:const\s+)?\w+")

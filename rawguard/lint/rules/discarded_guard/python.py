@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Finding
-from rawguard.lint.notebook import Notebook
-from rawguard.lint.project import Context
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.guards import DEVICE_GUARDS, STREAM_GUARDS, last_parts
-from rawguard.lint.python.syntax import arguments_of, field, is_statement, last_name, text
-from rawguard.lint.trees import ancestors, operands, span_of
+from rawguard.lint.api.guards import DEVICE_GUARDS, STREAM_GUARDS, last_parts
+from rawguard.lint.finding import Finding
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import arguments_of, field, is_statement, last_name, text
+from rawguard.lint.syntax.trees import ancestors, operands, span_of
+from rawguard.lint.workspace.notebook import Notebook
+from rawguard.lint.workspace.project import Context
 
 _GUARDS = DEVICE_GUARDS | STREAM_GUARDS
 

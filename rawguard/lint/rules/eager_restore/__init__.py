@@ -1,6 +1,7 @@
 import re
 
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 A `with` block over `cupy.cuda.Device(n)`, directly or through a name. `with Device():` and
@@ -43,7 +44,8 @@ a `Device`.
 """
 
 
-def _trigger(data: bytes) -> bool:
+def _trigger(text: Text) -> bool:
+    data = text.source.data
     return b"cupy" in data and b"with" in data and re.search(rb"Device(?<!\wDevice)\b", data) is not None
 
 

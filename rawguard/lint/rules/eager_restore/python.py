@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Edit, Finding, Fix
-from rawguard.lint.project import Context
-from rawguard.lint.python import cupy_devices, imports
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import WithItem, arguments_of, literal, text
-from rawguard.lint.trees import descendants, span_of
-from rawguard.lint.wrappers import RAWGUARD
+from rawguard.lint.api.wrappers import RAWGUARD
+from rawguard.lint.facts.python import cupy_devices
+from rawguard.lint.finding import Edit, Finding, Fix
+from rawguard.lint.fixes import imports
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import WithItem, arguments_of, literal, text
+from rawguard.lint.syntax.trees import descendants, span_of
+from rawguard.lint.workspace.project import Context
 
 _MESSAGE = (
     "leaving this block calls `cudaSetDevice` on the previous device, which can create a context on GPU 0"

@@ -1,6 +1,7 @@
 import re
 
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 A call that initialises CUDA while a module is imported: in the body of the module or of a class, in a
@@ -79,7 +80,8 @@ _TORCH_SIGN = (
 )
 
 
-def _trigger(data: bytes) -> bool:
+def _trigger(text: Text) -> bool:
+    data = text.source.data
     return b"cupy" in data or (b"cuda" in data and re.search(_TORCH_SIGN, data) is not None)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import field, last_name, literal, text, unwrapped
-from rawguard.lint.trees import descendants, operands
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import field, last_name, literal, text, unwrapped
+from rawguard.lint.syntax.trees import descendants, operands
 
 _LEAVES = ("identifier", "integer", "float", "comment", "import_statement", "import_from_statement", "type")
 _FUNCTIONS = ("function_definition", "lambda")

@@ -6,11 +6,11 @@ import re
 
 from tree_sitter import Node
 
-from rawguard.lint.python import array_names
-from rawguard.lint.python.arrays import is_gpu_device
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import arguments_of, field, last_name, literal, outermost, text
+from rawguard.lint.api import array_names
+from rawguard.lint.facts.python.arrays import is_gpu_device
 from rawguard.lint.rules.import_time_cuda import TORCH_CUDA
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, literal, outermost, text
 
 _CUPY_RUNTIME = (
     "getDeviceCount getDevice setDevice getDeviceProperties deviceGetAttribute deviceSynchronize memGetInfo "

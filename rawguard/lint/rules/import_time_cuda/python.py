@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Edit, Finding, Fix, Label, Span
-from rawguard.lint.project import Context
-from rawguard.lint.python import imports
-from rawguard.lint.python.cupy_devices import RUNTIME_MODULE
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import arguments_of, field, last_name, text
+from rawguard.findings.source import Span, suffix_of
+from rawguard.lint.facts.python.cupy_devices import RUNTIME_MODULE
+from rawguard.lint.finding import Edit, Finding, Fix, Label
+from rawguard.lint.fixes import imports
 from rawguard.lint.rules.import_time_cuda.execution import callee_of, calls_run_by, function_run_by
 from rawguard.lint.rules.import_time_cuda.initialisers import initialiser_name
 from rawguard.lint.rules.import_time_cuda.screening import may_initialise_on_import
-from rawguard.lint.source import suffix_of
-from rawguard.lint.trees import encloses, span_of
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text
+from rawguard.lint.syntax.trees import encloses, span_of
+from rawguard.lint.workspace.project import Context
 
 _SCRIPT_FILE = re.compile(r"(tests?|test_.*|.*_test|conftest|setup|__main__)\.py(\.in)?")
 _SCRIPT_FOLDER = re.compile(r"tests?|testing|.*_tests|bench|benchmarks?|examples?|demos?|docs?|tools|scripts")

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import re
 
-from rawguard.lint.python import array_names
-from rawguard.lint.python.file import COMMENT_OR_STRING
+from rawguard.lint.api import array_names
 from rawguard.lint.rules.import_time_cuda import TORCH_CUDA
 from rawguard.lint.rules.import_time_cuda.initialisers import CUPY_CALLS, FACTORIES
+from rawguard.lint.syntax.python.text import COMMENT_OR_STRING
 
 _DEFINITION = re.compile(
     rb"""\n(?P<indent>[ \t]*+)(?:

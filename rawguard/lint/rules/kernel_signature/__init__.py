@@ -1,4 +1,5 @@
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 A launch whose arguments provably do not match the kernel's parameters, where the kernel is defined in
@@ -68,12 +69,14 @@ written apart from the launch, since other code may use it.
 """
 
 
-def _cpp_trigger(data: bytes) -> bool:
+def _cpp_trigger(text: Text) -> bool:
+    data = text.source.data
     return b"__global__" in data and (b"LaunchKernel" in data or b"LaunchCooperativeKernel" in data)
 
 
-def _python_trigger(data: bytes) -> bool:
-    return b"__global__" in data and (b"RawKernel" in data or b"RawModule" in data or _cpp_trigger(data))
+def _python_trigger(text: Text) -> bool:
+    data = text.source.data
+    return b"__global__" in data and (b"RawKernel" in data or b"RawModule" in data or _cpp_trigger(text))
 
 
 RULES = (

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Function
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
 
 _NAMED = {
     "bool": "bool",

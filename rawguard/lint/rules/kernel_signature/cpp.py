@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.launches import LAUNCHERS
-from rawguard.lint.cpp.lexing import skip_space, split_commas
-from rawguard.lint.cpp.outline import Function, Parameter
-from rawguard.lint.cpp.syntax import Variable
-from rawguard.lint.findings import Finding, Label, Span
-from rawguard.lint.project import Context
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp.launches import LAUNCHERS
+from rawguard.lint.finding import Finding, Label
 from rawguard.lint.rules.kernel_signature import mismatches
 from rawguard.lint.rules.kernel_signature.c_types import CType, TypeReader, has_fixed_parameters
-from rawguard.lint.trees import span_of
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.lexing import skip_space, split_commas
+from rawguard.lint.syntax.cpp.outline import Function, Parameter
+from rawguard.lint.syntax.cpp.syntax import Variable
+from rawguard.lint.syntax.trees import span_of
+from rawguard.lint.workspace.project import Context
 
 _LAUNCHERS = [name for name, launcher in LAUNCHERS.items() if launcher.takes_array]
 _CAST = re.compile(r"\((?:const)?void(?:const)?\*+\)|(?:reinterpret|static|const)_cast<[\w:*]+>")

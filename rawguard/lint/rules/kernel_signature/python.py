@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Edit, Finding, Fix, Label
-from rawguard.lint.project import Context
-from rawguard.lint.python import imports
-from rawguard.lint.python.array_options import Array
-from rawguard.lint.python.arrays import array_of
-from rawguard.lint.python.embedded import check_embedded
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.raw_kernels import RawKernel, RawLaunch, raw_launches
-from rawguard.lint.python.syntax import arguments_of, literal, text
+from rawguard.lint.facts.python.array_options import Array
+from rawguard.lint.facts.python.arrays import array_of
+from rawguard.lint.facts.python.raw_kernels import RawKernel, RawLaunch, raw_launches
+from rawguard.lint.finding import Edit, Finding, Fix, Label
+from rawguard.lint.fixes import imports
+from rawguard.lint.rules.embedded import check_embedded
 from rawguard.lint.rules.kernel_signature import cpp, mismatches
 from rawguard.lint.rules.kernel_signature.c_types import CType, TypeReader, has_fixed_parameters
 from rawguard.lint.rules.kernel_signature.python_values import Scalar, scalar_of
-from rawguard.lint.trees import encloses, span_of
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import arguments_of, literal, text
+from rawguard.lint.syntax.trees import encloses, span_of
+from rawguard.lint.workspace.project import Context
 
 _RULE = "kernel-signature"
 _CHECKED = "`rawguard.runtime.Kernel` checks every launch, and converts Python numbers."

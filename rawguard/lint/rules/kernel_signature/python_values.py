@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.python.arrays import array_of, dtype_named
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.scopes import Binding
-from rawguard.lint.python.syntax import arguments_of, field, literal, text, unwrapped
-from rawguard.lint.trees import operands
+from rawguard.lint.facts.python.arrays import array_of, dtype_named
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.scopes import Binding
+from rawguard.lint.syntax.python.syntax import arguments_of, field, literal, text, unwrapped
+from rawguard.lint.syntax.trees import operands
 
 PYTHON_DTYPES = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 _RESULTS = {

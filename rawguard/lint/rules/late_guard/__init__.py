@@ -1,6 +1,7 @@
 import re
 
 from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 A read of the current stream, device properties or library handle, with no device argument, before
@@ -96,11 +97,13 @@ def message(what: str, helper: str | None) -> str:
     return f"{subject} the {what} of the caller's device, before the guard selects another"
 
 
-def _in_cpp(data: bytes) -> bool:
+def _in_cpp(text: Text) -> bool:
+    data = text.source.data
     return mentions(data, b"getCurrent", b"getDefault", b"get_current_cuda", b"get_device_prop")
 
 
-def _in_python(data: bytes) -> bool:
+def _in_python(text: Text) -> bool:
+    data = text.source.data
     if not mentions(data, b"_stream", b"get_device_", b"_blas_handle"):
         return False
     reads = (

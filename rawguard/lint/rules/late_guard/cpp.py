@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.cpp import lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.guards import Guard, guards_in
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.findings import Edit, Finding, Fix, Label, Span
-from rawguard.lint.project import Context
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp.guards import Guard, guards_in
+from rawguard.lint.finding import Edit, Finding, Fix, Label
 from rawguard.lint.rules import mentions
 from rawguard.lint.rules.late_guard import CPP_READS, GUARDED_HERE, HELP, STREAM, message
-from rawguard.lint.trees import ancestors, descendants, encloses, operands, span_of
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
+from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _CALL = re.compile(rb"(?<![\w.>])(\w++)\s*(?:<[^;(){}]*>\s*)?\(")
 _ASKS_FOR_DEVICE = re.compile(rb"\s*(?:\.|->)\s*(?:device(?:_index|_type)?|synchronize|query|wait\w*)\s*\(")

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Edit, Finding, Fix, Label
-from rawguard.lint.project import Context
-from rawguard.lint.python import guards
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.scopes import is_in_other_branch
-from rawguard.lint.python.syntax import arguments_of, field, last_name, literal, outermost, text
+from rawguard.lint.api import guards
+from rawguard.lint.finding import Edit, Finding, Fix, Label
 from rawguard.lint.rules import mentions
 from rawguard.lint.rules.late_guard import GUARDED_HERE, HANDLE, HELP, PYTHON_READS, STREAM, message
-from rawguard.lint.trees import ancestors, descendants, encloses, operands, span_of
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.scopes import is_in_other_branch
+from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, literal, outermost, text
+from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _ASKS_FOR_DEVICE = re.compile(r"device(_index|_id)?|synchronize|query|done|wait\w*|record\w*")
 _ORDERS_STREAMS = re.compile(r"wait\w*|record\w*|set_stream|stream")

@@ -1,6 +1,7 @@
 import re
 
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 `torch.min`, `torch.max` or `torch.aminmax` on a GPU, with an `out=` pair whose strides provably differ:
@@ -43,7 +44,8 @@ def best_per_row(x):
 _CALL_WITH_OUT = rb"(?:min|max)\w*\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\)){0,600}?\bout\s*="
 
 
-def _trigger(data: bytes) -> bool:
+def _trigger(text: Text) -> bool:
+    data = text.source.data
     if b"cuda" not in data or b"torch" not in data:
         return False
     ends = (match.end() for match in re.finditer(rb"out(?:=| = [(\[])", data))

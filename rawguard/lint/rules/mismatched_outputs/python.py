@@ -4,20 +4,20 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from rawguard.lint.findings import Finding, Label
-from rawguard.lint.memory import view_names
-from rawguard.lint.memory.chains import chain
-from rawguard.lint.memory.layouts import Layout
-from rawguard.lint.memory.terms import Term
-from rawguard.lint.memory.views import Views
-from rawguard.lint.memory.worlds import Invalid, Unproved, World, always
-from rawguard.lint.project import Context
-from rawguard.lint.python.array_names import TORCH_CASTS
-from rawguard.lint.python.arrays import is_on_gpu
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import SEQUENCES, arguments_of, field, last_name, text
-from rawguard.lint.python.terms import Terms
-from rawguard.lint.trees import operands, span_of
+from rawguard.lint.api.array_names import TORCH_CASTS
+from rawguard.lint.facts.python.arrays import is_on_gpu
+from rawguard.lint.finding import Finding, Label
+from rawguard.lint.overlap import view_names
+from rawguard.lint.overlap.chains import chain
+from rawguard.lint.overlap.layouts import Layout
+from rawguard.lint.overlap.python.terms import Terms
+from rawguard.lint.overlap.terms import Term
+from rawguard.lint.overlap.views import Views
+from rawguard.lint.overlap.worlds import Invalid, Unproved, World, always
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import SEQUENCES, arguments_of, field, last_name, text
+from rawguard.lint.syntax.trees import operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _OURS = {"torch.min": "min", "torch.max": "max", "torch.aminmax": "minmax"}
 _CONVERSIONS = frozenset({"cuda", "to", *TORCH_CASTS})

@@ -1,4 +1,5 @@
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 `set_check_mem_overlap(false)` on a `TensorIteratorConfig`, with nothing to make up for it. Any of these
@@ -34,7 +35,8 @@ at::TensorIterator fill(at::Tensor& result) {
 """
 
 
-def _trigger(data: bytes) -> bool:
+def _trigger(text: Text) -> bool:
+    data = text.source.data
     return b"set_check_mem_overlap" in data
 
 

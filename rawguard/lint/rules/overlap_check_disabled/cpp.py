@@ -3,15 +3,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.cpp.terms import Terms
-from rawguard.lint.findings import Finding, Span
-from rawguard.lint.memory.chains import root
-from rawguard.lint.memory.checks import ASSERTIONS
-from rawguard.lint.memory.pointers import owners_of
-from rawguard.lint.memory.terms import TENSOR, Term
-from rawguard.lint.project import Context
+from rawguard.findings.source import Span
+from rawguard.lint.finding import Finding
+from rawguard.lint.overlap.chains import root
+from rawguard.lint.overlap.checks import ASSERTIONS
+from rawguard.lint.overlap.cpp.terms import Terms
+from rawguard.lint.overlap.pointers import owners_of
+from rawguard.lint.overlap.terms import TENSOR, Term
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
+from rawguard.lint.workspace.project import Context
 
 _MESSAGE = (
     "the overlap check is turned off and nothing takes its place: an output that overlaps itself or an input "

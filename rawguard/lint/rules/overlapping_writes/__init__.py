@@ -3,6 +3,7 @@
 import re
 
 from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.syntax.text import Text
 
 OVERLAPPING_PAGE = """
 An output that shares memory with an input or with another output, where the callee cannot take that:
@@ -106,7 +107,8 @@ at::Tensor causal_mask(int64_t n) {
 """
 
 
-def _cpp_trigger(data: bytes) -> bool:
+def _cpp_trigger(text: Text) -> bool:
+    data = text.source.data
     if not mentions(data, b"emcpy", b"Tensor", b"__global__", b"blas", b"restrict", b"RESTRICT", b"torch::"):
         return False
     from rawguard.lint.rules.overlapping_writes.cpp_candidates import candidates
@@ -114,7 +116,8 @@ def _cpp_trigger(data: bytes) -> bool:
     return any(True for _ in candidates(data))
 
 
-def _python_trigger(data: bytes) -> bool:
+def _python_trigger(text: Text) -> bool:
+    data = text.source.data
     # A method such as `copy_` shows a tensor even where nothing is imported.
     if not mentions(data, b"torch", b"numpy", b"cupy", b"triton", b"numba") and not re.search(
         rb"_\((?<=[a-z]_\()", data
@@ -122,7 +125,7 @@ def _python_trigger(data: bytes) -> bool:
         return False
     from rawguard.lint.rules.overlapping_writes.python_candidates import candidates
 
-    return any(True for _ in candidates(data)) or (holds_cpp(data) and _cpp_trigger(data))
+    return any(True for _ in candidates(data)) or (holds_cpp(data) and _cpp_trigger(text))
 
 
 def holds_cpp(data: bytes) -> bool:

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from rawguard.lint.findings import Span
+from rawguard.findings.source import Span
 from rawguard.lint.rules.overlapping_writes.spellings import SPREADING
 
 # Origins that are no names.

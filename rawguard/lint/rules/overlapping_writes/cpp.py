@@ -9,18 +9,19 @@ from dataclasses import replace
 from tree_sitter import Node
 
 from rawguard.callees import lookup
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.kernels import Kernels
-from rawguard.lint.cpp.launches import launches
-from rawguard.lint.cpp.terms import Terms, is_tensor
-from rawguard.lint.findings import Finding, Span
-from rawguard.lint.memory.kernels import Argument
-from rawguard.lint.memory.terms import compound
-from rawguard.lint.project import Context
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp.launches import launches
+from rawguard.lint.finding import Finding
+from rawguard.lint.overlap.cpp.kernels import Kernels
+from rawguard.lint.overlap.cpp.terms import Terms, is_tensor
+from rawguard.lint.overlap.kernels import Argument
+from rawguard.lint.overlap.terms import compound
 from rawguard.lint.rules.overlapping_writes import spellings, writes
 from rawguard.lint.rules.overlapping_writes.cpp_candidates import Candidate, candidates
 from rawguard.lint.rules.overlapping_writes.raw_writes import judge_kernel, judge_raw
-from rawguard.lint.trees import ancestors, operands, span_of
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.trees import ancestors, operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _ATEN_FUNCTION = re.compile(
     r"(?:::)?(?:at|torch)::(?:(linalg|fft|special)(?:::|_))?([a-z]\w*?)(_|_out|_outf)"

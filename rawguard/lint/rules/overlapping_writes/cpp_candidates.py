@@ -7,14 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rawguard.callees import lookup
-from rawguard.lint.cpp.lexing import (
-    skip_space_back,
-    skip_template_arguments_back,
-    split_commas,
-    word_around,
-    word_ending_at,
-)
-from rawguard.lint.findings import Span
+from rawguard.findings.source import Span
 from rawguard.lint.rules import mentions
 from rawguard.lint.rules.overlapping_writes.aliases import (
     SPREAD,
@@ -33,6 +26,13 @@ from rawguard.lint.rules.overlapping_writes.spellings import (
     SPREADING,
     TORCH_IN_PLACE,
     raw_call,
+)
+from rawguard.lint.syntax.cpp.lexing import (
+    skip_space_back,
+    skip_template_arguments_back,
+    split_commas,
+    word_around,
+    word_ending_at,
 )
 
 _PATH = rb"[A-Za-z_]\w*+(?:(?:\.|->)\w++(?![(<]))*+"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rawguard.lint.findings import Finding, Span
+from rawguard.findings.source import Span
+from rawguard.lint.finding import Finding
 
 _OVERLAPPING = "overlapping-output"
 _COPIERS = {"torch": "`.clone()`", "cupy": "`.copy()`", "numpy": "`.copy()`"}

@@ -10,23 +10,32 @@ from functools import cached_property
 from tree_sitter import Node
 
 from rawguard.callees import Callee, Takes, lookup
-from rawguard.lint.findings import Finding, Span
-from rawguard.lint.memory.chains import chain
-from rawguard.lint.memory.kernels import Argument
-from rawguard.lint.memory.terms import LIBRARIES, Term
-from rawguard.lint.memory.view_names import BROADCASTERS, TORCH_VIEWS
-from rawguard.lint.project import Context
-from rawguard.lint.python import array_names
-from rawguard.lint.python.arrays import is_on_gpu, library_of
-from rawguard.lint.python.embedded import check_embedded
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.kernels import Kernels
-from rawguard.lint.python.syntax import SEQUENCES, arguments_of, field, last_name, literal, text, unwrapped
-from rawguard.lint.python.terms import Terms
+from rawguard.findings.source import Span
+from rawguard.lint.api import array_names
+from rawguard.lint.facts.python.arrays import is_on_gpu, library_of
+from rawguard.lint.finding import Finding
+from rawguard.lint.overlap.chains import chain
+from rawguard.lint.overlap.kernels import Argument
+from rawguard.lint.overlap.python.kernels import Kernels
+from rawguard.lint.overlap.python.terms import Terms
+from rawguard.lint.overlap.terms import LIBRARIES, Term
+from rawguard.lint.overlap.view_names import BROADCASTERS, TORCH_VIEWS
+from rawguard.lint.rules.embedded import check_embedded
 from rawguard.lint.rules.overlapping_writes import holds_cpp, spellings, writes
 from rawguard.lint.rules.overlapping_writes.python_candidates import candidates
 from rawguard.lint.rules.overlapping_writes.raw_writes import judge_kernel, judge_raw
-from rawguard.lint.trees import ancestors, operands, span_of
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import (
+    SEQUENCES,
+    arguments_of,
+    field,
+    last_name,
+    literal,
+    text,
+    unwrapped,
+)
+from rawguard.lint.syntax.trees import ancestors, operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _TORCH_FUNCTION = re.compile(
     r"(?:ops\.aten\.|Tensor\.|nn\.init\.)?((?:linalg\.|fft\.|special\.|nn\.functional\.)?[a-z]\w*?)(?:\.out|\.default)?"

@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
-from rawguard.lint.cpp.lexing import word_ending_at
-from rawguard.lint.findings import Span
-from rawguard.lint.memory import view_names
+from rawguard.findings.source import Span
+from rawguard.lint.overlap import view_names
 from rawguard.lint.rules import mentions
 from rawguard.lint.rules.overlapping_writes.aliases import (
     SPREAD,
@@ -24,6 +23,7 @@ from rawguard.lint.rules.overlapping_writes.aliases import (
     opening_around,
 )
 from rawguard.lint.rules.overlapping_writes.spellings import INPUT_COUNTS, TORCH_IN_PLACE
+from rawguard.lint.syntax.cpp.lexing import word_ending_at
 
 _VIEWS = "|".join(sorted(view_names.CALLS)).encode()
 _INSIDE = rb"(?:[^()\[\]]++|[(\[](?:[^()\[\]]++|[(\[](?:[^()\[\]]++|[(\[][^()\[\]]*+[)\]])*+[)\]])*+[)\]])*+"

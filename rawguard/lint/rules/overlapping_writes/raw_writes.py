@@ -8,14 +8,15 @@ from functools import partial
 from itertools import permutations
 
 from rawguard.callees import Takes, lookup
-from rawguard.lint.findings import Finding, Span
-from rawguard.lint.memory.chains import root
-from rawguard.lint.memory.kernels import Argument, Kernel, KernelCall
-from rawguard.lint.memory.layouts import Axis, are_identical, overlap
-from rawguard.lint.memory.pointers import ZERO, Pointer, pointer_of, span
-from rawguard.lint.memory.terms import Term, compound, operation
-from rawguard.lint.memory.views import Views
-from rawguard.lint.memory.worlds import Invalid, Role, World, always
+from rawguard.findings.source import Span
+from rawguard.lint.finding import Finding
+from rawguard.lint.overlap.chains import root
+from rawguard.lint.overlap.kernels import Argument, Kernel, KernelCall
+from rawguard.lint.overlap.layouts import Axis, are_identical, overlap
+from rawguard.lint.overlap.pointers import ZERO, Pointer, pointer_of, span
+from rawguard.lint.overlap.terms import Term, compound, operation
+from rawguard.lint.overlap.views import Views
+from rawguard.lint.overlap.worlds import Invalid, Role, World, always
 from rawguard.lint.rules.overlapping_writes import messages
 from rawguard.lint.rules.overlapping_writes.spellings import RAW_OPERANDS, RawCall
 from rawguard.lint.rules.overlapping_writes.writes import have_one_root, spreader_of

@@ -9,13 +9,14 @@ from itertools import combinations
 from typing import NamedTuple
 
 from rawguard.callees import ASSIGN, ASSIGN_INDEXED, Callee, Takes, Unless, lookup
-from rawguard.lint.findings import Finding, Span
-from rawguard.lint.memory.chains import chain, is_basic_index, is_integer, root
-from rawguard.lint.memory.kernels import Argument
-from rawguard.lint.memory.layouts import Axis, Layout, are_identical, collisions, overlap
-from rawguard.lint.memory.terms import SCALAR, Term, variable
-from rawguard.lint.memory.views import Views
-from rawguard.lint.memory.worlds import World, always
+from rawguard.findings.source import Span
+from rawguard.lint.finding import Finding
+from rawguard.lint.overlap.chains import chain, is_basic_index, is_integer, root
+from rawguard.lint.overlap.kernels import Argument
+from rawguard.lint.overlap.layouts import Axis, Layout, are_identical, collisions, overlap
+from rawguard.lint.overlap.terms import SCALAR, Term, variable
+from rawguard.lint.overlap.views import Views
+from rawguard.lint.overlap.worlds import World, always
 from rawguard.lint.rules.overlapping_writes import messages
 
 _SPREADING = re.compile(r"expand(?:_as)?|broadcast_\w+|meshgrid|\w+_strided|unfold|sliding_window_view")

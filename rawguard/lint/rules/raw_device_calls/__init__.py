@@ -3,6 +3,7 @@
 import re
 
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 SET_PAGE = """
 A use of `cudaSetDevice` or `hipSetDevice`, or of a Python spelling: CuPy's `runtime.setDevice` and
@@ -162,11 +163,13 @@ often detects a missing GPU by the raw call raising.
 """
 
 
-def _in_cpp(data: bytes) -> bool:
+def _in_cpp(text: Text) -> bool:
+    data = text.source.data
     return b"etDevice" in data and re.search(rb"Device(?<=[ap][SG]etDevice)(?:Count)?\b", data) is not None
 
 
-def _in_python(data: bytes) -> bool:
+def _in_python(text: Text) -> bool:
+    data = text.source.data
     if b"Device" not in data:
         return False
     if re.search(rb"Device(?<=etDevice)(?:Count)?\b", data):

@@ -5,21 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rawguard.lint.cpp import lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.findings import Finding, Label, Span
-from rawguard.lint.project import Context
+from rawguard.findings.source import Span
+from rawguard.lint.api.wrappers import RAW_CALLS
+from rawguard.lint.finding import Finding, Label
 from rawguard.lint.rules.raw_device_calls import messages
 from rawguard.lint.rules.raw_device_calls.cpp_fixes import Fixer
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restores
-from rawguard.lint.wrappers import RAW_CALLS
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.text import find_words
+from rawguard.lint.workspace.project import Context
 
 _PARAMETERS = re.compile(r"(const |unsigned )*(int|int32_t|void)\b(?! ?[({])")
 _UNEVALUATED = re.compile(rb"\b(?:decltype|typeof|__typeof__|sizeof)\s*\(\s*(?:&\s*)?(?:::\s*)?$")
 
 
 def check(file: CppFile, context: Context) -> Iterator[Finding]:
-    names = list(lexing.find_words(file.code, *RAW_CALLS))
+    names = list(find_words(file.code, *RAW_CALLS))
     declared = {span for span in names if _is_declaration(file, span)}
     methods = {(owner, file.text(span)) for span in declared if (owner := _class_declaring(file, span))}
     uses = [span for span in names if span not in declared and _is_use(file, span, methods)]

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from rawguard.lint.cpp import includes, lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.findings import Edit, Fix, Span
+from rawguard.findings.source import Span, suffix_of
+from rawguard.lint.api.wrappers import C10, RAW_CALLS, RAWGUARD, RESTORE, Wrappers
+from rawguard.lint.finding import Edit, Fix
+from rawguard.lint.fixes import includes
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restore
-from rawguard.lint.source import suffix_of
-from rawguard.lint.wrappers import C10, RAW_CALLS, RAWGUARD, RESTORE, Wrappers
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
 
 _DEVICE_MARKS = re.compile(r"__device__|__global__")
 _DEVICE_MACRO = re.compile(

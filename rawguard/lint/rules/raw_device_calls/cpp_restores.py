@@ -6,9 +6,10 @@ import re
 from bisect import bisect_left
 from typing import NamedTuple
 
-from rawguard.lint.cpp import lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.findings import Span
+from rawguard.findings.source import Span
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.text import find_words
 
 _PLACE = rb"(?:this\s*->\s*)?(\w++(?:\s*(?:\.|->)\s*\w+)*)"
 # Both patterns also know the wrappers, since a file may be half converted.
@@ -40,7 +41,7 @@ class Restores:
         for match in _READ_INTO.finditer(code):
             name = Span(match.start() - len(lexing.word_ending_at(code, match.start())), match.start() + 9)
             self._add(match[1], _Save(name, match.end()))
-        for name in lexing.find_words(code, *_READERS):
+        for name in find_words(code, *_READERS):
             inside = file.argument_list(name.end)
             if inside and (target := _ASSIGNED.search(code, max(name.start - 120, 0), name.start)):
                 # ExchangeDevice is its own switch.

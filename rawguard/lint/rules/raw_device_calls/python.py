@@ -8,15 +8,25 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Edit, Finding, Fix, Label, Span
-from rawguard.lint.project import Context
-from rawguard.lint.python import cupy_devices, imports
-from rawguard.lint.python.embedded import check_embedded
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import arguments_of, call_of, field, is_statement, last_name, outermost, text
+from rawguard.findings.source import Span
+from rawguard.lint.api.wrappers import RAW_CALLS, RAWGUARD
+from rawguard.lint.facts.python import cupy_devices
+from rawguard.lint.finding import Edit, Finding, Fix, Label
+from rawguard.lint.fixes import imports
+from rawguard.lint.rules.embedded import check_embedded
 from rawguard.lint.rules.raw_device_calls import cpp, messages
-from rawguard.lint.trees import operands, span_of
-from rawguard.lint.wrappers import RAW_CALLS, RAWGUARD
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import (
+    arguments_of,
+    call_of,
+    field,
+    is_statement,
+    last_name,
+    outermost,
+    text,
+)
+from rawguard.lint.syntax.trees import operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _CUPY_CALLS = {
     "setDevice": "raw-set-device",

@@ -1,6 +1,7 @@
 import re
 
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 Two reductions of one GPU array over one axis, in one block, that a single pass could do: `min` and
@@ -62,7 +63,8 @@ def _subjects(data: bytes, reduction: str) -> set[bytes]:
     return {subject for subject in subjects if subject and not subject.isdigit()} - {b"axis", b"dim"}
 
 
-def _trigger(data: bytes) -> bool:
+def _trigger(text: Text) -> bool:
+    data = text.source.data
     if b"cupy" not in data and not (
         b"cuda" in data and re.search(rb"""cuda(?:['":(]|\.current_d|\.\w+Tensor)""", data)
     ):
@@ -78,6 +80,6 @@ RULES = (
         "Two passes over a GPU array where one would do",
         PAGE,
         python=_trigger,
-        is_hint=True,
+        severity="hint",
     ),
 )

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Finding, Label, Span
-from rawguard.lint.project import Context
-from rawguard.lint.python.arrays import array_of
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import (
+from rawguard.findings.source import Span
+from rawguard.lint.facts.python.arrays import array_of
+from rawguard.lint.finding import Finding, Label
+from rawguard.lint.rules.split_reduction import PAIRS
+from rawguard.lint.rules.split_reduction.writes import Writes
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import (
     COMPREHENSIONS,
     arguments_of,
     call_of,
@@ -19,9 +21,8 @@ from rawguard.lint.python.syntax import (
     text,
     unwrapped,
 )
-from rawguard.lint.rules.split_reduction import PAIRS
-from rawguard.lint.rules.split_reduction.writes import Writes
-from rawguard.lint.trees import ancestors, operands, span_of
+from rawguard.lint.syntax.trees import ancestors, operands, span_of
+from rawguard.lint.workspace.project import Context
 
 _OPERATIONS = {name: name for pair in PAIRS for name in pair} | {"amin": "min", "amax": "max"}
 _KEYWORDS = frozenset(

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from tree_sitter import Node
 
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.syntax import SEQUENCES, arguments_of, field, is_statement, last_name, text
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import SEQUENCES, arguments_of, field, is_statement, last_name, text
 
 _WORD = re.compile(rb"[\w\x80-\xff]+")
 _GROUPS = (*SEQUENCES, "parenthesized_expression", "list_splat", "list_splat_pattern", "as_pattern_target")

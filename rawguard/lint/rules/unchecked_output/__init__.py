@@ -1,4 +1,5 @@
 from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.syntax.text import Text
 
 PAGE = """
 A launch of a CUDA, Triton, Numba or CuPy kernel where all of these hold:
@@ -75,7 +76,8 @@ may be meant to work in place. For one that is, pass `elementwise=True`, or use 
 """
 
 
-def _cpp_trigger(data: bytes) -> bool:
+def _cpp_trigger(text: Text) -> bool:
+    data = text.source.data
     if b"Tensor" not in data or not mentions(data, b"<<<", b"LaunchKernel", b"LaunchCooperativeKernel"):
         return False
     from rawguard.lint.rules.unchecked_output.names import TENSOR_OUTPUT
@@ -83,8 +85,9 @@ def _cpp_trigger(data: bytes) -> bool:
     return TENSOR_OUTPUT.search(data) is not None
 
 
-def _python_trigger(data: bytes) -> bool:
-    if holds_cpp(data) and _cpp_trigger(data):
+def _python_trigger(text: Text) -> bool:
+    data = text.source.data
+    if holds_cpp(data) and _cpp_trigger(text):
         return True
     if not mentions(data, b"triton", b" cupy", b"numba", b"kernel[") or not mentions(data, b"](", b" cupy"):
         return False

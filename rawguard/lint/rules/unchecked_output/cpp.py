@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.kernels import Kernels
-from rawguard.lint.cpp.launches import launches
-from rawguard.lint.cpp.lexing import find_words
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.cpp.terms import TENSOR_TYPE, Terms
-from rawguard.lint.findings import Finding
-from rawguard.lint.memory.checks import ASSERTIONS, is_address, parameters_of
-from rawguard.lint.project import Context
+from rawguard.lint.facts.cpp.launches import launches
+from rawguard.lint.finding import Finding
+from rawguard.lint.overlap.checks import ASSERTIONS, is_address, parameters_of
+from rawguard.lint.overlap.cpp.kernels import Kernels
+from rawguard.lint.overlap.cpp.terms import TENSOR_TYPE, Terms
 from rawguard.lint.rules.unchecked_output.cpp_fixes import Fixer
 from rawguard.lint.rules.unchecked_output.exposure import exposure
 from rawguard.lint.rules.unchecked_output.names import OUTPUT
-from rawguard.lint.trees import descendants, operands
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
+from rawguard.lint.syntax.text import find_words
+from rawguard.lint.syntax.trees import descendants, operands
+from rawguard.lint.workspace.project import Context
 
 _SEVERAL = re.compile(r"vector|List|ArrayRef|array")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")

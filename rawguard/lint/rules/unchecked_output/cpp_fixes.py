@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from rawguard.lint.cpp import includes
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.lexing import skip_space
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.findings import Edit, Fix, Span
+from rawguard.findings.source import Span
+from rawguard.lint.api.wrappers import C10, Wrappers
+from rawguard.lint.finding import Edit, Fix
+from rawguard.lint.fixes import includes
 from rawguard.lint.rules.unchecked_output.exposure import Exposure
-from rawguard.lint.wrappers import C10, Wrappers
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.lexing import skip_space
+from rawguard.lint.syntax.cpp.outline import Function
 
 
 class Assertion(NamedTuple):

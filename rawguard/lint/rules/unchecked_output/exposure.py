@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from rawguard.lint.findings import Finding, Fix
-from rawguard.lint.memory.kernels import Argument, Kernel, KernelCall
-from rawguard.lint.memory.pointers import owners_of
+from rawguard.lint.finding import Finding, Fix
+from rawguard.lint.overlap.kernels import Argument, Kernel, KernelCall
+from rawguard.lint.overlap.pointers import owners_of
 from rawguard.lint.rules.unchecked_output.names import OUTPUT
 
 

@@ -6,21 +6,21 @@ from functools import cached_property, partial
 
 from tree_sitter import Node
 
-from rawguard.lint.findings import Edit, Finding, Fix
-from rawguard.lint.memory.chains import chain
-from rawguard.lint.memory.checks import ASSERTIONS, is_address, parameters_of
-from rawguard.lint.memory.kernels import Argument, KernelCall
-from rawguard.lint.project import Context
-from rawguard.lint.python import imports
-from rawguard.lint.python.embedded import check_embedded
-from rawguard.lint.python.file import PythonFile
-from rawguard.lint.python.kernels import Kernels
-from rawguard.lint.python.syntax import field, last_name, text
-from rawguard.lint.python.terms import Terms
+from rawguard.lint.finding import Edit, Finding, Fix
+from rawguard.lint.fixes import imports
+from rawguard.lint.overlap.chains import chain
+from rawguard.lint.overlap.checks import ASSERTIONS, is_address, parameters_of
+from rawguard.lint.overlap.kernels import Argument, KernelCall
+from rawguard.lint.overlap.python.kernels import Kernels
+from rawguard.lint.overlap.python.terms import Terms
+from rawguard.lint.rules.embedded import check_embedded
 from rawguard.lint.rules.unchecked_output import holds_cpp
 from rawguard.lint.rules.unchecked_output.exposure import Exposure, exposure
 from rawguard.lint.rules.unchecked_output.names import launching_functions
-from rawguard.lint.trees import ancestors, descendants, operands
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.syntax import field, last_name, text
+from rawguard.lint.syntax.trees import ancestors, descendants, operands
+from rawguard.lint.workspace.project import Context
 
 _ARRAY_TYPE = re.compile(r"Tensor|(?i:array)")
 _ARRAY_USE = re.compile(

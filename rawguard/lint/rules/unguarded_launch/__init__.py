@@ -1,4 +1,4 @@
-from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.rules import Rule
 
 PAGE = """
 A kernel launch that is reached from an extension's entry point with no device guard on the way. An
@@ -60,6 +60,6 @@ RULES = (
         "device",
         "An extension's entry point launches with no device guard",
         PAGE,
-        cpp=lambda data: mentions(data, *_WORDS),
+        cpp=lambda text: text.mentions(*_WORDS),
     ),
 )

@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rawguard.lint.cpp import guards, lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Parameter, parse_parameters
-from rawguard.lint.findings import Span
-from rawguard.lint.project import Project
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp import guards
 from rawguard.lint.rules.unguarded_launch.bodies import Body, Call
 from rawguard.lint.rules.unguarded_launch.resolution import Resolver
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Parameter, parse_parameters
+from rawguard.lint.workspace.project import Project
 
 _BINDS = re.compile(rb"\.\s*(?:def|def_static|impl)\s*\((?=\s*(?:\\\s*)?(?:\"|#|[A-Z_]{4,}))")
 # `f`, `&ns::f<T>`, and either inside wrappers such as TORCH_FN(...) or a cast.

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rawguard.lint.cpp import lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Function, Parameter
-from rawguard.lint.findings import Span
+from rawguard.findings.source import Span
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function, Parameter
 
 # Before a bracket or a variable's name, or in capitals as a macro with no arguments is.
 _CALLED_WORD = re.compile(

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from rawguard.lint.cpp import guards, lexing
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.findings import Edit, Finding, Fix, Label
-from rawguard.lint.project import Context
+from rawguard.lint.facts.cpp import guards
+from rawguard.lint.finding import Edit, Finding, Fix, Label
 from rawguard.lint.rules.unguarded_launch.bindings import is_tensor
 from rawguard.lint.rules.unguarded_launch.bodies import Body
 from rawguard.lint.rules.unguarded_launch.paths import UnguardedPath, unguarded_paths
+from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.workspace.project import Context
 
 _PLAIN_TENSOR = re.compile(r"(const )?((?:\w+::)*)Tensor( const)? ?&?")
 # A guard's type, its argument and its header. ATen's does nothing for a tensor on the host.
@@ -45,6 +46,7 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
             _fix(path),
             tuple(labels),
             "launched here",
+            None,
             None if home.source.path == file.source.path else home,
         )
 

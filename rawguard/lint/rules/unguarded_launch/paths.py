@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.guards import guards_in
-from rawguard.lint.cpp.launches import Launch, launches
-from rawguard.lint.findings import Span
-from rawguard.lint.project import Project
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp.guards import guards_in
+from rawguard.lint.facts.cpp.launches import Launch, launches
 from rawguard.lint.rules.unguarded_launch.bindings import Binding, bindings
 from rawguard.lint.rules.unguarded_launch.bodies import Body, Call
 from rawguard.lint.rules.unguarded_launch.resolution import Resolver
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.workspace.project import Project
 
 _CURRENT = rb"(?:\w*::)*(?:current_device|getCurrentDeviceIndex)\s*\(\s*\)"
 _CHECKS_CURRENT_DEVICE = re.compile(rb"[=!]=\s*%s|current_device\s*\(\s*\)\s*[=!]=" % _CURRENT)

@@ -6,13 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from rawguard.lint.cpp.file import CppFile
-from rawguard.lint.cpp.outline import Function
-from rawguard.lint.errors import FileError
-from rawguard.lint.findings import Span
-from rawguard.lint.project import Project
+from rawguard.findings.errors import FileError
+from rawguard.findings.source import Source, Span, suffix_of
 from rawguard.lint.rules.unguarded_launch.bodies import Body, Call
-from rawguard.lint.source import Source, suffix_of
+from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.outline import Function
+from rawguard.lint.workspace.project import Project
 
 _LIBRARY_NAMESPACES = ("std", "at", "c10", "torch", "py", "pybind11", "cub", "thrust", "cutlass", "cute")
 _HEAD_OF_DEFINITION = re.compile(

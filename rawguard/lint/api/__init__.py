@@ -1,0 +1,1 @@
+"""Tables that give a library's names their roles. A new spelling is one row here."""

@@ -1,0 +1,1 @@
+"""Turns one file into its functions and their events, as plain data."""

@@ -1,0 +1,1 @@
+"""Writing fixes, and applying them to files."""

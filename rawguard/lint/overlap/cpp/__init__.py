@@ -1,0 +1,1 @@
+"""C++ expressions and kernels, in the prover's terms."""

@@ -1,0 +1,1 @@
+"""Python expressions and kernels, in the prover's terms."""

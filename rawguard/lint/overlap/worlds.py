@@ -1,0 +1,107 @@
+"""Tries a claim under each way of choosing what the source leaves unknown.
+
+Sizes are large, offsets may be small or large, indices may also be zero, and any two may be equal or far
+apart. A claim counts as proved if some choice makes the code valid and none refutes it.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from itertools import product
+
+from rawguard.lint.overlap.terms import CHANGING, CONSTANT, Term
+
+# The extent of every axis that the source does not give. It has many divisors, for reshapes.
+EXTENT = 2**44 * 315
+LARGE = 2**24
+
+_RANKS = (2, 1, 3, 4, 5)
+_SMALL = 4
+# The smaller scales serve where an array's known size leaves no room for the larger.
+_SCALES = (LARGE, 256, 16)
+_MAX_WORLDS = 4000
+
+
+class Role(enum.IntEnum):
+    """What an unknown integer is used as. Each of the first three may be anything the one before may."""
+
+    SIZE = 0
+    OFFSET = 1
+    INDEX = 2
+    ITEM_SIZE = 3
+
+
+class Invalid(Exception):
+    """With these choices the code would fail, or do nothing."""
+
+
+class Unproved(Exception):
+    """The code does something that is not modelled."""
+
+
+class World:
+    def __init__(self, rank: int, values: dict[Term, int], roles: dict[Term, Role]) -> None:
+        self._rank = rank
+        self._values = values
+        self._roles = roles
+        self.needs_rank = False
+
+    @property
+    def rank(self) -> int:
+        """Of every array whose shape is unknown."""
+        self.needs_rank = True
+        return self._rank
+
+    def unknown(self, term: Term, role: Role) -> int:
+        if CONSTANT in term.traits:
+            role = max(role, Role.OFFSET)
+        if self._roles.get(term, -1) < role:
+            self._roles[term] = role
+            raise _Discovered
+        return self._values[term]
+
+
+class _Discovered(Exception):
+    pass
+
+
+def always(claim: Callable[[World], bool]) -> bool:
+    roles: dict[Term, Role] = {}
+    while True:
+        try:
+            verdicts = (_verdict(claim, roles, scale) for scale in _SCALES)
+            return next((verdict for verdict in verdicts if verdict is not None), False)
+        except _Discovered:
+            continue
+        except Unproved:
+            return False
+
+
+def _verdict(claim: Callable[[World], bool], roles: dict[Term, Role], scale: int) -> bool | None:
+    """None if no choice is valid."""
+    verdict = None
+    for count, values in enumerate(product(*(_choices(*pair, scale) for pair in roles.items()))):
+        if count * len(_RANKS) > _MAX_WORLDS:
+            raise Unproved
+        for rank in _RANKS:
+            world = World(rank, dict(zip(roles, values, strict=True)), roles)
+            try:
+                if not claim(world):
+                    return False
+                verdict = True
+            except Invalid:
+                pass
+            if not world.needs_rank:
+                break
+    return verdict
+
+
+def _choices(term: Term, role: Role, scale: int) -> tuple[int, ...]:
+    if role is Role.ITEM_SIZE:
+        return (1, 4096)
+    choices: tuple[int, ...] = (scale, scale * 1024, EXTENT)
+    if CHANGING in term.traits or term.kind == "carried":
+        # It may have run most of the way, as when a buffer is filled by doubling.
+        choices += (scale * 3 // 4, EXTENT * 3 // 4)
+    return choices + (_SMALL,) * (role >= Role.OFFSET) + (0,) * (role is Role.INDEX)

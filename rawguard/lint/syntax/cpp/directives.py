@@ -1,0 +1,109 @@
+"""The preprocessor's lines: includes, macros and conditional branches. Nothing is expanded."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from rawguard.findings.source import Span
+
+_DIRECTIVE = re.compile(rb"#[ \t]*(\w*)((?:[^\n\\]++|\\[ \t]*\r?\n|\\)*+)")
+_MACRO_HEAD = re.compile(rb"[\s\\]*(\w+)(\([^)]*\))?")
+_HEADER = re.compile(rb'\s*(<[^>\n]*>|"[^"\n]*")')
+_OPENERS = ("if", "ifdef", "ifndef")
+_ALTERNATIVES = ("else", "elif", "elifdef", "elifndef")
+
+# The offsets of the #if, #elif or #else lines that hold at some place, outermost first.
+Branch = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Directive:
+    keyword: str
+    span: Span  # from the `#` to the line end
+    operand: Span
+    branch: Branch  # what holds just after it
+
+
+@dataclass(frozen=True, slots=True)
+class Macro:
+    name: str
+    span: Span
+    body: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Include:
+    header: str  # without its brackets or quotes
+    span: Span
+    branch: Branch
+
+
+class Directives:
+    def __init__(self, code: bytes, data: bytes) -> None:
+        self.all: list[Directive] = []
+        self.macros: list[Macro] = []
+        self.includes: list[Include] = []
+        self._code = code
+        branch: Branch = ()
+        for match in _DIRECTIVE.finditer(code):
+            start, keyword, operand = match.start(), match[1].decode(), Span(*match.span(2))
+            if code[code.rfind(b"\n", 0, start) + 1 : start].strip():
+                continue
+            span = Span(*match.span())
+            if keyword in _OPENERS:
+                branch += (start,)
+            elif keyword in _ALTERNATIVES:
+                branch = (*branch[:-1], start)
+            elif keyword == "endif":
+                branch = branch[:-1]
+            elif keyword == "define" and (head := _MACRO_HEAD.match(code, *operand)):
+                self.macros.append(Macro(head[1].decode(), span, Span(head.end(), operand.end)))
+            elif keyword == "include" and (header := _HEADER.match(data, *operand)):
+                self.includes.append(Include(header[1][1:-1].decode(errors="replace"), span, branch))
+            self.all.append(Directive(keyword, span, operand, branch))
+        self._starts = [directive.span.start for directive in self.all]
+        self._macros_by_start = {macro.span.start: macro for macro in self.macros}
+
+    def _last_before(self, offset: int) -> Directive | None:
+        index = bisect_right(self._starts, offset)
+        return self.all[index - 1] if index else None
+
+    def at(self, offset: int) -> Directive | None:
+        directive = self._last_before(offset)
+        return directive if directive and directive.span.holds(offset) else None
+
+    def macro_at(self, offset: int) -> Macro | None:
+        directive = self.at(offset)
+        return self._macros_by_start.get(directive.span.start) if directive else None
+
+    def branch_at(self, offset: int) -> Branch:
+        directive = self._last_before(offset)
+        return directive.branch if directive else ()
+
+    def flatten(self) -> bytes:
+        """The code as one program: no directives, nothing under `#if 0`, and all other branches kept,
+        except that of branches which each open or close a bracket only the first is."""
+        flat = bytearray(self._code)
+        open_branches: list[tuple[Directive, bool]] = []  # each with whether an earlier one was lopsided
+
+        def blank(start: int, end: int) -> None:
+            flat[start:end] = b" " * (end - start)
+
+        for directive in self.all:
+            blank(*directive.span)
+            is_settled = False
+            if open_branches and (directive.keyword == "endif" or directive.keyword in _ALTERNATIVES):
+                opener, is_settled = open_branches.pop()
+                body = opener.span.end, directive.span.start
+                if is_settled or self._code[slice(*opener.operand)].strip() in (b"0", b"false"):
+                    blank(*body)
+                elif directive.keyword != "endif":
+                    count = flat.count
+                    is_settled = any(
+                        count(left, *body) != count(right, *body) for left, right in (b"{}", b"()")
+                    )
+            if directive.keyword in _OPENERS or directive.keyword in _ALTERNATIVES:
+                open_branches.append((directive, is_settled))
+        return bytes(flat)

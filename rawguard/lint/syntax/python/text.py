@@ -1,0 +1,101 @@
+"""A Python file's comments, strings and outermost functions, found with no parser.
+
+Most of a file is the bodies of functions that no rule has a use for. Knowing where they are lets
+`PythonFile` leave them out.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from rawguard.findings.source import Span
+from rawguard.lint.syntax.text import Text
+
+COMMENT_OR_STRING = re.compile(
+    rb"""\#[^\n]*+
+    | \"\"\"(?:[^"\\]++|\\.|"(?!""))*+(?:\"\"\")? | '''(?:[^'\\]++|\\.|'(?!''))*+(?:''')?
+    | "(?:[^"\\\n]++|\\\r?.)*+"? | '(?:[^'\\\n]++|\\\r?.)*+'?""",
+    re.VERBOSE | re.DOTALL,
+)
+_HEAD = re.compile(rb"(?:^|\n)([ \t]*+)(?:async[ \t]++)?(def|class)[ \t]++([\w\x80-\xff]++)")
+_LATER_HEAD = re.compile(_HEAD.pattern.replace(b"(?:^|\\n)", b"\\n"))  # a literal start makes it fast
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
+_NO_LAYOUT = bytes.maketrans(b"\n([{)]}#", b"        ")
+_STARTS_DEFINITION = (b"def ", b"class ", b"@", b"async def ")
+
+
+class Definition(NamedTuple):
+    """A function that lies in no other function."""
+
+    name: str
+    owner: str  # the dotted name of its class, if it is a method
+    span: Span  # from `def`, so without its decorators
+    name_end: int
+
+
+class PythonText(Text):
+    @cached_property
+    def code(self) -> bytes:
+        """The source without comments and the insides of strings. An f-string keeps its words."""
+        return COMMENT_OR_STRING.sub(_blanked, self.source.parseable)
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        code, definitions = self.code, []
+        classes: list[tuple[str, int]] = []  # each open class, and where it ends
+        head = _HEAD.match(code) or _LATER_HEAD.search(code)
+        while head:
+            start, name = head.end(1), head[3].decode(errors="replace")
+            end = _end_of_block(code, start, len(head[1]))
+            while classes and classes[-1][1] <= start:
+                classes.pop()
+            if head[2] == b"class":
+                classes.append((name, end))
+            else:
+                owner = ".".join(name for name, _ in classes)
+                definitions.append(Definition(name, owner, Span(start, end), head.end()))
+            head = _LATER_HEAD.search(code, head.end() if head[2] == b"class" else end)
+        return definitions
+
+    def definitions_with(self, parts: Iterable[bytes]) -> Iterator[Definition]:
+        """Yield the functions whose code holds any of these words, or parts of words."""
+        code = self.code
+        parts = [part for part in parts if part in code]
+        for definition in self.definitions if parts else ():
+            if any(code.find(part, *definition.span) >= 0 for part in parts):
+                yield definition
+
+    def own_comments(self) -> list[Span]:
+        matches = COMMENT_OR_STRING.finditer(self.source.parseable)
+        return [Span(*match.span()) for match in matches if match[0].startswith(b"#")]
+
+
+def _blanked(match: re.Match[bytes]) -> bytes:
+    found = match[0]
+    if found[0] == ord("#") or len(found) < 2:
+        return b" " * len(found)
+    if b"{" in found and b"f" in match.string[max(match.start() - 2, 0) : match.start()].lower():
+        return found.translate(_NO_LAYOUT)
+    return b'"%s"' % (b" " * (len(found) - 2))
+
+
+@cache
+def _dedent(indent: int) -> re.Pattern[bytes]:
+    return re.compile(rb"\n[ \t]{0,%d}+(?=[^\s)\]}])" % indent)
+
+
+def _end_of_block(code: bytes, start: int, indent: int) -> int:
+    """Return the offset of the line feed before the next statement that is indented no further."""
+    depth, position = 0, start
+    for line in _dedent(indent).finditer(code, start):
+        if code.startswith(_STARTS_DEFINITION, line.end()):
+            return line.start()
+        brackets = code[position : line.start()].translate(None, _NOT_BRACKETS)
+        depth += 2 * sum(map(brackets.count, b"([{")) - len(brackets)
+        position = line.start()
+        if depth <= 0 and not code.endswith((b"\\", b"\\\r"), 0, position):
+            return position
+    return len(code)

@@ -1,0 +1,57 @@
+"""A file's text before any parser has seen it. This is all that a screen may look at."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from rawguard.findings.source import Source, Span
+
+WORD_BYTES = frozenset(
+    b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$" + bytes(range(128, 256))
+)
+_WORDS_ONLY = bytes(byte if byte in WORD_BYTES else ord(" ") for byte in range(256))
+
+
+class Text:
+    """A comment can only add to what `mentions` and `vocabulary` find, so it cannot hide a finding.
+
+    Anything sharper must be asked of `code`.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @cached_property
+    def code(self) -> bytes:
+        """The source with comments and the insides of literals turned to spaces."""
+        raise NotImplementedError
+
+    def mentions(self, *parts: bytes) -> bool:
+        """Whether any of these stands anywhere. Each is a word or a part of one."""
+        return any(map(self.source.data.__contains__, parts))
+
+    @cached_property
+    def vocabulary(self) -> set[bytes]:
+        """Every word. It costs as much as twenty `mentions`."""
+        return words_in(self.source.data)
+
+
+def words_in(code: bytes) -> set[bytes]:
+    return set(code.translate(_WORDS_ONLY).split())
+
+
+def last_words(names: Iterable[str]) -> frozenset[bytes]:
+    """Return the last word of each of a table's names, to look for in a vocabulary."""
+    return frozenset(name.rpartition(".")[2].encode() for name in names)
+
+
+def find_words(code: bytes, *words: str, within: Span | None = None) -> Iterator[Span]:
+    """Yield the places where any of these stands as a whole word, in order."""
+    start, end = within or (0, len(code))
+    present = [word for word in map(str.encode, words) if code.find(word, start, end) >= 0]
+    if present:
+        for match in re.compile(rb"(?:%s)(?![\w$\x80-\xff])" % b"|".join(present)).finditer(code, start, end):
+            if not match.start() or code[match.start() - 1] not in WORD_BYTES:
+                yield Span(*match.span())
