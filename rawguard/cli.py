@@ -164,7 +164,7 @@ def _doctor(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from rawguard.runtime.run import run_program
+    from rawguard.watch import run_program
 
     words = [*(options.module or ()), *options.script]
     if words[:1] == ["--"]:

@@ -9,7 +9,7 @@ import zipapp
 import pytest
 
 RUN = (sys.executable, "-m", "rawguard", "run")
-FAULT = "from rawguard.runtime.run import faults; faults.report_fault('made-up', 'a fault')"
+FAULT = "from rawguard.watch import faults; faults.report_fault('made-up', 'a fault')"
 
 DESCRIBE_ITSELF = """
 import os, pickle, sys
@@ -124,7 +124,7 @@ def test_callbacks_wait_for_an_import_and_leave_the_module_as_it_was(machine, tm
     result = machine.python(
         """
         import importlib.machinery, importlib.util, sys
-        from rawguard.runtime.run.imports import when_imported
+        from rawguard.watch.imports import when_imported
         seen = []
         when_imported("late", lambda module: 1 / 0)
         when_imported("late", lambda module: seen.append(module.ready))

@@ -4,8 +4,8 @@ import random
 
 import numpy
 
-from rawguard.runtime.run.overlap.indexing import indexed
 from rawguard.runtime.views import describe
+from rawguard.watch.overlap.indexing import indexed
 
 ARRAY = numpy.arange(4 * 5 * 6).reshape(4, 5, 6)
 

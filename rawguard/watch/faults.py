@@ -8,7 +8,7 @@ import linecache
 import os
 from types import FrameType
 
-from rawguard.runtime.run import frames, session
+from rawguard.watch import frames, session
 
 Place = tuple[str, int]  # A file and a line.
 

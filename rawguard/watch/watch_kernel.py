@@ -6,7 +6,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from rawguard.runtime.run import faults, frames, imports
+from rawguard.watch import faults, frames, imports
 
 
 def install() -> None:

@@ -8,7 +8,7 @@ import sys
 from types import FrameType
 
 import rawguard
-from rawguard.runtime.run import session
+from rawguard.watch import session
 
 _RAWGUARD = os.path.dirname(os.path.abspath(rawguard.__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from rawguard.runtime.run import faults
+from rawguard.watch import faults
 
 Callback = Callable[[Any], object]
 

@@ -11,8 +11,8 @@ from typing import Any
 import cupy
 
 from rawguard.callees import CALLEES, Callee, Takes, Unless, lookup
-from rawguard.runtime.run import frames, imports
-from rawguard.runtime.run.overlap.verdict import Argument, Fault, excuse, judge_assignment, judge_call, report
+from rawguard.watch import frames, imports
+from rawguard.watch.overlap.verdict import Argument, Fault, excuse, judge_assignment, judge_call, report
 
 _OPERATORS = (
     "add",

@@ -17,9 +17,9 @@ from torch._C import DisableTorchFunction, _is_tracing
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
-from rawguard.runtime.run import faults, frames, imports
-from rawguard.runtime.run.overlap.torch_calls import Check, check_for, check_requested_write
-from rawguard.runtime.run.overlap.verdict import excuse
+from rawguard.watch import faults, frames, imports
+from rawguard.watch.overlap.torch_calls import Check, check_for, check_requested_write
+from rawguard.watch.overlap.verdict import excuse
 
 _checks: dict[object, Check | None] = {}
 _UNSEEN: Any = object()

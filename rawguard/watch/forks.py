@@ -17,7 +17,7 @@ from typing import Any
 
 from rawguard.runtime import driver
 from rawguard.runtime.devices import is_fork_safe
-from rawguard.runtime.run import faults, frames, imports
+from rawguard.watch import faults, frames, imports
 
 # Errors that mean a CUDA call has failed.
 _ERROR_CLASSES = (

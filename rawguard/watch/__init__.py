@@ -5,6 +5,6 @@ program's first line. It builds on `faults` (report once), `frames` (whose line 
 a library) and `exits` (a last look). A watcher never raises into the program.
 """
 
-from rawguard.runtime.run.program import run_program
+from rawguard.watch.program import run_program
 
 __all__ = ["run_program"]

@@ -10,9 +10,9 @@ from rawguard.runtime.aliasing.checks import all_plainly_apart
 from rawguard.runtime.aliasing.named import Named, internal_error, pair_error
 from rawguard.runtime.aliasing.relations import Overlap, Witness, collision, internal_collision, reach
 from rawguard.runtime.errors import RawguardError
-from rawguard.runtime.run import faults
-from rawguard.runtime.run.overlap.indexing import indexed
 from rawguard.runtime.views import View, dense_strides, describe, has_memory, library_of, parts, quick_bounds
+from rawguard.watch import faults
+from rawguard.watch.overlap.indexing import indexed
 
 Argument = tuple[str, Any]  # a parameter's name, and its value: an array, a list of them, or anything else
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from rawguard.runtime import cupti
-from rawguard.runtime.run.faults import Place
+from rawguard.watch.faults import Place
 
 _HEADING = "Stack (most recent call first):"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from rawguard.runtime.run import imports
+from rawguard.watch import imports
 
 
 def install() -> None:

@@ -10,7 +10,7 @@ import torch
 
 from rawguard.callees import CALLEES, DEFAULTS, TORCH_TOLERANT_NAMESPACES, Callee, is_in_place_name, lookup
 from rawguard.runtime.aliasing.checks import all_plainly_apart
-from rawguard.runtime.run.overlap.verdict import (
+from rawguard.watch.overlap.verdict import (
     Argument,
     Fault,
     arrays_in,

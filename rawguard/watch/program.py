@@ -11,7 +11,7 @@ import sys
 import types
 from collections.abc import Collection, Sequence
 
-from rawguard.runtime.run import exits, faults, session
+from rawguard.watch import exits, faults, session
 
 _CANNOT_RUN = 2
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from rawguard.runtime import driver
 from rawguard.runtime.devices import active_contexts, counting
 from rawguard.runtime.errors import CudaCallError
-from rawguard.runtime.run import exits, faults, frames, imports, session
-from rawguard.runtime.run.creation_stacks import Recorder
-from rawguard.runtime.run.faults import Place
+from rawguard.watch import exits, faults, frames, imports, session
+from rawguard.watch.creation_stacks import Recorder
+from rawguard.watch.faults import Place
 
 _CREATION_WAIT = 2.0  # Seconds for another thread to finish creating the context whose stack has arrived.
 

@@ -24,12 +24,12 @@ def _run_the_hidden_sitecustomize() -> None:
 
 def _join() -> None:
     # The folder above rawguard may be another interpreter's site-packages, so it does not stay on the path.
-    sys.path.insert(0, os.path.normpath(os.path.join(_HERE, *[os.pardir] * 4)))
+    sys.path.insert(0, os.path.normpath(os.path.join(_HERE, *[os.pardir] * 3)))
     try:
         importlib.import_module("rawguard")
     finally:
         del sys.path[0]
-    importlib.import_module("rawguard.runtime.run.session").join()
+    importlib.import_module("rawguard.watch.session").join()
 
 
 try:
