@@ -167,7 +167,7 @@ def test_a_bad_index_is_a_clear_error_that_changes_nothing(check):
                 assert "0 to 3" in raises(ValueError, call, 4)
                 assert "0 to 3" in raises(InvalidValueError, call, 2**32 + 2)
                 assert "negative" in raises(InvalidValueError, call, -1)
-                for wrong in (True, 1.0, "1", [1]):
+                for wrong in (True, 1.0, "one", "cuda:", [1]):
                     assert type(wrong).__name__ in raises(InvalidTypeError, call, wrong)
             for call in (guard, set_device, exchange_device):
                 assert "device 2: CUDA_ERROR_OUT_OF_MEMORY" in raises(CudaCallError, call, 2)
@@ -176,6 +176,22 @@ def test_a_bad_index_is_a_clear_error_that_changes_nothing(check):
         """,
         FAKE_FULL_GPU=2,
     )
+
+
+def test_the_wrappers_take_what_a_cupy_device_does(check):
+    check("""
+        import numpy
+
+        for index, name in enumerate(["1", "cuda:2", numpy.array(3)], 1):
+            set_device(name)
+            assert runtime.fakeLaunch() == index
+            set_device(None), restore_device(None)
+            assert exchange_device(None) == runtime.fakeLaunch() == index
+        for name, used in {"1": 1, "cuda:2": 2, "cuda": 3, "cpu": 3}.items():
+            assert DeviceGuard(name)(runtime.fakeLaunch)() == used
+        raises(InvalidTypeError, set_device, numpy.array(1.5))
+        assert contexts() == [1, 2, 3]
+    """)
 
 
 def test_arrays_and_numpy_integers(check):
@@ -293,7 +309,7 @@ def test_no_new_contexts(check):
         raises(KeyError, work, 3, (), error)
         assert "on device 3" in error.__notes__[0]
         raises(InvalidTypeError, no_new_contexts, None)
-        raises(InvalidTypeError, no_new_contexts, ["0"])
+        raises(InvalidTypeError, no_new_contexts, ["first"])
     """)
 
 

@@ -4,10 +4,12 @@
 // agree with each other across shared libraries, with the CUDA runtime, and with rawguard.runtime in Python.
 #pragma once
 
-#include <atomic>
+#include "detail/hide_macros.h"
+
+// Few standard headers, since each brings names that may clash with those of a program that has
+// `using namespace std`. Hence no <algorithm>, <atomic> or <memory>.
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <stdexcept>
 #include <string>
 
@@ -77,7 +79,7 @@ __attribute__((visibility("default"))) inline OpenGuards& open_guards() {
 }
 
 __attribute__((visibility("default"))) inline bool is_first_warning() {
-  static std::atomic<bool> warned{false};
+  static Atomic<bool> warned;
   return !warned.exchange(true);
 }
 
@@ -86,14 +88,14 @@ __attribute__((visibility("default"))) inline bool is_first_warning() {
 // The number of usable devices. Never throws, warns on stderr at most once, and creates no context.
 // Where NVML can answer, CUDA is not started, so the process stays safe to fork.
 inline int device_count() noexcept {
-  static std::atomic<int> settled{0};  // Until CUDA starts, CUDA_VISIBLE_DEVICES may still change.
+  static detail::Atomic<int> settled;  // Until CUDA starts, CUDA_VISIBLE_DEVICES may still change.
   if (const int devices = settled.load()) return devices;
   detail::Count count = detail::predict();
   if (count.status == detail::kOnlyTheDriverKnows) count = detail::start();
   if (count.status && !detail::is_ordinary(count.status) && detail::is_first_warning()) {
     detail::warn(detail::explain(count.status));
   }
-  settled = detail::running_count();
+  settled.exchange(detail::running_count());
   return count.devices;
 }
 
@@ -165,10 +167,10 @@ class DeviceGuard {
   explicit DeviceGuard(int device) {
     detail::check_index(device, require_device());
     detail::OpenGuards& guards = detail::open_guards();
-    std::unique_ptr<detail::OpenGuard> open(new detail::OpenGuard{device, nullptr, guards.innermost});
-    detail::check_selection(detail::driver().get_bound(&open->saved), device);
+    detail::Context saved = nullptr;
+    detail::check_selection(detail::driver().get_bound(&saved), device);
     detail::check_selection(detail::bind_primary(device), device);
-    guards.innermost = open_ = open.release();
+    guards.innermost = open_ = new detail::OpenGuard{device, saved, guards.innermost};
   }
 
   DeviceGuard(const DeviceGuard&) = delete;
@@ -206,3 +208,5 @@ class DeviceGuard {
 };
 
 }  // namespace rawguard
+
+#include "detail/restore_macros.h"

@@ -9,6 +9,8 @@
 // one; absent and undefined tensors overlap nothing. No data is read and no device is waited for.
 #pragma once
 
+#include "detail/hide_macros.h"
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -355,3 +357,5 @@ void assert_no_overlap(const Out& out, const In& x, const char* out_name = "out"
 }
 
 }  // namespace rawguard
+
+#include "detail/restore_macros.h"

@@ -9,6 +9,8 @@
 #ifndef RAWGUARD_SIGNATURE_H_
 #define RAWGUARD_SIGNATURE_H_
 
+#include "detail/hide_macros.h"
+
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -305,5 +307,7 @@ class KernelTable {
 };
 
 }  // namespace rawguard
+
+#include "detail/restore_macros.h"
 
 #endif  // RAWGUARD_SIGNATURE_H_

@@ -32,7 +32,7 @@ class no_new_contexts:
     def __init__(self, allow: Iterable[int] | int = ()) -> None:
         if not hasattr(allow, "__iter__") and not hasattr(allow, "__index__"):
             raise InvalidTypeError(f"allow must be device indices, not {type(allow).__name__}")
-        indices = allow if hasattr(allow, "__iter__") else (allow,)
+        indices = allow if hasattr(allow, "__iter__") and not isinstance(allow, str) else (allow,)
         self._allowed = {counting.as_index(index) for index in indices}
         self._before: list[list[int]] = []
 

@@ -103,18 +103,34 @@ def is_device_object(value: object) -> bool:
 
 
 def as_index(index: object) -> int:
-    """A device index as a plain int that is not negative."""
+    """Return as a plain int the index that an integer, a device object, "1" or "cuda:1" stands for."""
     if type(index) is not int:
-        import numbers
-
         if is_device_object(index):
             return as_index(getattr(index, "id", getattr(index, "index", None)))
-        if isinstance(index, bool) or not isinstance(index, numbers.Integral):
-            raise InvalidTypeError(f"a device index must be an integer, not {type(index).__name__}")
-        index = int(index)
+        index = _parsed(index) if isinstance(index, str) else _integer(index)
     if index < 0:
         raise InvalidValueError(f"device index {index} is negative")
     return index
+
+
+def _parsed(text: str) -> int:
+    try:
+        return int(text.removeprefix("cuda:"))
+    except ValueError:
+        raise InvalidTypeError(
+            f'a device index must be an integer or "cuda:N", not the str {text!r}'
+        ) from None
+
+
+def _integer(value: object) -> int:
+    import operator
+
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        pass
+    raise InvalidTypeError(f"a device index must be an integer, not {type(value).__name__}")
 
 
 def check_in_range(index: int, count: int) -> None:

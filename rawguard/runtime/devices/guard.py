@@ -54,8 +54,8 @@ def _answer_buffer() -> tuple[object, memoryview]:
 class DeviceGuard:
     """Make a device current for a `with` block or a decorated function, then put back what was there.
 
-    `device` is an index, an array, or None. With None or a host array the guard does nothing. A guard keeps
-    no state of its own, so one object may be entered again, and from several threads.
+    `device` is an index, a name such as "cuda:1", an array, or None. With None or a host array the guard does
+    nothing. A guard keeps no state of its own, so one object may be entered again, and from several threads.
     """
 
     __slots__ = ("_index",)
@@ -188,6 +188,8 @@ def _spelled_out(entry: Entry) -> tuple[DeviceGuard, int | None, int | None]:
 def _index_of(device: object) -> int | None:
     if device is None:
         return None
+    if isinstance(device, str):
+        return None if device in ("cpu", "cuda") else counting.as_index(device)
     # NumPy's scalars look like arrays, and a tensor of one integer looks like an index.
     if not hasattr(type(device), "__len__"):
         import numbers

@@ -15,27 +15,31 @@ def get_device() -> int:
     return driver.bound_device() if driver.bound_context() else libraries.unbound_device()
 
 
-def set_device(index: int) -> None:
-    """Make a device current on this thread, creating its context if need be."""
-    select(counting.usable_index(index))
+def set_device(index: object) -> None:
+    """Make a device current on this thread, creating its context if need be. None is the current device."""
+    select(_named_or_current(index))
 
 
-def exchange_device(index: int) -> int:
+def exchange_device(index: object) -> int:
     """`set_device`, returning the device that was current."""
-    index = counting.usable_index(index)
+    index = _named_or_current(index)
     previous = get_device()
     select(index)
     return previous
 
 
-def restore_device(index: int) -> None:
+def restore_device(index: object) -> None:
     """Put back a device saved earlier. Unlike `set_device`, this creates no context on device 0."""
-    index = counting.usable_index(index)
+    index = _named_or_current(index)
     bound = driver.bound_context()
     if bound and driver.bound_device() == index:
         put_back(bound, index)
     else:
         put_back(primary(index) if index else None, index)
+
+
+def _named_or_current(index: object) -> int:
+    return get_device() if index is None else counting.usable_index(index)
 
 
 def primary(index: int) -> int:

@@ -1,7 +1,6 @@
 // Bind and put back contexts. Functions return the driver's status, and expect CUDA to have started.
 #pragma once
 
-#include <atomic>
 #include <initializer_list>
 
 #include "driver.h"
@@ -19,11 +18,11 @@ inline bool primary_is_active(int device) {
 // A reset keeps the handle, but needs another retain.
 inline int bind_primary(int device) {
   constexpr int kRemembered = 128;
-  static std::atomic<Context> retained[kRemembered];
+  static Atomic<Context> retained[kRemembered];
   Context context = device < kRemembered ? retained[device].load() : nullptr;
   if (!context || !primary_is_active(device)) {
     if (const int status = driver().retain_primary(&context, device)) return status;
-    if (device < kRemembered) retained[device] = context;
+    if (device < kRemembered) retained[device].exchange(context);
   }
   return driver().bind(context);
 }

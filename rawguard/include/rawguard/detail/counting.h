@@ -1,8 +1,6 @@
 // How many devices there are, with CUDA started or without starting it.
 #pragma once
 
-#include <algorithm>
-#include <atomic>
 #include <cctype>
 #include <cstdlib>
 #include <string>
@@ -30,14 +28,14 @@ inline int running_count() {
 }
 
 // Whether the driver has failed to start for a reason that NVML may not see.
-inline std::atomic<bool>& driver_refused() {
-  static std::atomic<bool> refused{false};
+inline Atomic<bool>& driver_refused() {
+  static Atomic<bool> refused;
   return refused;
 }
 
 inline Count start() {
   const int status = driver().fault ? driver().fault : driver().init(0);
-  if (status && status != kNoDevice) driver_refused() = true;
+  if (status && status != kNoDevice) driver_refused().exchange(true);
   return status ? Count{status, 0} : counted(running_count());
 }
 
@@ -54,9 +52,13 @@ inline std::string hex_digits(const std::string& uuid) {
 inline long find_gpu(const std::string& entry, bool by_uuid, const std::vector<std::string>& uuids) {
   if (by_uuid) {
     const std::string digits = hex_digits(entry);
-    const auto matches = [&](const std::string& uuid) { return hex_digits(uuid).rfind(digits, 0) == 0; };
-    if (digits.empty() || std::count_if(uuids.begin(), uuids.end(), matches) != 1) return -1;
-    return std::find_if(uuids.begin(), uuids.end(), matches) - uuids.begin();
+    long found = -1;
+    for (std::size_t at = 0; at < uuids.size() && !digits.empty(); ++at) {
+      if (hex_digits(uuids[at]).rfind(digits, 0) != 0) continue;
+      if (found >= 0) return -1;
+      found = static_cast<long>(at);
+    }
+    return found;
   }
   char* end = nullptr;
   const auto number = static_cast<unsigned>(std::strtoul(entry.c_str(), &end, 10));
@@ -71,7 +73,9 @@ inline Count count_visible(const std::string& setting, const std::vector<std::st
     end = std::min(setting.find(',', begin), setting.size());
     const long position = find_gpu(setting.substr(begin, end - begin), by_uuid, uuids);
     if (position < 0) break;
-    if (std::count(listed.begin(), listed.end(), position)) return {kInvalidDevice, 0};
+    for (const long earlier : listed) {
+      if (earlier == position) return {kInvalidDevice, 0};
+    }
     listed.push_back(position);
   }
   return counted(static_cast<int>(listed.size()));
@@ -82,7 +86,7 @@ inline Count predict() {
   if (driver().fault) return {driver().fault, 0};
   if (const int devices = running_count()) return counted(devices);
   std::vector<std::string> uuids;
-  if (driver_refused() || !Nvml().list_gpus(&uuids)) return {kOnlyTheDriverKnows, 0};
+  if (driver_refused().load() || !Nvml().list_gpus(&uuids)) return {kOnlyTheDriverKnows, 0};
   const char* setting = std::getenv("CUDA_VISIBLE_DEVICES");
   return setting ? count_visible(setting, uuids) : counted(static_cast<int>(uuids.size()));
 }

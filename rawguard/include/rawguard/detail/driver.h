@@ -22,6 +22,14 @@ enum : int {
   kInvalidDevice = 101,
 };
 
+// For statics, which start as zero. In C++20 <atomic> would declare std::mutex and much else.
+template <class T>
+struct Atomic {
+  T value;
+  T load() const { return __atomic_load_n(&value, __ATOMIC_SEQ_CST); }
+  T exchange(T next) { return __atomic_exchange_n(&value, next, __ATOMIC_SEQ_CST); }
+};
+
 template <class Function>
 bool load_symbol(void* library, const char* name, Function*& function) {
   function = reinterpret_cast<Function*>(dlsym(library, name));

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdlib>
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -53,7 +52,8 @@ class Nvml {
 
   static bool sanitizer_may_interfere() {
     const char* options = std::getenv("ASAN_OPTIONS");
-    return under_address_sanitizer() && !(options && std::strstr(options, "protect_shadow_gap=0"));
+    return under_address_sanitizer() &&
+           !(options && std::string(options).find("protect_shadow_gap=0") != std::string::npos);
   }
 
   // The driver's file is named after its release, as in libcuda.so.580.95.05.
