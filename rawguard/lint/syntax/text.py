@@ -48,10 +48,14 @@ def last_words(names: Iterable[str]) -> frozenset[bytes]:
 
 
 def find_words(code: bytes, *words: str, within: Span | None = None) -> Iterator[Span]:
-    """Yield the places where any of these stands as a whole word, in order."""
-    start, end = within or (0, len(code))
-    present = [word for word in map(str.encode, words) if code.find(word, start, end) >= 0]
-    if present:
-        for match in re.compile(rb"(?:%s)(?![\w$\x80-\xff])" % b"|".join(present)).finditer(code, start, end):
-            if not match.start() or code[match.start() - 1] not in WORD_BYTES:
-                yield Span(*match.span())
+    """Return the places where any of these stands as a whole word, in order."""
+    start, end = (within.start, min(within.end, len(code))) if within else (0, len(code))
+    found = []
+    for word in set(map(str.encode, words)):
+        offset = code.find(word, start, end) if word else -1
+        while offset >= 0:
+            after = offset + len(word)
+            if not (offset and code[offset - 1] in WORD_BYTES) and (after == end or code[after] not in WORD_BYTES):
+                found.append(Span(offset, after))
+            offset = code.find(word, after, end)
+    return iter(sorted(found))

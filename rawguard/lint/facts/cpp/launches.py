@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
@@ -30,13 +30,13 @@ _CLOSING = re.compile(rb"[^;]*?>>\s?>(?=[\s\\]*\()")
 _CASTS = re.compile(r"\w+_cast ?<[^()]*>|\((?:const )?void(?: const)? ?\*\)|HIP_KERNEL_NAME|[&() ]")
 
 
-@dataclass(frozen=True, slots=True)
-class Launch:
+class Launch(NamedTuple):
     span: Span  # the kernel's name before `<<<`, or the launching function's
     launcher: str  # `<<<` or one of LAUNCHERS
     kernel: str  # the last part of its name, without template arguments; empty if it is no name
     arguments: list[Span] | None  # the kernel's own; None where they come as an array
     end: int
+    configuration: list[Span] | None = None  # between `<<<` and `>>>`
 
 
 def launches(file: CppFile, within: Span | None = None, *, in_macro: bool = False) -> list[Launch]:
@@ -54,9 +54,10 @@ def _by_chevrons(file: CppFile, code: bytes, within: Span) -> Iterator[Launch]:
         name = lexing.word_ending_at(code, end)
         if closing and inside and name != b"operator":
             span = Span(end - len(name), end) if name else Span(*opening.span())
-            yield Launch(
-                span, "<<<", name.decode(errors="replace"), file.arguments(closing.end()), inside.end + 1
-            )
+            chevrons = closing.start() + len(re.sub(rb">>\s?>$", b"", closing[0]))
+            configuration = lexing.split_commas(code, Span(opening.end(), chevrons))
+            kernel, arguments = name.decode(errors="replace"), file.arguments(closing.end())
+            yield Launch(span, "<<<", kernel, arguments, inside.end + 1, configuration)
 
 
 def _by_call(file: CppFile, code: bytes, within: Span) -> Iterator[Launch]:

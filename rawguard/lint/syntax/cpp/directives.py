@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rawguard.findings.source import Span
 
@@ -18,23 +18,20 @@ _ALTERNATIVES = ("else", "elif", "elifdef", "elifndef")
 Branch = tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Directive:
+class Directive(NamedTuple):
     keyword: str
     span: Span  # from the `#` to the line end
     operand: Span
     branch: Branch  # what holds just after it
 
 
-@dataclass(frozen=True, slots=True)
-class Macro:
+class Macro(NamedTuple):
     name: str
     span: Span
     body: Span
 
 
-@dataclass(frozen=True, slots=True)
-class Include:
+class Include(NamedTuple):
     header: str  # without its brackets or quotes
     span: Span
     branch: Branch

@@ -82,6 +82,10 @@ class CppFile(Text):
         return lexing.pair_brackets(self.flat, b"{}")
 
     @cached_property
+    def brackets(self) -> dict[int, int]:
+        return self.parentheses | self.braces
+
+    @cached_property
     def _parentheses_anywhere(self) -> dict[int, int]:
         return lexing.pair_brackets(self.code, b"()")
 

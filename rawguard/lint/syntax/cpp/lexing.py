@@ -120,13 +120,22 @@ def word_around(code: bytes, offset: int) -> Span:
     return Span(offset - len(word_ending_at(code, offset)), end)
 
 
-def split_commas(code: bytes, span: Span, *, templates: bool = False) -> list[Span]:
-    """The items of an argument list, trimmed. In a parameter list, `<` opens a bracket too."""
-    items, depth, start = [], 0, span.start
-    for match in (_PARAMETER_MARKS if templates else _ARGUMENT_MARKS).finditer(code, *span):
+def split_commas(
+    code: bytes, span: Span, *, templates: bool = False, closing: dict[int, int] | None = None
+) -> list[Span]:
+    """Return the items of an argument list, trimmed. In a parameter list, `<` opens a bracket too.
+
+    Given where brackets close, it jumps over them, so that nested calls are not read again and again.
+    """
+    items, depth, start, position = [], 0, span.start, span.start
+    marks = _PARAMETER_MARKS if templates else _ARGUMENT_MARKS
+    while match := marks.search(code, position, span.end):
+        position = match.end()
         if match[0] == b"," and depth == 0:
             items.append(Span(start, match.start()))
-            start = match.end()
+            start = position
+        elif closing and match.start() in closing:
+            position = closing[match.start()] + 1
         elif len(match[0]) == 1:
             depth += (match[0] in b"({[<") - (match[0] in b")}]>")
     items.append(Span(start, span.end))

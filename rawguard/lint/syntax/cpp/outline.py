@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 from functools import cached_property
 
 from rawguard.findings.source import Span
+from rawguard.lint.syntax.cpp.directives import Macro
 from rawguard.lint.syntax.cpp.lexing import (
     is_macro_name,
     skip_space,
@@ -23,6 +24,9 @@ _LINKAGE = re.compile(rb'\bextern\s*"[^"]*"\s*$')
 _CLASS = re.compile(
     rb"\b(?:class|struct|union|enum)\b((?:[\w\s]|::)*)(?:<[^{]*?>\s*)?(?:final\s*)?(:[^:].*)?$", re.DOTALL
 )
+_CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b")
+_CALLED = re.compile(rb"\b(\w++)\s*+(?:<[^()]*>\s*+)?\(")
+_DEFINED = re.compile(rb"#[ \t]*+define[\s\\]++(\w++)")
 _TEMPLATE_HEAD = re.compile(rb"\btemplate\s*<")
 _QUALIFIERS = re.compile(rb"(?:\w+\s*(?:<[^(){};]*>\s*)?::\s*)*~?$")
 _OPERATOR = re.compile(rb"\boperator\b\s*(?:\(\s*\)|[^()]*)\s*$")
@@ -38,31 +42,35 @@ _TYPE_WORDS = frozenset(
 _CV_WORDS = frozenset({"const", "volatile", "struct", "class", "enum", "typename"})
 
 
-@dataclass(frozen=True, slots=True)
-class Parameter:
+class Parameter(NamedTuple):
     type: str  # with single spaces, as in `const float* __restrict__`
     name: str  # empty if it has none
     has_default: bool
     span: Span
 
 
-@dataclass(frozen=True)
 class Function:
-    name: str  # empty for a lambda outside any function
-    scope: tuple[str, ...]  # namespaces and classes; an unnamed namespace is ""
-    in_class: bool  # written inside a class's braces
-    prefix: str  # what precedes the name: template head, specifiers, return type
-    span: Span  # the whole definition
-    name_span: Span
-    parameter_list: Span  # inside the parentheses
-    body: Span  # with its braces
-    flat: bytes
-
-    def __hash__(self) -> int:
-        return hash(self.span)
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
+    def __init__(
+        self,
+        name: str,
+        scope: tuple[str, ...],
+        in_class: bool,
+        prefix: str,
+        span: Span,
+        name_span: Span,
+        parameter_list: Span,
+        body: Span,
+        flat: bytes,
+    ) -> None:
+        self.name = name  # empty for a lambda outside any function
+        self.scope = scope  # namespaces and classes; an unnamed namespace is ""
+        self.in_class = in_class  # written inside a class's braces
+        self.prefix = prefix  # what precedes the name: template head, specifiers, return type
+        self.span = span  # the whole definition
+        self.name_span = name_span
+        self.parameter_list = parameter_list  # inside the parentheses
+        self.body = body  # with its braces
+        self.flat = flat
 
     def __repr__(self) -> str:
         return f"Function({self.qualified_name})"
@@ -84,11 +92,31 @@ class Function:
         return parse_parameters(self.flat, self.parameter_list)
 
 
-@dataclass(frozen=True, slots=True)
-class Class:
+class Class(NamedTuple):
     name: str
     bases: str
     body: Span
+
+
+def of_macro(code: bytes, macro: Macro) -> Function:
+    """Describe a macro as a function, whose parameters have names and no types."""
+    start = code.index(macro.name.encode(), macro.span.start)
+    name = Span(start, start + len(macro.name))
+    inside = Span(name.end + 1, max(macro.body.start - 1, name.end + 1))
+    function = Function(macro.name, (), False, "", macro.span, name, inside, macro.body, code)
+    words = ((code[start:end].decode(errors="replace"), Span(start, end)) for start, end in split_commas(code, inside))
+    function.parameters = tuple(Parameter("..." * ("..." in word), word, False, span) for word, span in words)
+    return function
+
+
+def names_defined(code: bytes) -> str:
+    """Return the name of every function and macro that the code defines, and a few that it does not.
+
+    This takes a tenth of the time of an outline.
+    """
+    heads = (piece.rpartition(b";")[2].rpartition(b"}")[2] for piece in code.split(b"{")[:-1])
+    wanted = b";".join(head for head in heads if b"(" in head and not _CONTROL.match(head))
+    return b" ".join({*_CALLED.findall(wanted), *_DEFINED.findall(code)}).decode(errors="replace")
 
 
 def parse_parameters(flat: bytes, parameter_list: Span) -> tuple[Parameter, ...]:
