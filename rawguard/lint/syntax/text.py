@@ -47,6 +47,15 @@ def last_words(names: Iterable[str]) -> frozenset[bytes]:
     return frozenset(name.rpartition(".")[2].encode() for name in names)
 
 
+def find_parts(code: bytes, parts: Iterable[bytes]) -> Iterator[int]:
+    """Yield the offsets at which each of these stands, be it inside a longer word."""
+    for part in parts:
+        at = code.find(part)
+        while at >= 0:
+            yield at
+            at = code.find(part, at + len(part))
+
+
 def find_words(code: bytes, *words: str, within: Span | None = None) -> Iterator[Span]:
     """Yield the places where any of these stands as a whole word, in order."""
     start, end = within or (0, len(code))

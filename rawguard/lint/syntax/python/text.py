@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
@@ -20,9 +20,13 @@ COMMENT_OR_STRING = re.compile(
     | "(?:[^"\\\n]++|\\\r?.)*+"? | '(?:[^'\\\n]++|\\\r?.)*+'?""",
     re.VERBOSE | re.DOTALL,
 )
+# For use on `code`: a pair of brackets with all that it holds, and the rest of a statement or of a bracket.
+BRACKETS = reduce(lambda inner, _: rb"[(\[{](?:[^()\[\]{}]++|%s)*+[)\]}]" % inner, range(12), b"(?!)")
+REST = rb"(?:[^\n;()\[\]{}\\]++|\\\r?\n|%s)*+" % BRACKETS
 _HEAD = re.compile(rb"(?:^|\n)([ \t]*+)(?:async[ \t]++)?(def|class)[ \t]++([\w\x80-\xff]++)")
 _LATER_HEAD = re.compile(_HEAD.pattern.replace(b"(?:^|\\n)", b"\\n"))  # a literal start makes it fast
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
+_ONE_KIND = bytes.maketrans(b"[{", b"((")
 _NO_LAYOUT = bytes.maketrans(b"\n([{)]}#", b"        ")
 _STARTS_DEFINITION = (b"def ", b"class ", b"@", b"async def ")
 
@@ -68,6 +72,26 @@ class PythonText(Text):
             if any(code.find(part, *definition.span) >= 0 for part in parts):
                 yield definition
 
+    def statements_at(self, offsets: Iterable[int], start: int = 0) -> Iterator[Span]:
+        """Yield the logical lines that hold these ascending offsets. A statement must begin at `start`."""
+        code = self.code
+        for offset in offsets:
+            if offset < start:
+                continue
+            first = end = offset
+            depth = opened = _depth(code[start:offset])
+            while first > start:
+                first, before = max(code.rfind(b"\n", start, first), start), first
+                depth -= _depth(code[first:before])
+                if depth <= 0 and not code.endswith((b"\\", b"\\\r"), 0, first):
+                    break
+            while end < len(code):
+                end, before = code.find(b"\n", end + 1) % (len(code) + 1), end
+                opened += _depth(code[before:end])
+                if opened <= 0 and not code.endswith((b"\\", b"\\\r"), 0, end):
+                    break
+            yield Span(first, start := end)
+
     def own_comments(self) -> list[Span]:
         matches = COMMENT_OR_STRING.finditer(self.source.parseable)
         return [Span(*match.span()) for match in matches if match[0].startswith(b"#")]
@@ -82,6 +106,12 @@ def _blanked(match: re.Match[bytes]) -> bytes:
     return b'"%s"' % (b" " * (len(found) - 2))
 
 
+def _depth(code: bytes) -> int:
+    """Return how many more brackets the code opens than it closes."""
+    brackets = code.translate(_ONE_KIND, _NOT_BRACKETS)
+    return 2 * brackets.count(b"(") - len(brackets)
+
+
 @cache
 def _dedent(indent: int) -> re.Pattern[bytes]:
     return re.compile(rb"\n[ \t]{0,%d}+(?=[^\s)\]}])" % indent)
@@ -93,8 +123,7 @@ def _end_of_block(code: bytes, start: int, indent: int) -> int:
     for line in _dedent(indent).finditer(code, start):
         if code.startswith(_STARTS_DEFINITION, line.end()):
             return line.start()
-        brackets = code[position : line.start()].translate(None, _NOT_BRACKETS)
-        depth += 2 * sum(map(brackets.count, b"([{")) - len(brackets)
+        depth += _depth(code[position : line.start()])
         position = line.start()
         if depth <= 0 and not code.endswith((b"\\", b"\\\r"), 0, position):
             return position
