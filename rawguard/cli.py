@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import io
 import os
 import sys
@@ -15,12 +16,15 @@ if TYPE_CHECKING:
     from rawguard.lint.workspace.settings import Flags
 
 _FORMATS = ("text", "concise", "json", "sarif", "github", "gitlab")
-_RUN_GROUPS = ("device", "overlap", "kernel")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
 def main(argv: list[str] | None = None) -> int:
-    options, extras = _parser().parse_known_args(argv)
+    try:
+        options, extras = _parser().parse_known_args(argv)
+    except SystemExit as stop:  # --help and --version print, and that too can fail.
+        status = int(stop.code or 0)
+        raise SystemExit(_with_output(lambda: status)) from None
     # argparse takes only the first run of paths, and leaves those that follow a flag.
     if extras and (not hasattr(options, "paths") or any(word.startswith("-") for word in extras)):
         options.refuse(f"unrecognized arguments: {' '.join(extras)}")
@@ -29,27 +33,47 @@ def main(argv: list[str] | None = None) -> int:
     if options.command == "run":
         # The script's streams, signals and errors are its own.
         return _run(options)
-    from rawguard.findings.errors import UsageError
+    return _with_output(lambda: options.handler(options))
 
+
+def _with_output(command: Callable[[], int]) -> int:
+    """Run a command that prints, and turn whatever stops it into a message and an exit status."""
+    from rawguard.findings.errors import UsageError, describe_os_error
+
+    # A closed stream is None, which `print` takes for success, or for standard output.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status: int = options.handler(options)
+        status = command()
         sys.stdout.flush()
     except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        return _give_up(f"error: {error}\n", 2)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
-        # Python flushes once more on exit, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+        return _give_up("", _BROKEN_PIPE)
+    except OSError as error:
+        is_output = error.errno in (errno.EBADF, errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        subject = error.filename or ("cannot write the output" if is_output else "cannot go on")
+        return _give_up(f"error: {subject}: {describe_os_error(error)}\n", 2)
+    return status
+
+
+def _give_up(message: str, status: int) -> int:
+    for stream, text in ((sys.stdout, ""), (sys.stderr, message)):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:
+            # Python flushes once more on exit, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     return status
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("rawguard", description=rawguard.__doc__, allow_abbrev=False)
+    summary = (rawguard.__doc__ or "").partition("\n")[0]
+    parser = argparse.ArgumentParser("rawguard", description=summary, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"rawguard {rawguard.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -66,24 +90,12 @@ def _parser() -> argparse.ArgumentParser:
     adapter.add_argument("--code", required=True, help="the linter's code in .lintrunner.toml")
     adapter.add_argument("paths", nargs="*", metavar="PATH", help="a file, or @FILE that lists one a line")
     _add_shared_arguments(adapter)
+    adapter.set_defaults(fail_on=None)
 
     command("rule", _rule, "list the rules, or explain one").add_argument("name", nargs="?", metavar="NAME")
     command("doctor", _doctor, "show the driver, the devices, and why there are none")
 
-    run = command("run", _run, "run a Python script unchanged and report its CUDA faults")
-    run.add_argument(
-        "--select", type=_names, action="extend", metavar="GROUP,GROUP", help=", ".join(_RUN_GROUPS)
-    )
-    run.add_argument(
-        "--allow-device",
-        type=_at_least(0),
-        action="append",
-        metavar="N",
-        help="a context on any other device is a fault; may be repeated",
-    )
-    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
-    run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG ...]")
-
+    _add_run_arguments(command("run", _run, "run a Python program unchanged and report its CUDA faults"))
     command("include-dir", _include_dir, "print the folder that holds the C++ headers")
     return parser
 
@@ -91,7 +103,9 @@ def _parser() -> argparse.ArgumentParser:
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--select", type=_names, action="extend", metavar="R,R", help="rules, groups or `all`")
+    add("--extend-select", type=_names, action="extend", metavar="R,R", help="rules to add to the selection")
     add("--ignore", type=_names, action="extend", metavar="R,R", help="rules or groups to leave out")
+    add("--exclude", type=_globs, action="extend", metavar="GLOB", help="paths to skip, besides the config's")
     add("--config", metavar="FILE", help="use this config, not the nearest one")
     add("--wrappers", choices=("rawguard", "c10"), help="the wrappers that fixes write")
     add("--baseline", metavar="FILE", help="report only the findings that are not in FILE")
@@ -104,7 +118,11 @@ def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     _add_shared_arguments(parser)
     add("--fix", action="store_true", help="apply the safe fixes")
     add("--diff", action="store_true", help="print the fixes as a patch, and change nothing")
-    add("--format", choices=_FORMATS, default="text")
+    add("--format", "--output-format", choices=_FORMATS, default="text")
+    add("--output-file", metavar="FILE", help="write the findings to FILE, not to standard output")
+    add("--quiet", "-q", action="store_true", help="print findings and errors, and nothing else")
+    add("--fail-on", choices=("error", "warning"), help="the mildest severity that means exit status 1")
+    add("--exit-zero", action="store_true", help="exit with status 0 whatever is found")
     add("--write-baseline", metavar="FILE", help="accept the current findings")
     add("--no-baseline", action="store_true", help="report and fix the baseline's findings too")
     add("--stdin-filename", metavar="NAME", help="check standard input as if it were this file")
@@ -112,10 +130,40 @@ def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jobs", type=_at_least(1), metavar="N", help="processes to use; by default, as many as pay")
 
 
+def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--select", type=_names, action="extend", metavar="R,R", help="rules, or device, overlap, kernel")
+    add("--ignore", type=_names, action="extend", metavar="R,R", help="rules or groups to leave out")
+    add("--config", metavar="FILE", help="use this config's [run] table, not the nearest one's")
+    add("--format", "--output-format", choices=_FORMATS, default="concise", help="of the list at the end")
+    add("--output-file", metavar="FILE", help="write that list to FILE")
+    add("--baseline", metavar="FILE", help="report only the faults that are not in FILE")
+    add("--write-baseline", metavar="FILE", help="accept this run's faults")
+    add("--raise", dest="raises", action="store_true", help="raise an exception at each faulty line")
+    add(
+        "--allow-device",
+        type=_at_least(0),
+        action="append",
+        metavar="N",
+        help="a context on any other device is a fault; may be repeated",
+    )
+    add("--second-gpu", action="store_true", help="show the first GPU as two devices")
+    add("--elsewhere", action="store_true", help='and put a bare "cuda" on the second, on a side stream')
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    add("-c", dest="code", nargs=argparse.REMAINDER, help="run code, as python -c does")
+    add("words", nargs=argparse.REMAINDER, metavar="SCRIPT | COMMAND [ARG ...]")
+
+
 def _names(text: str) -> list[str]:
     if names := text.replace(",", " ").split():
         return names
     raise argparse.ArgumentTypeError("expected at least one name")
+
+
+def _globs(text: str) -> list[str]:
+    if patterns := [pattern.strip() for pattern in text.split(",") if pattern.strip()]:
+        return patterns
+    raise argparse.ArgumentTypeError("expected a pattern")
 
 
 def _at_least(least: int) -> Callable[[str], int]:
@@ -142,6 +190,8 @@ def _check(options: argparse.Namespace) -> int:
         options.refuse("--stdin-filename reads standard input, so it takes no paths")
     if options.diff and (options.write_baseline or options.format not in ("text", "concise")):
         options.refuse("--diff prints a patch, so it goes with neither --write-baseline nor --format")
+    if options.output_file is not None and options.write_baseline:
+        options.refuse("--write-baseline prints no findings, so it does not go with --output-file")
     return check(_flags(options), Options(*(getattr(options, name) for name in Options._fields)))
 
 
@@ -164,23 +214,15 @@ def _doctor(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from rawguard.watch import run_program
+    from rawguard.watch.command import Options, run
 
-    words = [*(options.module or ()), *options.script]
+    flag = "-m" if options.module is not None else "-c" if options.code is not None else ""
+    words = [*(options.module or options.code or ()), *options.words]
     if words[:1] == ["--"]:
         del words[0]
     if not words:
-        options.refuse("expected a script, or -m and a module")
-    for group in options.select or ():
-        if group not in (*_RUN_GROUPS, "all"):
-            options.refuse(f"unknown group `{group}`; the choices are {', '.join(_RUN_GROUPS)}, all")
-    return run_program(
-        words[0],
-        words[1:],
-        as_module=options.module is not None,
-        groups=frozenset(options.select if options.select and "all" not in options.select else _RUN_GROUPS),
-        allowed_devices=frozenset(options.allow_device) if options.allow_device else None,
-    )
+        options.refuse("expected a script, a command, -m and a module, or -c and code")
+    return run(Options(*(getattr(options, name) for name in Options._fields)), flag, words)
 
 
 def _include_dir(options: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ import stat
 
 
 def write_atomically(path: str, data: bytes) -> None:
-    """Keeps the mode and, where allowed, the owner. A link stays a link."""
+    """Replace a file, keeping its mode and, where allowed, its owner. A link stays a link."""
     path = os.path.realpath(path)
     old = os.stat(path) if os.path.exists(path) else None
     if old and not stat.S_ISREG(old.st_mode):

@@ -9,6 +9,7 @@ from rawguard.findings.errors import UsageError, unknown
 
 Severity = Literal["error", "warning", "hint"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "hint")  # gravest first
+FAIL_LEVELS = SEVERITIES[:2]  # what `fail-on` takes
 GROUPS = ("device", "overlap", "kernel")
 UNUSED_IGNORE = "unused-ignore"
 

@@ -31,10 +31,16 @@ _MARKS = (
 )
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _CODING_COOKIE = rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
+# Python takes these with any ending, such as Emacs' `-unix`.
+_CODING_FAMILIES = r"(utf-8|latin-1|iso-8859-1|iso-latin-1)-.*"
+# Two-byte characters, whose second byte may be that of a backslash. A lone accented letter is none.
+_SHIFT_JIS_PAIR = r"[\x81-\x9f\xe0-\xfc]."
+_BIG5_OR_GBK_PAIR = r"[\x81-\xfe]."
+_LATIN_LETTER = r"(?<![\x80-\xff])[\xc0-\xff](?=\\)"
 
 
 def suffix_of(path: str) -> str:
-    """The lower-case suffix, looking through a template's `.in`."""
+    """Return the lower-case suffix, looking through a template's `.in`."""
     _, dot, suffix = path[-12:].lower().removesuffix(".in").rpartition(".")
     return suffix if dot else ""
 
@@ -68,8 +74,10 @@ class Source:
 
     @cached_property
     def parseable(self) -> bytes:
-        """`data` with the same offsets, less what derails a parser: NUL, and a lone CR as line end."""
+        """`data` with the same offsets, less what derails a parser: NUL, a lone CR, a false backslash."""
         data = self.data.replace(b"\0", b" ")
+        if self.encoding == "latin-1" and re.search(rb"\\(?<=[\x80-\xbf]\\)", data):
+            data = _without_false_backslashes(data.decode()).encode()
         return re.sub(rb"\r(?!\n)", b"\n", data) if b"\r" in data else data
 
     @cached_property
@@ -123,6 +131,16 @@ class Source:
     def indent_at(self, offset: int) -> str:
         line = self.excerpt_at(self.line_start(offset))[1]
         return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _without_false_backslashes(text: str) -> str:
+    """Blank the backslashes that end two-byte characters, in text that was read as Latin-1."""
+    try:
+        text.encode("latin-1").decode("cp932")
+        pair = _SHIFT_JIS_PAIR
+    except UnicodeError:
+        pair = _BIG5_OR_GBK_PAIR
+    return re.sub(f"{_LATIN_LETTER}|{pair}", lambda match: match[0].replace("\\", "_"), text)
 
 
 def _count_characters(data: bytes) -> int:
@@ -179,9 +197,15 @@ def _unmarked_utf16(body: bytes) -> str | None:
 
 def _declared_in_python(path: str, body: bytes) -> str | None:
     cookie = re.match(_CODING_COOKIE, body[:1024]) if language_of(path) == "python" else None
-    return cookie[1].decode() if cookie else None
+    if not cookie:
+        return None
+    name = re.sub(_CODING_FAMILIES, r"\1", cookie[1].decode().lower().replace("_", "-"))
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        return None
 
 
 def read_text(path: str) -> str:
-    """A config, a baseline or a list of paths, in whichever encoding an editor saved it."""
+    """Read a config, a baseline or a list of paths, in whichever encoding an editor saved it."""
     return decode(path, read_bytes(path)).parseable.decode()

@@ -23,12 +23,12 @@ def _is_terminal(stream: TextIO) -> bool:
 
 
 def shown_path(path: str) -> str:
-    """Relative to the working directory if it is below it, with forward slashes."""
+    """Return the path relative to the working directory if it is below it, with forward slashes."""
     return path.removeprefix(os.path.join(os.getcwd(), "")).replace(os.sep, "/")
 
 
 def printable(text: str) -> str:
-    """Source and file names must not be able to move the cursor, start a line or reorder one."""
+    """Replace the characters with which source or a file name could move the cursor or reorder a line."""
     return re.sub("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "\ufffd", text)
 
 

@@ -9,7 +9,9 @@ from typing import TextIO
 
 from rawguard.findings.catalog import Catalog
 from rawguard.findings.diagnostics import Diagnostic, Place
-from rawguard.findings.terminal import shown_path
+from rawguard.findings.terminal import plural, shown_path
+
+_FAULTS_SHOWN, _STEPS_SHOWN = 3, 4
 
 
 def write_report(form: str, diagnostics: list[Diagnostic], catalog: Catalog, stream: TextIO) -> None:
@@ -21,16 +23,38 @@ def location(place: Place) -> str:
     return f"{shown_path(place.path)}{cell}:{place.line}:{place.column}"
 
 
+def heading(diagnostic: Diagnostic) -> str:
+    """Return the rule and the severity, as they stand between a finding's place and its message."""
+    return f"{diagnostic.rule} [{diagnostic.severity}]"
+
+
+def abridged(related: tuple[Place, ...]) -> tuple[list[Place], str]:
+    """Return the first few faults and steps among these places, and words that count the rest, if any."""
+    shown = []
+    left = {True: _FAULTS_SHOWN, False: _STEPS_SHOWN}
+    for place in related:
+        left[place.is_fault] -= 1
+        if left[place.is_fault] >= 0:
+            shown.append(place)
+    counts = [
+        plural(-left[is_fault], noun)
+        for is_fault, noun in ((True, "more faulty place"), (False, "more step"))
+        if left[is_fault] < 0
+    ]
+    return shown, f"and {' and '.join(counts)}, which `--format json` lists" if counts else ""
+
+
 def full_message(diagnostic: Diagnostic) -> str:
-    """For formats that have only one text to hold the message, the other places and the cure."""
+    """Return the message, the other places and the cure, for formats that have only one text to hold them."""
     place = diagnostic.place
     cell = "" if place.cell is None else f"Cell {place.cell}, line {place.line}: "
-    related = (f"{location(other)}: {other.caption}" for other in diagnostic.related)
-    return "\n".join([f"{cell}{diagnostic.message}.", *related, diagnostic.help])
+    shown, rest = abridged(diagnostic.related)
+    related = (f"{location(other)}: {other.caption}" for other in shown)
+    return "\n".join(filter(None, [f"{cell}{diagnostic.message}.", *related, rest, diagnostic.help]))
 
 
 def with_fingerprints(diagnostics: list[Diagnostic]) -> Iterator[tuple[Diagnostic, str]]:
-    """Each with a hash that differs from the others' and stays the same when lines move."""
+    """Yield each finding with a hash that differs from the others' and stays the same when lines move."""
     import hashlib
 
     seen: Counter[str] = Counter()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import TextIO
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from rawguard import __version__
 from rawguard.findings.catalog import Catalog, RuleInfo
 from rawguard.findings.diagnostics import Diagnostic, Place
 from rawguard.findings.reports import full_message, with_fingerprints
+from rawguard.findings.reports.line_hashes import LineHashes
 from rawguard.findings.terminal import shown_path
 
 _LEVELS = {"error": "error", "warning": "warning", "hint": "note"}
@@ -22,10 +24,15 @@ def write(diagnostics: list[Diagnostic], catalog: Catalog, stream: TextIO) -> No
         "version": __version__,
         "rules": [_rule(rule) for rule in catalog.values()],
     }
+    line_hashes = lru_cache(maxsize=1)(LineHashes)  # Findings come sorted by path.
+    results = [
+        _result(diagnostic, fingerprint, line_hashes(diagnostic.place.path))
+        for diagnostic, fingerprint in with_fingerprints(diagnostics)
+    ]
     run = {
         "tool": {"driver": driver},
         "columnKind": "unicodeCodePoints",
-        "results": [_result(*pair) for pair in with_fingerprints(diagnostics)],
+        "results": results,
     }
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     print(json.dumps(log, indent=2), file=stream)
@@ -42,7 +49,10 @@ def _rule(rule: RuleInfo) -> dict[str, object]:
     }
 
 
-def _result(diagnostic: Diagnostic, fingerprint: str) -> dict[str, object]:
+def _result(diagnostic: Diagnostic, fingerprint: str, line_hashes: LineHashes) -> dict[str, object]:
+    fingerprints = {"rawguard/v1": fingerprint}
+    if line_hash := line_hashes.of(diagnostic.place.stored_line):
+        fingerprints["primaryLocationLineHash"] = line_hash
     return {
         "ruleId": diagnostic.rule,
         "level": _LEVELS[diagnostic.severity],
@@ -52,12 +62,12 @@ def _result(diagnostic: Diagnostic, fingerprint: str) -> dict[str, object]:
             {"id": number, "message": _message(place.caption), **_location(place)}
             for number, place in enumerate(diagnostic.related, 1)
         ],
-        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+        "partialFingerprints": fingerprints,
     }
 
 
 def _message(text: str) -> dict[str, str]:
-    """In a SARIF message, brackets make a link and a number in braces is a placeholder."""
+    """Escape a SARIF message, in which brackets make a link and a number in braces is a placeholder."""
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r"[\\\[\]]", r"\\\g<0>", text))}
 
 

@@ -1,20 +1,24 @@
-"""For people: each place in a code frame, then the cure."""
+"""For people: errors first, with their places in code frames, then milder findings at a line each."""
 
 from __future__ import annotations
 
 import textwrap
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import TextIO
 
-from rawguard.findings.catalog import Catalog
+from rawguard.findings.catalog import SEVERITIES, Catalog
 from rawguard.findings.diagnostics import Diagnostic, Place
-from rawguard.findings.reports import location
+from rawguard.findings.reports import abridged, heading, location
 from rawguard.findings.terminal import printable, wants_colour
 
-_RED, _BLUE, _CYAN, _BOLD = "1;31", "1;34", "1;36", "1"
+_RED, _YELLOW, _BLUE, _CYAN, _BOLD = "1;31", "1;33", "1;34", "1;36", "1"
+_STYLES = {"error": _RED, "warning": _YELLOW, "hint": _CYAN}
 _WIDTH = 100
 _LONGEST_LINE = 160
+_CURES_SHOWN = 3
 _FIX_HINTS = {
     "safe": "`--fix` applies it.",
     "unsafe": "`--fix --unsafe-fixes` applies it; review the result.",
@@ -29,14 +33,38 @@ def write(diagnostics: list[Diagnostic], catalog: Catalog, stream: TextIO) -> No
     def paint(style: str, text: str) -> str:
         return f"\x1b[{style}m{printable(text)}\x1b[0m" if has_colour else printable(text)
 
-    for diagnostic in diagnostics:
-        print(*_lines(diagnostic, paint), "", sep="\n", file=stream)
+    def kind(diagnostic: Diagnostic) -> tuple[int, str]:
+        return SEVERITIES.index(diagnostic.severity), diagnostic.rule
+
+    for error in (diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"):
+        print(*_in_full(error, paint), "", sep="\n", file=stream)
+    milder = sorted((diagnostic for diagnostic in diagnostics if diagnostic.severity != "error"), key=kind)
+    for _, group in groupby(milder, kind):
+        print(*_in_brief(list(group), paint), "", sep="\n", file=stream)
 
 
-def _lines(diagnostic: Diagnostic, paint: Paint) -> Iterator[str]:
+def _headline(diagnostic: Diagnostic, paint: Paint) -> str:
+    name = paint(_STYLES[diagnostic.severity], heading(diagnostic))
+    return f"{paint(_BOLD, location(diagnostic.place))}: {name} {printable(diagnostic.message)}"
+
+
+def _in_brief(group: list[Diagnostic], paint: Paint) -> Iterator[str]:
+    """Yield a line for each of one rule's findings, then their commonest cures."""
+    yield from (_headline(diagnostic, paint) for diagnostic in group)
+    for cure, _ in Counter(diagnostic.help for diagnostic in group).most_common(_CURES_SHOWN):
+        yield from _help(cure, paint)
+
+
+def _in_full(diagnostic: Diagnostic, paint: Paint) -> Iterator[str]:
+    yield _headline(diagnostic, paint)
     main = diagnostic.place
-    yield f"{paint(_BOLD, location(main))}: {paint(_RED, diagnostic.rule)} {printable(diagnostic.message)}"
-    places = [*diagnostic.related, main]
+    # The finding's own place may be listed among its faults.
+    own = next((place for place in diagnostic.related if _start(place) == _start(main)), main)
+    main = main._replace(caption=main.caption or own.caption)
+    others, rest = abridged(tuple(place for place in diagnostic.related if place is not own))
+    places = [main, *others]
+    if len({place.path for place in places}) == 1:
+        places.sort(key=_start)
     margin = " " * (1 + max(len(str(place.line)) for place in places))
     bar = paint(_BLUE, f"{margin}|")
     shown = main.path, main.cell
@@ -45,17 +73,26 @@ def _lines(diagnostic: Diagnostic, paint: Paint) -> Iterator[str]:
             shown = place.path, place.cell
             yield f"{paint(_BLUE, margin[1:] + '-->')} {printable(location(place))}"
         text, indent, width = _excerpt(place)
-        style, stroke = (_RED, "^") if place is main else (_CYAN, "-")
+        style, stroke = (_RED, "^") if place is main or place.is_fault else (_CYAN, "-")
         yield f"{paint(_BLUE, f'{place.line:>{len(margin) - 1}} |')} {text}"
         yield f"{bar} {' ' * indent}{paint(style, f'{stroke * width} {place.caption}'.rstrip())}"
-    advice = " ".join(filter(None, (diagnostic.help, _FIX_HINTS.get(diagnostic.fix or ""))))
-    first, *rest = textwrap.wrap(printable(advice), _WIDTH, break_long_words=False, break_on_hyphens=False)
-    yield f"{paint(_CYAN, 'help:')} {first}"
-    yield from (f"      {line}" for line in rest)
+    if rest:
+        yield f"{paint(_BLUE, f'{margin}=')} {rest}"
+    yield from _help(" ".join(filter(None, (diagnostic.help, _FIX_HINTS.get(diagnostic.fix or "")))), paint)
+
+
+def _start(place: Place) -> tuple[str, int, int, int]:
+    return place.path, place.cell or 0, place.line, place.column
+
+
+def _help(cure: str, paint: Paint) -> Iterator[str]:
+    lines = textwrap.wrap(printable(cure), _WIDTH, break_long_words=False, break_on_hyphens=False)
+    for number, line in enumerate(lines):
+        yield f"{'     ' if number else paint(_CYAN, 'help:')} {line}"
 
 
 def _excerpt(place: Place) -> tuple[str, int, int]:
-    """The line as shown, and where and how wide its underline is."""
+    """Return the line as shown, and where and how wide its underline is."""
     start = place.column - place.text_column
     end = place.end_column - place.text_column if place.end_line == place.line else len(place.text.rstrip())
     before, marked, after = (

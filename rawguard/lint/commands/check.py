@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import sys
-from collections import Counter
-from typing import NamedTuple
+from contextlib import redirect_stderr
+from typing import NamedTuple, TextIO
 
+from rawguard.findings.destination import destination, refuse_source_as_output
 from rawguard.findings.diagnostics import Diagnostic
+from rawguard.findings.errors import UsageError
 from rawguard.findings.reports import write_report
 from rawguard.findings.terminal import plural, printable, shown_path, tell
+from rawguard.lint.commands import summary
 from rawguard.lint.engine import Engine
 from rawguard.lint.rules import catalog
 from rawguard.lint.run import Run
@@ -18,6 +22,9 @@ from rawguard.lint.workspace.settings import Flags, Settings
 class Options(NamedTuple):
     paths: list[str]
     format: str
+    output_file: str | None
+    quiet: bool
+    exit_zero: bool
     fix: bool
     unsafe_fixes: bool
     diff: bool
@@ -29,96 +36,80 @@ class Options(NamedTuple):
 
 
 def check(flags: Flags, options: Options) -> int:
+    refuse_source_as_output(options.output_file)
+    settings = Settings(flags)
     run = Run(
-        Engine(Settings(flags)),
+        Engine(settings),
         options.jobs,
         use_baseline=not (options.write_baseline or options.no_baseline),
     )
-    if options.stdin_filename is None:
-        run.check_paths(options.paths or ["."])
-    else:
-        run.check_bytes(options.stdin_filename, sys.stdin.buffer.read())
+    # Standard output is taken if the fixed source goes there.
+    stream = sys.stderr if options.fix and options.stdin_filename is not None else sys.stdout
+    with redirect_stderr(io.StringIO() if options.quiet else sys.stderr):
+        if options.stdin_filename is None:
+            run.check_paths(options.paths or ["."])
+        elif sys.stdin:
+            run.check_bytes(options.stdin_filename, sys.stdin.buffer.read())
+        else:
+            raise UsageError("standard input is closed")
 
-    if options.diff:
-        status = _show_diff(run, options)
-    else:
-        fixed = run.fix(unsafe=options.unsafe_fixes) if options.fix else 0
-        status = (
+        fixed = run.fix(unsafe=options.unsafe_fixes) if options.fix and not options.diff else 0
+        new = [] if options.write_baseline else run.new_findings()
+        failing = [found for found in new if settings.fails(found.place.path, found.severity)]
+        failing = [] if options.exit_zero else failing
+        if options.diff:
+            _show_diff(run, options, new)
+        elif options.write_baseline:
             _write_baseline(run, options.write_baseline)
-            if options.write_baseline
-            else _report(run, options, fixed)
-        )
+        else:
+            _report(run, options, new, stream)
+            _sum_up(run, options, new, failing, fixed)
     for path, reason in sorted(run.failures):
         tell(printable(f"error: {shown_path(path)}: {reason}"))
-    return 2 if run.failures else status
+    return 2 if run.failures else int(bool(failing))
 
 
-def _report(run: Run, options: Options, fixed: int) -> int:
-    stream = sys.stdout
+def _report(run: Run, options: Options, new: list[Diagnostic], default: TextIO) -> None:
     if options.fix and run.piped is not None:
         sys.stdout.buffer.write(run.piped)
-        stream = sys.stderr
-    new = run.new_findings()
     for_people = options.format in ("text", "concise")
-    if options.statistics:
-        print(_statistics(new), end="", file=stream if for_people else sys.stderr)
-    if not for_people or (new and not options.statistics):
-        write_report(options.format, new, catalog(), stream)
-    stream.flush()
+    with destination(options.output_file, default) as stream:
+        if options.statistics:
+            print(summary.statistics(new), end="", file=stream if for_people else sys.stderr)
+        if not for_people or (new and not options.statistics):
+            write_report(options.format, new, catalog(), stream)
+
+
+def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Diagnostic], fixed: int) -> None:
     if gone := run.gone_from_baseline():
         for entry in gone:
             tell(printable(f"gone: {shown_path(entry.path)}: {entry.rule} `{entry.code}`"))
         tell(f"Gone from the code: {plural(len(gone), 'finding')} of the baseline. Run `--write-baseline`.")
-    if for_people:
-        tell(_summary(run, new, fixed))
-    return int(bool(new))
+    known = len(run.findings()) - len(new)
+    if options.format in ("text", "concise"):
+        tell(summary.tally(new, files=len(run.paths), fixed=fixed, known=known))
+    if options.format == "text":
+        for step in summary.next_steps(new, failing, has_baseline=bool(known or options.no_baseline)):
+            tell(step)
 
 
-def _statistics(diagnostics: list[Diagnostic]) -> str:
-    fixable = Counter(diagnostic.rule for diagnostic in diagnostics if diagnostic.fix)
-    counts = sorted(
-        Counter(diagnostic.rule for diagnostic in diagnostics).items(), key=lambda c: (-c[1], c[0])
-    )
-    return "".join(
-        f"{count:6}  {rule}" + (f" ({fixable[rule]} fixable)\n" if fixable[rule] else "\n")
-        for rule, count in counts
-    )
-
-
-def _summary(run: Run, new: list[Diagnostic], fixed: int) -> str:
-    parts = [
-        f"Checked {plural(len(run.paths), 'file')}: {plural(len(new), 'finding') if new else 'no findings'}"
-    ]
-    if fixed:
-        parts.append(f"{fixed:,} fixed")
-    if known := len(run.findings()) - len(new):
-        parts.append(f"{known:,} more in the baseline")
-    fixes = Counter(diagnostic.fix for diagnostic in new)
-    if fixes["safe"]:
-        parts.append(f"{fixes['safe']:,} fixable with --fix")
-    if fixes["unsafe"]:
-        parts.append(f"{fixes['unsafe']:,} fixable with --fix --unsafe-fixes")
-    return ", ".join(parts) + "."
-
-
-def _show_diff(run: Run, options: Options) -> int:
+def _show_diff(run: Run, options: Options, new: list[Diagnostic]) -> None:
     from rawguard.lint.fixes.diff import unified_diff
 
     changes = list(run.fixes(unsafe=options.unsafe_fixes))
-    for before, after in changes:
-        sys.stdout.buffer.write(unified_diff(before, after.source))
-    sys.stdout.flush()
-    fixable, found = sum(len(after.fixed) for _, after in changes), len(run.new_findings())
-    hint = ""
-    if not options.unsafe_fixes and any(diagnostic.fix == "unsafe" for diagnostic in run.new_findings()):
-        hint = " --unsafe-fixes shows more."
-    tell(f"Would fix {fixable:,} of {plural(found, 'finding')}, in {plural(len(changes), 'file')}.{hint}")
-    return int(bool(found))
+    with destination(options.output_file, sys.stdout) as stream:
+        for before, after in changes:
+            stream.buffer.write(unified_diff(before, after.source))
+    fixable = sum(len(after.fixed) for _, after in changes)
+    has_more = not options.unsafe_fixes and any(diagnostic.fix == "unsafe" for diagnostic in new)
+    tell(
+        f"Would fix {fixable:,} of {plural(len(new), 'finding')}, in {plural(len(changes), 'file')}."
+        + " --unsafe-fixes shows more." * has_more
+    )
 
 
-def _write_baseline(run: Run, path: str) -> int:
+def _write_baseline(run: Run, path: str) -> None:
     from rawguard.findings.baseline import write_baseline
 
-    count = write_baseline(path, run.findings(), run.covers)
+    count = write_baseline(path, run.findings(), run.covers, run.paths)
     tell(f"Wrote {plural(count, 'finding')} to {path}.")
-    return 0

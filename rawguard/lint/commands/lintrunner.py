@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import os
 
+from rawguard.findings.catalog import SEVERITIES
 from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import FileError, UsageError
-from rawguard.findings.reports import full_message
+from rawguard.findings.reports import full_message, heading
 from rawguard.findings.source import read_bytes
 from rawguard.lint.engine import Engine
 from rawguard.lint.run import Run
 from rawguard.lint.workspace.settings import Flags, Settings
+
+_SEVERITIES = {"error": "error", "warning": "warning", "hint": "advice"}
 
 
 def lintrunner(flags: Flags, code: str, arguments: list[str], *, unsafe_fixes: bool) -> int:
@@ -56,9 +59,12 @@ def _messages(run: Run, paths: list[str], unsafe_fixes: bool) -> list[dict[str, 
 
 
 def _message(diagnostics: list[Diagnostic]) -> dict[str, object]:
-    first = diagnostics[0]
+    """Return one message for these findings, at the first of the gravest."""
+    first = min(diagnostics, key=lambda diagnostic: SEVERITIES.index(diagnostic.severity))
     description = full_message(first)
     if len(diagnostics) > 1:
-        description = "\n\n".join(f"Line {d.place.line}, {d.rule}: {full_message(d)}" for d in diagnostics)
+        description = "\n\n".join(
+            f"Line {d.place.line}, {heading(d)}: {full_message(d)}" for d in diagnostics
+        )
     place = {"path": first.place.path, "line": first.place.stored_line, "char": first.place.column}
-    return {**place, "name": first.rule, "description": description}
+    return {**place, "name": first.rule, "severity": _SEVERITIES[first.severity], "description": description}

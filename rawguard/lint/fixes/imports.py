@@ -9,7 +9,7 @@ from tree_sitter import Node
 from rawguard.findings.source import suffix_of
 from rawguard.lint.finding import Edit
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import field, text
+from rawguard.lint.syntax.python.syntax import field, text, unwrapped
 from rawguard.lint.syntax.trees import operands, span_of
 
 _IMPORTS = ("import_statement", "import_from_statement", "future_import_statement")
@@ -21,8 +21,9 @@ class Spelling(NamedTuple):
 
 
 def spell(file: PythonFile, module: str, name: str, at: int) -> Spelling:
-    """The name itself, unless the file uses that for something else; then an alias that it does not."""
-    alias = name
+    """Return the name itself, or an alias if the file uses that for something else or a `*` import may."""
+    prefix = f"{module.partition('.')[0]}_"
+    alias = prefix * any(starred != module for starred in file.scopes.module.star_imports) + name
     while True:
         if not file.uses_name(alias):
             return Spelling(alias, (f"{module}:{name}" + f":{alias}" * (alias != name),))
@@ -32,7 +33,7 @@ def spell(file: PythonFile, module: str, name: str, at: int) -> Spelling:
             is_shadowed = any(alias in scope.bindings for scope in list(file.scopes.around(place))[:-1])
             if bindings[0].statement.parent == file.root and not is_shadowed:
                 return Spelling(alias, ())
-        alias = f"{module.partition('.')[0]}_{alias}"
+        alias = prefix + alias
 
 
 def add_imports(file: PythonFile, needs: list[tuple[str, int]]) -> list[Edit]:
@@ -67,7 +68,7 @@ def add_imports(file: PythonFile, needs: list[tuple[str, int]]) -> list[Edit]:
 
 
 def _extendable_import(file: PythonFile, module: str, before: int) -> Node | None:
-    """A one-line `from module import ...` at the top level."""
+    """Return a one-line `from module import ...` at the top level."""
     for statement in file.root.named_children:
         is_same_module = statement.end_byte < before and text(field(statement, "module_name")) == module
         if is_same_module and not statement.has_error and not set("*\n") & set(text(statement)):
@@ -76,13 +77,13 @@ def _extendable_import(file: PythonFile, module: str, before: int) -> Node | Non
 
 
 def _new_import(file: PythonFile, line: str, first_use: int) -> Edit:
-    """After the file's first run of imports, else after its docstring, else above its first statement."""
+    """Put a line after the first run of imports, else after the docstring, else above the first statement."""
     source, statements = file.source, operands(file.root)
     anchor = None
     for index, statement in enumerate(statements):
         if statement.end_byte > first_use:
             break
-        is_docstring = index == 0 and [child.type for child in statement.named_children] in (
+        is_docstring = index == 0 and [unwrapped(child).type for child in operands(statement)] in (
             ["string"],
             ["concatenated_string"],
         )
@@ -93,7 +94,7 @@ def _new_import(file: PythonFile, line: str, first_use: int) -> Edit:
     if anchor is None:
         return Edit.insert(_above_attached_comments(file, statements[0]), f"{line}\n")
     end = statements[anchor].end_byte
-    if source.line_of(statements[anchor + 1].start_byte) == source.line_of(end):
+    if (following := statements[anchor].next_sibling) and following.type == ";":
         return Edit.insert(end, f"; {line}")
     return Edit.insert(source.next_line_start(end), f"{line}\n")
 

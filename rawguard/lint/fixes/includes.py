@@ -1,119 +1,241 @@
-"""Where a fix's #include goes."""
+"""Where a fix's #include goes.
+
+It goes in the preamble, before any code, since a macro or another header may open a namespace or a
+declaration unseen. It keeps the `#if` conditions of the code that needs it, so that a build without
+CUDA does not meet the header.
+"""
 
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from functools import cache
 from typing import NamedTuple
 
 from rawguard.findings.source import suffix_of
 from rawguard.lint.finding import Edit
-from rawguard.lint.syntax.cpp.directives import Branch
+from rawguard.lint.syntax.cpp.directives import Branch, Directive
 from rawguard.lint.syntax.cpp.file import CppFile
-from rawguard.lint.syntax.cpp.lexing import skip_space
+from rawguard.lint.syntax.cpp.lexing import is_macro_name, skip_space
 
 _FRAGMENT_SUFFIXES = ("inc", "inl", "ipp", "tpp", "tcc")
 _CPP_ONLY = re.compile(
-    rb"::|\b(?:namespace|template|class|constexpr|nullptr|static_cast|using)\b|<<<|\bauto \w+ ?[=(]"
+    rb"::|\b(?:namespace|template|class|constexpr|nullptr|static_cast|using)\b|<<<|\bauto\s+\w+\s*[=(]"
 )
+_PYTORCH_HEADER = re.compile(r"(ATen|c10|torch)/(?!csrc/stable/|csrc/inductor/aoti_torch/|headeronly/)")
+_CPP_HEADER = re.compile(rf"{_PYTORCH_HEADER.pattern}|[^.]+$|.*\.(hh|hpp|hxx|cuh)$")
+_OPENS_SOMETHING = re.compile(r"(?i)(^|[\W_])(begin|open|push|start|enter|prefix|prolog(ue)?)\.|\.(inc|def)$")
+_PRECOMPILED = re.compile(r"(?i)pch|stdafx|precomp")
+_MODULE_FRAGMENT = re.compile(rb"\s*module\s*;")
 
 
-class Spot(NamedTuple):
+class _Condition(NamedTuple):
+    """What one `#if`, `#elif` or `#else` asks."""
+
+    test: str  # as the operand of an #if
+    line: (
+        int  # the line's offset if the file changes a macro in the test, which then differs by place; else -1
+    )
+
+
+class _Spot(NamedTuple):
     offset: int  # a line's start
-    branch: Branch
+    conditions: frozenset[_Condition]
+    follows_include: bool = False
 
 
 def uses_pytorch(file: CppFile) -> bool:
-    """Its stable interface does not count: code written against that may not link c10."""
-    headers = [include.header for include in file.directives.includes]
-    return any(re.match(r"(ATen|c10|torch)/(?!csrc/stable/|headeronly/)", header) for header in headers)
+    """Tell whether the file includes PyTorch, and so may include c10."""
+    headers = (include.header for include in file.directives.includes)
+    return any(map(_PYTORCH_HEADER.match, headers)) and not uses_stable_abi(file)
+
+
+def uses_stable_abi(file: CppFile) -> bool:
+    """Tell whether the file keeps to PyTorch's stable interface, where c10's headers are an error."""
+    return any(
+        include.header.startswith("torch/csrc/stable/") for include in file.directives.includes
+    ) or bool(
+        re.search(
+            rb"\b(?:TORCH_STABLE_ONLY|TORCH_TARGET_VERSION|STABLE_TORCH_LIBRARY|torch::stable)", file.code
+        )
+    )
 
 
 def takes_cpp_include(file: CppFile) -> bool:
-    """False for C, for a header that C may include, and for a fragment pasted into another file."""
-    suffix = suffix_of(file.source.path)
+    """Tell whether the file is neither C, nor a header that C may include, nor a fragment of another file."""
+    suffix, includes = suffix_of(file.source.path), file.directives.includes
     if suffix == "c":
         return file.source.path.endswith(".C") and _CPP_ONLY.search(file.code) is not None
-    if suffix in _FRAGMENT_SUFFIXES and not file.directives.includes:
+    if suffix in _FRAGMENT_SUFFIXES and not includes:
         return False
     if suffix in ("h", "inc"):
         serves_c = re.search(rb"(?:def|defined)[\s(]+__cplusplus", file.code)
-        return not serves_c and _CPP_ONLY.search(file.code) is not None
+        is_cpp = _CPP_ONLY.search(file.code) or any(_CPP_HEADER.match(include.header) for include in includes)
+        return not serves_c and bool(is_cpp)
     return True
 
 
 def add_includes(file: CppFile, needs: list[tuple[str, int]]) -> list[Edit]:
-    edits = []
+    """Return the edits that make each header visible at its offset."""
+    placer = Placer(file)
+    lines: dict[int, str] = {}
     for header in sorted({header for header, _ in needs}):
-        uses = [offset for need, offset in needs if need == header and not is_included(file, header, offset)]
-        if uses:
-            edits.append(Edit.insert(_spot_for(file, uses).offset, f"#include {header}\n"))
-    return edits
+        uses = sorted(
+            (at for need, at in needs if need == header), key=lambda at: (len(placer.asked(at)), at)
+        )
+        for use in uses:
+            if not placer.is_included(header, use):
+                offset, text = placer.add(header, use)
+                lines[offset] = lines.get(offset, "") + text
+    return [Edit.insert(offset, text) for offset, text in lines.items()]
 
 
-def is_included(file: CppFile, header: str, use: int) -> bool:
-    branch = file.directives.branch_at(use)
-    return any(
-        include.header == header[1:-1] and include.span.start < use and _covers(include.branch, branch)
-        for include in file.directives.includes
-    )
+class Placer:
+    """Plans the includes of one file."""
+
+    def __init__(self, file: CppFile) -> None:
+        self._file = file
+        self._directives = file.directives.all
+        self._changed = {self._macro_name(d) for d in self._directives if d.keyword in ("define", "undef")}
+        self._tests = self._read_conditions()
+        self._conditions = cache(lambda branch: frozenset(c for line in branch for c in self._tests[line]))
+        self._included: dict[str, list[_Spot]] = {}
+        for include in file.directives.includes:
+            spot = _Spot(include.span.start, self._conditions(include.branch))
+            self._included.setdefault(include.header, []).append(spot)
+        self._spots = self._find_spots()
+
+    def asked(self, use: int) -> frozenset[_Condition]:
+        """Return the conditions under which the code at this offset is compiled."""
+        return self._conditions(self._file.directives.branch_at(use))
+
+    def is_included(self, header: str, use: int) -> bool:
+        spots = self._included.get(header[1:-1], ())
+        return any(spot.offset <= use and spot.conditions <= self.asked(use) for spot in spots)
+
+    def keeps_conditions(self, header: str, use: int) -> bool:
+        """Tell whether the header would be met only by the builds that compile the code at `use`."""
+        if self.is_included(header, use):
+            return True
+        spot, repeated = self._plan(use)
+        return spot.conditions.union(repeated) == self.asked(use)
+
+    def add(self, header: str, use: int) -> tuple[int, str]:
+        """Return where the header's lines go, and the lines."""
+        spot, repeated = self._plan(use)
+        self._included.setdefault(header[1:-1], []).append(
+            _Spot(spot.offset, spot.conditions.union(repeated))
+        )
+        opening = "".join(f"{_as_directive(condition.test)}\n" for condition in repeated)
+        return spot.offset, f"{opening}#include {header}\n" + "#endif\n" * len(repeated)
+
+    def _plan(self, use: int) -> tuple[_Spot, list[_Condition]]:
+        """Return the best spot, and the conditions that must be written out again there."""
+        asked, branch = self.asked(use), self._file.directives.branch_at(use)
+        spots = [spot for spot in self._spots if spot.offset <= use and spot.conditions <= asked]
+        spot = max(spots, key=lambda spot: (len(spot.conditions), spot.follows_include, spot.offset))
+        if spot.conditions == asked:
+            return spot, []
+        spot = max(spots, key=lambda spot: (len(spot.conditions), spot.offset))
+        repeated: list[_Condition] = []
+        for line in branch:
+            for condition in self._tests[line]:
+                if condition in spot.conditions:
+                    continue
+                if not self._is_settled(condition, spot.offset, line):
+                    return spot, repeated  # An inner test may make no sense without this one.
+                repeated.append(condition)
+        return spot, repeated
+
+    def _is_settled(self, condition: _Condition, start: int, end: int) -> bool:
+        """Tell whether the test gives the same at `start` as at `end`, and in all of nvcc's passes."""
+        words = set(re.findall(r"\w+", condition.test))
+        for directive in self._directives:
+            if start <= directive.span.start < end:
+                if directive.keyword == "include":
+                    return False
+                if directive.keyword in ("define", "undef") and condition.line >= 0:
+                    return False
+        return not words & {"__CUDA_ARCH__", "__HIP_DEVICE_COMPILE__", "__LINE__", "__COUNTER__"}
+
+    def _read_conditions(self) -> dict[int, list[_Condition]]:
+        """Return what each #if, #elif and #else asks, which includes that no earlier arm was chosen."""
+        tests: dict[int, list[_Condition]] = {}
+        before: Branch = ()
+        passed: dict[int, list[str]] = {}  # the tests of a line and of its earlier arms
+        for directive in self._directives:
+            line, keyword = directive.span.start, directive.keyword
+            if directive.branch[-1:] == (line,):
+                earlier = passed[before[-1]] if keyword.startswith("el") and before else []
+                own = [] if keyword == "else" else [self._test_of(directive)]
+                passed[line] = earlier + own
+                tests[line] = [
+                    _Condition(test, -1 if self._changed.isdisjoint(re.findall(r"\w+", test)) else line)
+                    for test in (*map(_negated, earlier), *own)
+                ]
+            before = directive.branch
+        return tests
+
+    def _test_of(self, directive: Directive) -> str:
+        data, code = self._file.source.data, self._file.code
+        test = self._file.text(directive.operand)
+        if b'"' in code[slice(*directive.operand)] or b"'" in code[slice(*directive.operand)]:
+            written = data[slice(*directive.operand)].decode(errors="replace")
+            test = " ".join(re.sub(r"(?s)/\*.*?\*/|//.*|\\\r?\n", " ", written).split())
+        if directive.keyword.endswith("def"):
+            return f"{'!' * directive.keyword.endswith('ndef')}defined({test.partition(' ')[0]})"
+        return re.sub(r"\bdefined ?(?:\( ?(\w+) ?\)|\b(\w+))", r"defined(\1\2)", test)
+
+    def _macro_name(self, directive: Directive) -> str:
+        return re.split(r"\W", self._file.text(directive.operand), maxsplit=1)[0]
+
+    def _find_spots(self) -> list[_Spot]:
+        file, source = self._file, self._file.source
+        fragment = _MODULE_FRAGMENT.match(file.flat)
+        top = source.next_line_start(fragment.end()) if fragment else _above_first_code(file)
+        spots, end = [_Spot(top, frozenset())], self._end_of_preamble(skip_space(file.flat, top))
+        for directive in self._directives:
+            if directive.span.start >= end:
+                break
+            offset, is_include = source.next_line_start(directive.span.end), directive.keyword == "include"
+            spots.append(_Spot(offset, self._conditions(directive.branch), is_include))
+        return spots
+
+    def _end_of_preamble(self, code_start: int) -> int:
+        """Return where the code starts, or else the first line that may harm a header below it."""
+        file, includes = self._file, self._file.directives.includes
+        quoted = [include for include in includes if b'"' in file.code[slice(*include.span)]]
+        # A header that comes last may close what a header at the top has opened.
+        is_closed_late = any(include.span.start > code_start for include in quoted)
+        is_wrapped = is_closed_late or file.flat.count(b"{") != file.flat.count(b"}")
+        return min(
+            [
+                code_start,
+                *(i.span.start for i in includes if _OPENS_SOMETHING.search(i.header)),
+                *(i.span.start for i in quoted if is_wrapped and not _PRECOMPILED.search(i.header)),
+                *(m.span.start for m in file.directives.macros if _may_clash(m.name, file.text(m.body))),
+            ]
+        )
 
 
-def _spot_for(file: CppFile, uses: list[int]) -> Spot:
-    """Outside every bracket, before the first use, and under as many of the uses' conditions as can be,
-    so that a build without CUDA does not meet the header. There, after the first run of includes."""
-    first, source, directives = min(uses), file.source, file.directives
-    branches = [set(directives.branch_at(use)) for use in uses]
-    shared: Branch = tuple(sorted(set.intersection(*branches)))
-    includes: list[Spot] = []
-    openers: list[Spot] = []
-    for directive in directives.all:
-        if directive.span.end >= first:
-            break
-        is_opener = directive.span.start in shared
-        is_wanted = is_opener or directive.keyword in ("include", "pragma", "define")
-        if (
-            is_wanted
-            and _covers(directive.branch, shared)
-            and is_between_declarations(file, directive.span.start)
-        ):
-            spot = Spot(source.next_line_start(directive.span.end), directive.branch)
-            if directive.keyword == "include":
-                includes.append(spot)
-            elif is_opener or _ends_preamble(file, directive.span.start, openers):
-                openers.append(spot)
-    depth = max((len(spot.branch) for spot in includes + openers), default=0)
-    if run := [spot for spot in includes if len(spot.branch) == depth]:
-        code = skip_space(file.flat, run[0].offset)
-        return [spot for spot in run if spot.offset <= code][-1]
-    if openers:
-        return openers[-1]
-    # The line where code starts may hold the end of a comment, or follow the comment that explains it.
-    return Spot(_before_attached_comments(file, skip_space(file.code, 0)), ())
+def _may_clash(macro: str, body: str) -> bool:
+    """Tell whether a header may use this name for something else. An include guard has no body."""
+    return bool(body) and not is_macro_name(macro) and not macro.startswith("_")
 
 
-def _covers(outer: Branch, inner: Branch) -> bool:
-    return inner[: len(outer)] == outer
+def _negated(test: str) -> str:
+    if re.fullmatch(r"!?(\w+|defined\(\w+\))", test):
+        return test[1:] if test.startswith("!") else f"!{test}"
+    return f"!({test})"
 
 
-def is_between_declarations(file: CppFile, offset: int) -> bool:
-    blocks = file.outline.top_level_blocks
-    index = bisect_right(blocks, offset, key=lambda block: block.start)
-    return not (index and blocks[index - 1].holds(offset))
+def _as_directive(test: str) -> str:
+    plain = re.fullmatch(r"(!?)defined\((\w+)\)", test)
+    return f"#if{'n' * len(plain[1])}def {plain[2]}" if plain else f"#if {test}"
 
 
-def _ends_preamble(file: CppFile, offset: int, openers: list[Spot]) -> bool:
-    """Whether the directive is `#pragma once`, or the #define of an include guard."""
-    if re.compile(rb"#\s*pragma\s+once\b").match(file.code, offset):
-        return True
-    is_first_inside = bool(openers) and skip_space(file.code, openers[-1].offset) == offset
-    return (
-        is_first_inside and re.compile(rb"#\s*define\s+\w+[ \t1\r]*\n").match(file.code, offset) is not None
-    )
-
-
-def _before_attached_comments(file: CppFile, code_start: int) -> int:
-    source = file.source
+def _above_first_code(file: CppFile) -> int:
+    """Return the start of the first code or directive, or of the comments that are attached to it."""
+    source, code_start = file.source, skip_space(file.code, 0)
     offset = source.line_start(code_start)
     for comment in reversed([comment for comment in file.comments() if comment.start < code_start]):
         if source.line_of(comment.end) < source.line_of(offset) - 1:

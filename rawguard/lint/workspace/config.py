@@ -6,9 +6,10 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from rawguard.findings.catalog import FAIL_LEVELS, Severity
 from rawguard.findings.config import RUN_TABLE, as_string, as_strings, as_table, refuse_unknown_keys
 from rawguard.findings.errors import UsageError, unknown
-from rawguard.findings.globs import compile_globs
+from rawguard.findings.globs import Globs, config_globs
 from rawguard.lint import rules
 from rawguard.lint.api.wrappers import BUILT_IN, RAW_CALLS, RESTORE, Wrappers
 
@@ -17,6 +18,7 @@ _KEYS = (
     "ignore",
     "exclude",
     "baseline",
+    "fail-on",
     "guards",
     "overlap-checks",
     "wrappers",
@@ -24,25 +26,38 @@ _KEYS = (
 )
 
 
+class _PerFileIgnore(NamedTuple):
+    globs: Globs
+    is_negated: bool  # It holds for the files that do not match.
+    rules: frozenset[str]
+
+
 class Config(NamedTuple):
     folder: str = ""  # patterns are relative to it
     select: frozenset[str] | None = None
     ignore: frozenset[str] = frozenset()
-    exclude: re.Pattern[str] | None = None
+    exclude: Globs | None = None
     baseline: str | None = None
     guards: tuple[str, ...] = ()
     overlap_checks: tuple[str, ...] = ()
     wrappers: Wrappers | None = None  # None until the user has chosen
-    per_file_ignores: tuple[tuple[re.Pattern[str], frozenset[str]], ...] = ()
+    per_file_ignores: tuple[_PerFileIgnore, ...] = ()
+    fail_on: Severity = "hint"  # the mildest severity that makes the exit status 1
 
     def excludes(self, path: str) -> bool:
-        return self.exclude is not None and self._matches(self.exclude, path)
+        return self.exclude is not None and self.exclude.covers(self._relative(path))
 
     def ignored_in(self, path: str) -> set[str]:
-        return {name for glob, names in self.per_file_ignores if self._matches(glob, path) for name in names}
+        relative = self._relative(path)
+        return {
+            name
+            for globs, is_negated, names in self.per_file_ignores
+            if globs.covers(relative) != is_negated
+            for name in names
+        }
 
-    def _matches(self, glob: re.Pattern[str], path: str) -> bool:
-        return bool(glob.match(path.removeprefix(os.path.join(self.folder, "")).replace(os.sep, "/")))
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.folder, "")).replace(os.sep, "/")
 
 
 def parse_config(table: dict[str, Any], folder: str) -> Config:
@@ -60,16 +75,27 @@ def parse_config(table: dict[str, Any], folder: str) -> Config:
         folder=folder,
         select=catalog.expand(strings("select"), hints_too=False) if "select" in table else None,
         ignore=catalog.expand(strings("ignore")),
-        exclude=compile_globs(strings("exclude")) if "exclude" in table else None,
+        exclude=config_globs(strings("exclude")) if "exclude" in table else None,
         baseline=None if baseline is None else os.path.join(folder, as_string(baseline, "baseline")),
         guards=tuple(_identifier(name, "guards") for name in strings("guards")),
         overlap_checks=tuple(_identifier(name, "overlap-checks") for name in strings("overlap-checks")),
         wrappers=_wrappers(table["wrappers"]) if "wrappers" in table else None,
         per_file_ignores=tuple(
-            (compile_globs([pattern]), catalog.expand(as_strings(names, f"per-file-ignores.{pattern}")))
+            _PerFileIgnore(
+                config_globs([pattern.removeprefix("!")]),
+                pattern.startswith("!"),
+                catalog.expand(as_strings(names, f"per-file-ignores.{pattern}")),
+            )
             for pattern, names in per_file.items()
         ),
+        fail_on=_fail_level(as_string(table["fail-on"], "fail-on")) if "fail-on" in table else "hint",
     )
+
+
+def _fail_level(name: str) -> Severity:
+    if name not in FAIL_LEVELS:
+        raise UsageError(unknown("`fail-on` level", name, FAIL_LEVELS))
+    return name
 
 
 def _wrappers(value: object) -> Wrappers:
@@ -91,7 +117,7 @@ def _wrappers(value: object) -> Wrappers:
 
 
 def _identifier(name: str, key: str) -> str:
-    """Checks a possibly qualified name. Rules match the last part of the names in a list."""
+    """Check a name that may be qualified, and return its last part, which is what rules match."""
     if not re.fullmatch(r"(::)?\w+((::|\.)\w+)*", name):
         raise UsageError(f"`{key}` takes names of functions, classes or macros, not {name!r}")
     return re.split(r"::|\.", name)[-1]

@@ -22,7 +22,7 @@ class Failure(NamedTuple):
 
 
 def discover(paths: Iterable[str], settings: Settings) -> tuple[list[str], list[Failure]]:
-    """Absolute paths, each once. A file that is named outright is checked even if git ignores it."""
+    """Return absolute paths, each once. A file that is named outright is checked even if git ignores it."""
     files: dict[str, None] = {}
     failures: list[Failure] = []
     for path in map(os.path.abspath, paths):
@@ -43,7 +43,7 @@ def walk(
     on_failure: Callable[[Failure], None],
     skip_folder: Callable[[str], bool] = lambda folder: False,
 ) -> Iterator[str]:
-    """The source files below `top` that neither git nor the config leaves out."""
+    """Yield the source files below `top` that neither git nor the config leaves out."""
     stack = [(top, GitIgnores.above(top))]
     while stack:
         folder, ignores = stack.pop()

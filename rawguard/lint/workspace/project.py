@@ -95,6 +95,7 @@ class Context(NamedTuple):
 
     config: Config
     project: Project
+    screens: bool = True  # False makes rules skip no work, which must give the same findings
 
 
 def _is_root(folder: str) -> bool:

@@ -1,58 +1,126 @@
-"""What the rules need to know about a `cupy.cuda.Device` expression."""
+"""What the rules need to know about a `cupy.cuda.Device` expression, and about replacing CuPy's calls."""
 
 from __future__ import annotations
 
+import builtins
 import re
+from functools import lru_cache
 
 from tree_sitter import Node
 
+from rawguard.lint.api.wrappers import CUPY_DEVICE
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import arguments_of, field, text, unwrapped
-from rawguard.lint.syntax.trees import ancestors
+from rawguard.lint.syntax.python.scopes import Binding
+from rawguard.lint.syntax.python.syntax import arguments_of, field, literal, text, unwrapped
+from rawguard.lint.syntax.text import find_words
+from rawguard.lint.syntax.trees import ancestors, operands
 
-DEVICE = "cupy.cuda.Device()"
+DEVICE = f"{CUPY_DEVICE}()"
 RUNTIME_MODULE = "rawguard.runtime"
+
+_GIVE_INTEGERS = frozenset(
+    {
+        "builtins.int",
+        "builtins.len",
+        "cupy.cuda.runtime.getDevice",
+        "cupy.cuda.runtime.getDeviceCount",
+        "rawguard.runtime.device_count",
+        "rawguard.runtime.exchange_device",
+        "rawguard.runtime.get_device",
+        "torch.cuda.current_device",
+        "torch.cuda.device_count",
+        "torch.distributed.get_rank",
+    }
+)
+_MAX_STEPS = 6
+# CuPy's error is a RuntimeError, and the wrappers' are any of these.
+_ERRORS_THAT_DIFFER = ("RuntimeError", "TypeError", "ValueError")
+_ROCM = re.compile(rb"(?i)rocm|(?<![a-z])hip(?![a-z])")
 
 
 def index_given(file: PythonFile, device: Node) -> Node | None:
-    """The `n`, if the expression is `Device(n)` or a name for that."""
+    """Return the `n`, if the expression is `Device(n)` or a name for that."""
     value = file.value_of(device)
     return arguments_of(value).get(0, "device") if value.type == "call" else None
 
 
-def index_text(device: Node) -> str | None:
-    """Code for the device's index, to stand in the expression's place."""
+def index_in_place(device: Node) -> tuple[Node, str] | None:
+    """Return the part of the expression that a fix keeps, and what it must add to get the device's index."""
     device = unwrapped(device)
     if device.type in ("identifier", "attribute"):
-        return f"{text(device)}.id"
+        return device, ".id"
     index = arguments_of(device).get(0, "device") if device.type == "call" else None
-    return text(index) if index and "#" not in text(device) and index.type != "yield" else None
+    return (index, "") if index else None
 
 
 def is_surely_an_index(file: PythonFile, device: Node) -> bool:
-    """`Device(x)` calls `int(x)` and takes None. The wrappers do neither, so look for signs of those."""
-    index = index_given(file, device) if unwrapped(device).type == "call" else None
-    if index is None:
-        return True
-    value = text(file.value_of(index))
-    may_be_text = re.search(r"^[rbf]*['\"]|environ|getenv|argv|\.split\(", value) and not value.startswith(
-        "int("
-    )
-    defaults = [text(binding.value) for binding in file.bindings(index)]
-    return not may_be_text and "None" not in (value, *defaults)
+    """Tell whether the code shows that the device is given by an integer.
+
+    `Device` converts anything else, while a guard takes an array for the device that it is on.
+    """
+    kept = index_in_place(device)
+    return kept is not None and (bool(kept[1]) or _is_integer(file, kept[0], _MAX_STEPS))
 
 
-def error_is_handled(node: Node) -> bool:
-    """Whether code around it expects an error by its class. The wrappers raise their own."""
-    child = node
-    for up in ancestors(node):
-        if up.type in ("function_definition", "lambda"):
-            break
-        if up.type == "try_statement" and child == field(up, "body"):
-            handlers = [clause for clause in up.named_children if clause.type.startswith("except")]
-            if any(not re.match(r"except\s*(:|(Base)?Exception\b)", text(handler)) for handler in handlers):
-                return True
-        if up.type == "with_statement" and re.search(r"[rR]aises|suppress", text(up.named_child(0))):
-            return True
+def _is_integer(file: PythonFile, node: Node, steps: int) -> bool:
+    node = unwrapped(node)
+    if not steps:
+        return False
+    if node.type == "call":
+        return file.callee_of(node) in _GIVE_INTEGERS
+    if node.type == "binary_operator" and text(field(node, "operator")) in ("+", "-", "*", "%", "//"):
+        return all(_is_integer(file, operand, steps - 1) for operand in operands(node))
+    if node.type == "conditional_expression":
+        return all(_is_integer(file, choice, steps - 1) for choice in operands(node)[::2])
+    if bindings := file.bindings(node):
+        return len(bindings) <= 3 and all(_binds_integer(file, binding, steps - 1) for binding in bindings)
+    return type(literal(node)) is int or file.name_of(node) == f"{DEVICE}.id"
+
+
+def _binds_integer(file: PythonFile, binding: Binding, steps: int) -> bool:
+    if binding.kind == "parameter":
+        has_other_default = binding.value is not None and not _is_integer(file, binding.value, steps)
+        return text(binding.annotation) == "int" and not has_other_default
+    if binding.kind == "assignment":
+        return binding.value is not None and _is_integer(file, binding.value, steps)
+    loop = binding.target.parent
+    source = field(loop, "right") if loop and loop.type in ("for_statement", "for_in_clause") else None
+    return source is not None and file.callee_of(unwrapped(source)) == "builtins.range"
+
+
+def names_cupys_error(file: PythonFile) -> bool:
+    """Tell whether the file expects CuPy's own error somewhere, which no wrapper raises."""
+    return _survey(file)[0]
+
+
+def wrappers_behave_alike(file: PythonFile, call: Node) -> bool:
+    """Tell whether nothing in the file could tell this call of CuPy's from the wrapper."""
+    if any(_survey(file)):
+        return False
+    child = call
+    for up in ancestors(call):
+        is_tried = up.type == "try_statement" and child == field(up, "body")
+        if is_tried and any(clause.type.startswith("except") for clause in up.named_children):
+            return False  # The call may be there to find out whether CuPy works.
+        if up.type == "interpolation" and any(part.type == "=" for part in up.children):
+            return False  # `f"{call=}"` prints the code.
         child = up
-    return False
+    return True
+
+
+@lru_cache(maxsize=1)
+def _survey(file: PythonFile) -> tuple[bool, bool, bool]:
+    """Return whether the file names CuPy's error, catches one that the wrappers change, and supports ROCm."""
+    code = file.text.code
+    catchers = re.findall(rb"\bexcept\b([^:]*):", code)
+    caught = {
+        name
+        for head in catchers
+        for name in re.findall(r"\w+", re.split(r"\bas\b", head.decode(errors="replace"))[0])
+    }
+    return (
+        any(find_words(code, "CUDARuntimeError")),
+        any(name in _ERRORS_THAT_DIFFER or not hasattr(builtins, name) for name in caught)
+        or re.search(rb"(?:[rR]aises\w*|suppress)\s*\(", code) is not None,
+        _ROCM.search(code) is not None,
+    )

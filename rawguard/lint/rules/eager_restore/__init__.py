@@ -1,7 +1,8 @@
-import re
+"""`with cupy.cuda.Device(n)`, which restores the device by a raw call."""
 
+from rawguard.lint.api.wrappers import CUPY_DEVICE
 from rawguard.lint.rules import Rule
-from rawguard.lint.syntax.text import Text
+from rawguard.lint.syntax.text import Text, find_words
 
 PAGE = """
 A `with` block over `cupy.cuda.Device(n)`, directly or through a name. `with Device():` and
@@ -44,13 +45,19 @@ a `Device`.
 """
 
 
-def _trigger(text: Text) -> bool:
-    data = text.source.data
-    return b"cupy" in data and b"with" in data and re.search(rb"Device(?<!\wDevice)\b", data) is not None
+def _screen(text: Text) -> bool:
+    package, _, device = CUPY_DEVICE.split(".")
+    may_have_device = text.mentions(package.encode()) and any(find_words(text.source.data, device))
+    return may_have_device and text.mentions(b"with")
 
 
 RULES = (
     Rule(
-        "eager-restore", "device", "A CuPy Device block, whose exit creates a context", PAGE, python=_trigger
+        "eager-restore",
+        "device",
+        "A CuPy Device block, whose exit creates a context",
+        PAGE,
+        python=_screen,
+        severity="warning",
     ),
 )

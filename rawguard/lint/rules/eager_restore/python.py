@@ -1,3 +1,5 @@
+"""Finds CuPy's Device blocks, and replaces them with guards."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -6,11 +8,13 @@ from tree_sitter import Node
 
 from rawguard.lint.api.wrappers import RAWGUARD
 from rawguard.lint.facts.python import cupy_devices
-from rawguard.lint.finding import Edit, Finding, Fix
+from rawguard.lint.finding import Finding, Fix
 from rawguard.lint.fixes import imports
+from rawguard.lint.fixes.calls import rewrite_call
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import WithItem, arguments_of, literal, text
-from rawguard.lint.syntax.trees import descendants, span_of
+from rawguard.lint.syntax.python.syntax import WithItem, arguments_of, literal
+from rawguard.lint.syntax.text import find_words
+from rawguard.lint.syntax.trees import span_of
 from rawguard.lint.workspace.project import Context
 
 _MESSAGE = (
@@ -27,8 +31,11 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
 
 
 def _may_switch(file: PythonFile, device: Node) -> bool:
-    """`Device()` switches nothing. A block on `Device(0)` leaves no stray context either, since no
-    other device can be current without one; a device that is kept in a name is reported whatever it is."""
+    """Tell whether the block can leave a stray context.
+
+    `Device()` switches nothing, and before `Device(0)` no other device can be current without a context.
+    A device that is kept in a name is reported whatever it is.
+    """
     value = file.value_of(device)
     if value.type != "call" or file.callee_of(value) + "()" != cupy_devices.DEVICE:
         return True
@@ -40,18 +47,17 @@ def _may_switch(file: PythonFile, device: Node) -> bool:
 
 
 def _fix(file: PythonFile, item: WithItem, *, is_chosen: bool) -> Fix | None:
-    index = cupy_devices.index_text(item.value)
-    if item.target or index is None or len(file.names_of(item.value)) > 1:
+    index = cupy_devices.index_in_place(item.value)
+    is_plain = not item.target and len(file.names_of(item.value)) == 1
+    if index is None or not is_plain or cupy_devices.names_cupys_error(file):
         return None
     name, needs = imports.spell(file, cupy_devices.RUNTIME_MODULE, "DeviceGuard", item.value.start_byte)
     # A guard refuses to be left out of order, which a suspended block may cause.
-    may_suspend = ("yield" in text(item.statement) or "await" in text(item.statement)) and any(
-        descendants(item.statement, "yield", "await", skip=("function_definition",))
-    )
+    may_suspend = any(find_words(file.text.code, "yield", "await", "async", within=span_of(item.statement)))
     is_safe = (
         is_chosen
         and cupy_devices.is_surely_an_index(file, item.value)
-        and not cupy_devices.error_is_handled(item.value)
+        and cupy_devices.wrappers_behave_alike(file, item.value)
         and not may_suspend
     )
-    return Fix((Edit(span_of(item.value), f"{name}({index})"),), is_safe, needs)
+    return Fix(rewrite_call(file, item.value, f"{name}(", *index), is_safe, needs)

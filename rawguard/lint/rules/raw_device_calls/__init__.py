@@ -1,7 +1,9 @@
 """The runtime's own calls to set, get and count devices. One search serves the three rules."""
 
 import re
+from collections.abc import Iterable
 
+from rawguard.lint.api.wrappers import CUPY_CALLS, CUPY_DEVICE, CUPY_SELECT, RAW_CALLS, RAW_STEM
 from rawguard.lint.rules import Rule
 from rawguard.lint.syntax.text import Text
 
@@ -14,10 +16,12 @@ or `RawKernel` counts too. `torch.cuda.set_device` is not raw.
 
 Since CUDA 12, `cudaSetDevice` creates a context, which takes about 500 MiB. A thread that never
 chose a device reports device 0, so code that saves the device and puts it back makes every process
-of a job hold a context on GPU 0. The finding then labels both the save and the restore.
+of a job hold a context on GPU 0. Such a restore is an error, and the finding labels its save too.
+A new thread that takes the device of the one that started it restores nothing.
 
-Other raw calls bypass the wrappers that avoid this, and whatever they remember: after one,
-PyTorch may still allocate on the device that it believes is current.
+Any other use is a warning, as is a restore on HIP or with no switch in sight. It leaves its device
+selected for the caller, and after it PyTorch may still allocate on the device that it believes is
+current.
 
 ## Example
 
@@ -69,7 +73,10 @@ cuda-python, or a ctypes or cffi handle.
 
 ## Why it is bad
 
-The driver cannot say "device 0 is selected, and has no context". To avoid creating one, PyTorch
+On a thread that never chose a device it says 0, and code that selects that answer creates a context
+on GPU 0.
+
+The driver also cannot say "device 0 is selected, and has no context". To avoid creating one, PyTorch
 leaves the old device selected and remembers the right one itself. The raw call cannot see that, so
 it may name a device on which the next operation will not run.
 
@@ -163,24 +170,32 @@ often detects a missing GPU by the raw call raising.
 """
 
 
-def _in_cpp(text: Text) -> bool:
+def _names_any(text: Text, names: Iterable[str]) -> bool:
+    """Tell whether a word ends in one of these. In a Python string, `\\n` may come before it."""
     data = text.source.data
-    return b"etDevice" in data and re.search(rb"Device(?<=[ap][SG]etDevice)(?:Count)?\b", data) is not None
+    return text.mentions(RAW_STEM) and any(re.search(rb"%s\b" % name.encode(), data) for name in names)
+
+
+def _in_cpp(text: Text) -> bool:
+    return _names_any(text, RAW_CALLS)
 
 
 def _in_python(text: Text) -> bool:
-    data = text.source.data
-    if b"Device" not in data:
+    package, _, device = CUPY_DEVICE.encode().split(b".")
+    if not text.mentions(device):
         return False
-    if re.search(rb"Device(?<=etDevice)(?:Count)?\b", data):
+    if _names_any(text, (*RAW_CALLS, *CUPY_CALLS)):
         return True
-    return b"cupy" in data and re.search(rb"\.[\s\\]*use\b", data) is not None
+    return (
+        text.mentions(package) and re.search(rb"\.[\s\\]*%s\b" % CUPY_SELECT.encode(), text.code) is not None
+    )
 
 
-RULES = (
-    Rule("raw-set-device", "device", "cudaSetDevice and its spellings", SET_PAGE, _in_cpp, _in_python),
-    Rule("raw-get-device", "device", "cudaGetDevice and its spellings", GET_PAGE, _in_cpp, _in_python),
-    Rule(
-        "raw-device-count", "device", "cudaGetDeviceCount and its spellings", COUNT_PAGE, _in_cpp, _in_python
-    ),
+RULES = tuple(
+    Rule(name, "device", f"{call} and its spellings", page, _in_cpp, _in_python, severity="warning")
+    for name, call, page in (
+        ("raw-set-device", "cudaSetDevice", SET_PAGE),
+        ("raw-get-device", "cudaGetDevice", GET_PAGE),
+        ("raw-device-count", "cudaGetDeviceCount", COUNT_PAGE),
+    )
 )

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 from rawguard.findings.source import Span
 from rawguard.lint.api.wrappers import RAW_CALLS
-from rawguard.lint.finding import Finding, Label
-from rawguard.lint.rules.raw_device_calls import messages
+from rawguard.lint.finding import Finding
+from rawguard.lint.rules.raw_device_calls import verdicts
 from rawguard.lint.rules.raw_device_calls.cpp_fixes import Fixer
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restores
+from rawguard.lint.rules.raw_device_calls.cpp_surroundings import code_before
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.text import find_words
@@ -27,39 +28,37 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
     uses = [span for span in names if span not in declared and _is_use(file, span, methods)]
     if not uses:
         return
-    restores, fixer = Restores(file), Fixer(file, context.config.wrappers)
+    redeclared = {file.text(span) for span in names if _is_redeclared(file, span, declared)}
+    restores, fixer = Restores(file), Fixer(file, context.config.wrappers, redeclared)
+    findings = []
     for span in uses:
         name = file.text(span)
-        rule = RAW_CALLS[name]
-        restore = restores.made_by(span) if rule == "raw-set-device" else None
-        yield Finding(
-            rule,
-            span,
-            messages.message(rule, name, is_restore=restore is not None),
-            fixer.advice(name, restore),
-            fixer.fix(span, restore),
-            labels=(Label(restore.save, messages.SAVED_HERE),) if restore else (),
-            caption=messages.RESTORED_HERE if restore else "",
-        )
+        restore = restores.made_by(span) if RAW_CALLS[name] == "raw-set-device" else None
+        advice, fix = fixer.advice(name, restore), fixer.fix(span, restore)
+        if restore:
+            findings.append(
+                verdicts.restore(span, name, advice, fix, restore.save, is_certain=bool(restore.switch))
+            )
+        else:
+            findings.append(verdicts.raw_call(RAW_CALLS[name], span, name, advice, fix))
+    yield from verdicts.fixed_together(findings, file.source)
 
 
-def _before(file: CppFile, span: Span) -> bytes:
-    """Enough of the code before a name to hold its previous tokens, within its macro or outside any."""
-    code, end = file.code, lexing.skip_space_back(file.code, span.start)
-    if macro := file.directives.macro_at(span.start):
-        return code[max(macro.body.start, end - 200) : end]
-    if file.directives.at(end - 1):
-        code = file.flat
-        end = lexing.skip_space_back(code, span.start)
-    return code[max(end - 200, 0) : end]
+def _is_redeclared(file: CppFile, span: Span, declared: set[Span]) -> bool:
+    """Tell whether the name is declared here outside any class, or is brought in from another namespace."""
+    if span in declared:
+        return not file.directives.at(span.start) and _class_declaring(file, span) is None
+    return re.search(rb"\busing [\w: ]*\w ?::$", code_before(file, span.start)) is not None
 
 
 def _qualifier(before: bytes) -> bytes | None:
-    """The `ns` of `ns::name`, empty for `::name`, and None for a plain name."""
+    """Return the `ns` of `ns::name`, an empty string for `::name`, and None for a plain name."""
     if not before.endswith(b"::"):
         return None
-    word = lexing.word_ending_at(before, len(before) - 2)
-    if word in lexing.KEYWORDS_BEFORE_EXPRESSION:
+    rest = before[:-2].rstrip()
+    word = lexing.word_ending_at(rest, len(rest))
+    is_macro = before.endswith(b" ::") and lexing.is_macro_name(word.decode(errors="replace"))
+    if is_macro or word in lexing.KEYWORDS_BEFORE_EXPRESSION:
         return b""
     return word or (b">" if before.endswith(b">::") else b"")
 
@@ -70,7 +69,7 @@ def _is_in_body(file: CppFile, span: Span) -> bool:
 
 
 def _is_declaration(file: CppFile, span: Span) -> bool:
-    inside, before = file.argument_list(span.end), _before(file, span)
+    inside, before = file.argument_list(span.end), code_before(file, span.start)
     if inside and _PARAMETERS.match(file.text(inside)):
         return True
     macro, function = file.directives.macro_at(span.start), file.function_at(span.start)
@@ -94,7 +93,7 @@ def _class_declaring(file: CppFile, span: Span) -> str | None:
 
 
 def _is_use(file: CppFile, span: Span, methods: set[tuple[str, str]]) -> bool:
-    macro, before = file.directives.macro_at(span.start), _before(file, span)
+    macro, before = file.directives.macro_at(span.start), code_before(file, span.start)
     # `#define cudaSetDevice hipSetDevice` is a port, and its users are reported.
     if file.directives.at(span.start) and (
         not macro or macro.name in RAW_CALLS or span.start < macro.body.start

@@ -6,11 +6,21 @@ import re
 from functools import cached_property
 
 from rawguard.findings.source import Span, suffix_of
-from rawguard.lint.api.wrappers import C10, RAW_CALLS, RAWGUARD, RESTORE, Wrappers
+from rawguard.lint.api.wrappers import (
+    C10,
+    C_NAMES_BROUGHT,
+    RAW_CALLS,
+    RAWGUARD,
+    RESTORE,
+    STD_NAMES_BROUGHT,
+    Wrappers,
+)
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import includes
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restore
+from rawguard.lint.rules.raw_device_calls.cpp_surroundings import Safety, Surroundings, code_before, lead
 from rawguard.lint.syntax.cpp import lexing
+from rawguard.lint.syntax.cpp.directives import Branch
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.outline import Function
 
@@ -19,13 +29,25 @@ _DEVICE_MACRO = re.compile(
     r"DEVICE|(?:^|_)(?:HD|DEV|KERNEL|GLOBAL|LAMBDA)(?:_|$)|(?:RUNTIME|CUDA|GPU)_(?:FUNC|CALL)"
 )
 _HOST_MACRO = re.compile(r"(?:^|_)(?:API|EXPORT|EXTERN|DLL|HOST|NODISCARD|DEPRECATED)(?:_|$)")
-_ROCM = re.compile(rb"ROCM|__HIP|USE_HIP|hip_runtime|\bhip[A-Z]")
+# Signs of what rawguard's wrappers cannot serve.
+_RUNTIME_ONLY = (
+    re.compile(rb"ROCM|__HIP|USE_HIP|hip_runtime|\bhip[A-Z]"),  # hipify renames the raw calls, and not ours
+    re.compile(rb"_WIN(?:32|64)|_MSC_VER|[Ww]indows\.h"),  # they need dlopen
+    re.compile(
+        rb"(?i)last_?(?:cuda_?)?err|launch_?check|check_?(?:cuda_?)?err\w*\s*\(\s*[)\"]"
+    ),  # they set none
+)
+_COMPILED_SUFFIXES = ("c", "cc", "cpp", "cxx", "c++", "cu", "hip")
 _GUARDS = {RAWGUARD.name: "rawguard::DeviceGuard", C10.name: "c10::cuda::CUDAGuard"}
 
 
 class Fixer:
-    def __init__(self, file: CppFile, chosen: Wrappers | None) -> None:
+    def __init__(self, file: CppFile, chosen: Wrappers | None, redeclared: set[str]) -> None:
+        """`redeclared` holds the raw names to which the file gives a meaning of its own, outside classes."""
         self._file = file
+        self._redeclared = redeclared
+        self._around = Surroundings(file)
+        self._kept_branches: dict[Branch, bool] = {}
         self._is_chosen = chosen is not None
         self._wrappers = chosen or (C10 if includes.uses_pytorch(file) else RAWGUARD)
 
@@ -48,25 +70,32 @@ class Fixer:
         )
 
     def fix(self, span: Span, restore: Restore | None) -> Fix | None:
-        file, wrappers, name = self._file, self._wrappers, self._file.text(span)
-        wrapper = self._wrapper(name, restore)
-        is_call = file.argument_list(span.end) is not None
-        if wrapper is None or not self._would_compile(span, wrapper, is_call):
+        file, wrappers = self._file, self._wrappers
+        wrapper = self._wrapper(file.text(span), restore)
+        if wrapper is None or not self._would_compile(span, wrapper):
             return None
-        may_be_device_code = self._is_device_code(span)
-        if may_be_device_code is True:
+        may_be_device_code, safety = self._is_device_code(span), self._around.of_call(span)
+        if may_be_device_code is True or safety is Safety.NO_FIX:
             return None
         is_safe = (
             self._is_chosen
-            and is_call
-            and (restore is None or restore.is_certain)
+            and safety is Safety.SAFE
+            and file.argument_list(span.end) is not None
+            and (restore is None or self._restores_alike(restore))
             # The runtime has no cudaSetDevice for device code, so a use of it is in host code.
-            and (may_be_device_code is False or name.endswith("SetDevice"))
-            and not self._behaves_differently(span, wrapper)
+            and (may_be_device_code is False or file.text(span).endswith("SetDevice"))
+            and self._behaves_alike(wrapper)
+            and self._include_is_harmless(span)
         )
-        if file.code.endswith(b"::", 0, lexing.skip_space_back(file.code, span.start)):
-            wrapper = wrapper.removeprefix("::")
-        return Fix((Edit(span, wrapper),), is_safe, (wrappers.include,) if wrappers.include else ())
+        needs = (wrappers.include,) if wrappers.include else ()
+        return Fix((Edit(span, self._spelled(wrapper, span)),), is_safe, needs)
+
+    def _spelled(self, wrapper: str, span: Span) -> str:
+        if code_before(self._file, span.start).endswith(b"::"):
+            return wrapper.removeprefix("::")
+        if wrapper in self._hidden_wrappers:
+            wrapper = f"::{wrapper}"
+        return " " * (wrapper[0] == ":" and self._file.code.endswith(b":", 0, span.start)) + wrapper
 
     def _wrapper(self, name: str, restore: Restore | None) -> str | None:
         calls = self._wrappers.calls
@@ -77,50 +106,83 @@ class Fixer:
         return includes.takes_cpp_include(self._file)
 
     @cached_property
-    def _renames_raw_calls(self) -> bool:
-        file = self._file
-        is_ported = any(macro.name in RAW_CALLS for macro in file.directives.macros)
-        is_shim = any(
-            function.name in RAW_CALLS and not function.scope for function in file.outline.functions
-        )
-        return is_ported or is_shim or suffix_of(file.source.path) == "hip"
+    def _hidden_wrappers(self) -> set[str]:
+        qualified = (call for call in self._wrappers.calls.values() if call.find("::") > 0)
+        return {call for call in qualified if self._around.hides_namespace(call.partition("::")[0])}
 
     @cached_property
-    def _mentions_rocm(self) -> bool:
-        return _ROCM.search(self._file.source.data) is not None
-
-    def _would_compile(self, span: Span, wrapper: str, is_call: bool) -> bool:
-        file, wrappers = self._file, self._wrappers
-        is_built_in = wrappers in (RAWGUARD, C10)
-        if ("::" in wrapper and not self._takes_cpp) or (is_built_in and self._renames_raw_calls):
-            return False
+    def _suits_the_file(self) -> bool:
+        """Whether the file can include the wrappers, and leaves their names free."""
+        file, wrappers, around = self._file, self._wrappers, self._around
         if wrappers.include and file.source.path.replace("\\", "/").endswith(f"/{wrappers.include[1:-1]}"):
+            return False
+        if wrappers not in (RAWGUARD, C10):
+            return True
+        words = {word for call in wrappers.calls.values() for word in call.split("::")}
+        if suffix_of(file.source.path) == "hip" or any(map(around.macros_named, {*RAW_CALLS, *words})):
+            return False
+        if wrappers is C10:
+            return not includes.uses_stable_abi(file)
+        uses_std = re.search(rb"\busing\s+namespace\s+(?:::\s*)?std\b", file.code)
+        return not around.declares_globally(
+            {"rawguard", *C_NAMES_BROUGHT, *(STD_NAMES_BROUGHT if uses_std else ())}
+        )
+
+    def _would_compile(self, span: Span, wrapper: str) -> bool:
+        file, wrappers, name = self._file, self._wrappers, self._file.text(span)
+        if ("::" in wrapper and not self._takes_cpp) or not self._suits_the_file:
+            return False
+        # The name may mean the file's own function or pointer, and a file that has one may be a port.
+        if name in self._redeclared or (self._redeclared and wrappers in (RAWGUARD, C10)):
             return False
         function = file.function_at(span.start)
         if function and any(_is_defined_by(function, call) for call in wrappers.calls.values()):
             return False
-        if wrappers is C10 and file.text(span) == "cudaGetDevice":
+        if wrappers is C10 and name == "cudaGetDevice":
             return False  # It takes a DeviceIndex*, and the raw call's argument is an int*.
-        if is_call:
+        if file.argument_list(span.end) is not None:
             return True
         # Only a plain address is sure to be used as a function, and c10's have other types.
-        before = file.code[: lexing.skip_space_back(file.code, span.start)][-8:].removesuffix(b"::").rstrip()
+        before = code_before(file, span.start).removesuffix(b"::").rstrip()
         return wrappers is not C10 and before.endswith((b"&", b"="))
 
-    def _behaves_differently(self, span: Span, wrapper: str) -> bool:
-        if self._wrappers is RAWGUARD:
-            return self._mentions_rocm  # hipify renames the raw calls, and not ours
-        # On a new thread, c10's SetDevice(0) binds no context.
-        if wrapper == C10.calls["cudaSetDevice"]:
-            return True
-        # The include must not reach a build, without CUDA perhaps, that leaves the call out.
-        include, branch = self._wrappers.include, self._file.directives.branch_at(span.start)
-        if not include or not branch or includes.is_included(self._file, include, span.start):
+    def _restores_alike(self, restore: Restore) -> bool:
+        """Tell whether the thread is sure to be back on the saved device, as the runtime sees it."""
+        if restore.switch is None or self._wrappers is C10:  # c10 may only note the device, for itself.
             return False
-        return not includes.is_between_declarations(self._file, branch[-1])
+        # The runtime falls back on the last raw switch, which an unknown function may well make.
+        name = self._file.text(restore.switch)
+        is_ours = code_before(self._file, restore.switch.start).endswith(b"rawguard::")
+        return self._wrappers is not RAWGUARD or is_ours or name in RAW_CALLS
+
+    def _behaves_alike(self, wrapper: str) -> bool:
+        if self._wrappers is RAWGUARD:
+            return not self._needs_the_runtime
+        return wrapper != C10.calls["cudaSetDevice"]  # On a new thread, its SetDevice(0) binds no context.
+
+    @cached_property
+    def _needs_the_runtime(self) -> bool:
+        headers = " ".join(include.header for include in self._file.directives.includes).encode()
+        return any(pattern.search(self._file.code) or pattern.search(headers) for pattern in _RUNTIME_ONLY)
+
+    def _include_is_harmless(self, span: Span) -> bool:
+        file, include = self._file, self._wrappers.include
+        if include is None:
+            return True
+        # A header that includes nothing may itself be included inside a namespace or a function.
+        if not file.directives.includes and suffix_of(file.source.path) not in _COMPILED_SUFFIXES:
+            return False
+        branch = file.directives.branch_at(span.start)
+        if branch and branch not in self._kept_branches:
+            self._kept_branches[branch] = self._placer.keeps_conditions(include, span.start)
+        return self._kept_branches.get(branch, True)
+
+    @cached_property
+    def _placer(self) -> includes.Placer:
+        return includes.Placer(self._file)
 
     def _is_device_code(self, span: Span) -> bool | None:
-        """None where a macro hides the answer."""
+        """Tell whether the call may be compiled for the device; None where a macro hides the answer."""
         file = self._file
         if file.directives.macro_at(span.start):
             return None
@@ -129,9 +191,10 @@ class Fixer:
             return False
         heads = [function.prefix]
         for block in file.blocks_around(span.start):
-            lead = file.flat[max(block.start - 300, function.span.start) : block.start]
-            if block.start >= function.body.start and (
-                head := re.search(rb"\]([\w\s]*)(?:\([^;{]*)?$", lead)
+            if block.start > function.body.start and (
+                head := re.search(
+                    rb"\]([\w ]*)(?:\([^;{]*)?$", lead(file.flat, block.start, function.body.start)
+                )
             ):
                 heads.append(head[1].decode())
         words = re.findall(r"\w+", re.sub(r"<.*>", "", " ".join(heads), flags=re.DOTALL))
@@ -143,7 +206,7 @@ class Fixer:
             return True
         if not lexing.is_macro_name(word):
             return False
-        bodies = [self._file.text(macro.body) for macro in self._file.directives.macros if macro.name == word]
+        bodies = [self._file.text(macro.body) for macro in self._around.macros_named(word)]
         if _DEVICE_MACRO.search(word) or any(_DEVICE_MARKS.search(body) for body in bodies):
             return True
         is_host_file = suffix_of(self._file.source.path) in ("cpp", "cc", "cxx", "c")
@@ -153,5 +216,5 @@ class Fixer:
 
 
 def _is_defined_by(function: Function, wrapper: str) -> bool:
-    """A wrapper's own body has to make the raw call."""
+    """Tell whether the function is the wrapper itself, whose body has to make the raw call."""
     return f"::{function.qualified_name}".endswith(f"::{wrapper.removeprefix('::')}")

@@ -1,0 +1,51 @@
+"""The last lines of `rawguard check`: what was found, and what to do next."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rawguard.findings.catalog import SEVERITIES
+from rawguard.findings.diagnostics import Diagnostic
+from rawguard.findings.terminal import plural
+
+_TOO_MANY_AT_ONCE = 20
+
+
+def statistics(diagnostics: list[Diagnostic]) -> str:
+    fixable = Counter(diagnostic.rule for diagnostic in diagnostics if diagnostic.fix)
+    counts = Counter(diagnostic.rule for diagnostic in diagnostics)
+    return "".join(
+        f"{counts[rule]:6}  {rule}" + (f" ({fixable[rule]} fixable)\n" if fixable[rule] else "\n")
+        for rule in sorted(counts, key=lambda rule: (-counts[rule], rule))
+    )
+
+
+def tally(new: list[Diagnostic], *, files: int, fixed: int, known: int) -> str:
+    counts = Counter(diagnostic.severity for diagnostic in new)
+    kinds = ", ".join(plural(counts[severity], severity) for severity in SEVERITIES if counts[severity])
+    found = f"{plural(len(new), 'finding')} ({kinds})" if new else "no findings"
+    fixes = Counter(diagnostic.fix for diagnostic in new)
+    parts = {
+        "fixed": fixed,
+        "more in the baseline": known,
+        "fixable with --fix": fixes["safe"],
+        "fixable with --fix --unsafe-fixes": fixes["unsafe"],
+    }
+    details = "".join(f", {count:,} {words}" for words, count in parts.items() if count)
+    return f"Checked {plural(files, 'file')}: {found}{details}."
+
+
+def next_steps(new: list[Diagnostic], failing: list[Diagnostic], *, has_baseline: bool) -> Iterator[str]:
+    """Yield advice for a run that found `new`, of which `failing` make the exit status 1."""
+    errors = [diagnostic for diagnostic in new if diagnostic.severity == "error"]
+    if first := errors or new:
+        rule = Counter(diagnostic.rule for diagnostic in first).most_common(1)[0][0]
+        task = f"fix the {'error' if len(errors) == 1 else 'errors'}" if errors else "review what is listed"
+        yield f"Next: {task}. `rawguard rule {rule}` explains that rule."
+    if fixes := {diagnostic.fix for diagnostic in first if diagnostic.fix}:
+        yield f"`--diff{' --unsafe-fixes' * ('unsafe' in fixes)}` shows the fixes without applying them."
+    if len(failing) > len(errors):
+        yield "`--fail-on error` lets warnings pass, and `--ignore RULE` turns a rule off."
+    if len(failing) > _TOO_MANY_AT_ONCE and not has_baseline:
+        yield "To fail only on new findings, run `--write-baseline FILE` once, then use `--baseline FILE`."
