@@ -1,4 +1,7 @@
-"""A linter and a runtime for the CUDA bugs that raise no error."""
+"""A linter and a runtime for the CUDA bugs that raise no error.
+
+PYTEST_DONT_REWRITE, or pytest would warn that `rawguard run` has imported its plugin's package already.
+"""
 
 import os
 

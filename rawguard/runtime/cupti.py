@@ -23,7 +23,8 @@ def find() -> ctypes.CDLL:
     chosen = os.environ.get(VARIABLE)
     if chosen == "":
         raise CudaCallError(f"CUPTI is turned off by an empty {VARIABLE}")
-    for name in [chosen] if chosen else _candidates(driver.version() // 1000):
+    major = driver.version() // 1000
+    for name in [chosen] if chosen else _candidates(major):
         try:
             library = ctypes.CDLL(name)
         except OSError:
@@ -32,7 +33,8 @@ def find() -> ctypes.CDLL:
             return library
     if chosen:
         raise CudaCallError(f"CUPTI was not found at {VARIABLE}={chosen}")
-    raise CudaCallError(f"CUPTI was not found (install nvidia-cuda-cupti, or set {VARIABLE} to its path)")
+    package = "nvidia-cuda-cupti" if major > 12 else "nvidia-cuda-cupti-cu12"
+    raise CudaCallError(f"CUPTI was not found (install {package}, or set {VARIABLE} to its path)")
 
 
 def on_new_context(function: object, argument: int) -> Callable[[], object]:

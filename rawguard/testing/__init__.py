@@ -1,9 +1,11 @@
 """Checks for a test suite. Each name is imported on first use, since pytest loads this package unasked."""
 
 _HOMES = {"CallCheckError": "calls", "Ways": "calls", "check_call": "calls"}
+_HOMES |= {"Finding": "block", "watch": "block"}
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from rawguard.testing.block import Finding, watch
     from rawguard.testing.calls import CallCheckError, Ways, check_call
 else:
 
@@ -18,4 +20,4 @@ else:
         return list(__all__)
 
 
-__all__ = ["CallCheckError", "Ways", "check_call"]
+__all__ = ["CallCheckError", "Finding", "Ways", "check_call", "watch"]

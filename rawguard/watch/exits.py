@@ -1,41 +1,33 @@
-"""A last look before a process ends, also through `os._exit`, which is how forked workers end."""
+"""A last look for faults that are found after the event: when a test, a block or a process ends."""
 
 from __future__ import annotations
 
 import atexit
 import os
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any
 
-_callbacks: list[Callable[[], object]] = []
+from rawguard.watch import patches
 
-
-def at_exit(callback: Callable[[], object]) -> None:
-    """Call `callback` when this process or a fork of it ends. It may be called more than once."""
-    if not _callbacks:
-        atexit.register(_run_callbacks)
-        filter_hard_exit(_run_callbacks_and_keep)
-    _callbacks.append(callback)
+_looks: list[Callable[[], object]] = []
 
 
-def filter_hard_exit(change: Callable[[int], int]) -> None:
-    """Pass the status of `os._exit` through `change`. The filter added last runs first."""
-    hard_exit = os._exit
-
-    def _exit(status: int) -> NoReturn:
-        try:
-            status = change(status)
-        finally:
-            hard_exit(status)
-
-    os._exit = _exit
+def at_exit(look: Callable[[], object]) -> None:
+    """Call `look` at each `last_look`, and however this process or a fork of it ends."""
+    if not _looks:
+        atexit.register(last_look)
+        for name in ("_exit", "execv", "execve"):  # Forked workers end through `os._exit`.
+            patches.wrap(os, name, _look_first)
+    _looks.append(look)
 
 
-def _run_callbacks() -> None:
-    for callback in _callbacks:
-        callback()
+def last_look() -> None:
+    for look in _looks:
+        look()
 
 
-def _run_callbacks_and_keep(status: int) -> int:
-    _run_callbacks()
-    return status
+def _look_first(leave: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    try:
+        last_look()
+    finally:
+        leave(*args, **kwargs)

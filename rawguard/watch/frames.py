@@ -10,8 +10,11 @@ from types import FrameType
 import rawguard
 from rawguard.watch import session
 
+Line = tuple[str, int]  # a file and a line's number
+
 _RAWGUARD = os.path.dirname(os.path.abspath(rawguard.__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.path.abspath(os.__file__)) + os.sep
+_COMMANDS = os.path.dirname(os.path.abspath(sys.executable))
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -22,6 +25,10 @@ def is_own_code(frame: FrameType) -> bool:
         # Generated code is a library's, unless it is the program itself, as with `python -c`.
         return frame.f_globals.get("__name__") == "__main__"
     return is_own_file(filename)
+
+
+def line_of(frame: FrameType | None) -> Line | None:
+    return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
 def is_rawguard_file(filename: str) -> bool:
@@ -44,14 +51,18 @@ def user_frame() -> FrameType | None:
     return frame or innermost
 
 
-@functools.cache
 def is_own_file(filename: str) -> bool:
     """`is_own_code` for a frame of which only the file is known."""
+    run = session.current()
+    return _is_own_file(filename, run.settings.program if run else "")
+
+
+@functools.cache
+def _is_own_file(filename: str, program: str) -> bool:
     if filename.startswith("<"):
         return False
     path = os.path.abspath(filename)
-    run = session.current()
-    if run and run.program and (path + os.sep).startswith(run.program + os.sep):
+    if program and (path + os.sep).startswith(program + os.sep):
         return True
     installed = path.startswith((_RAWGUARD, _STANDARD_LIBRARY)) or _PACKAGE_FOLDERS & set(path.split(os.sep))
-    return not installed
+    return not installed and os.path.dirname(path) != _COMMANDS

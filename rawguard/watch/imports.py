@@ -1,10 +1,11 @@
-"""Run a callback once the program has imported a module, without importing it ourselves."""
+"""Wait for the program to import a module, and keep our own imports out of its way."""
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -18,8 +19,8 @@ _waiting: dict[str, list[Callback]] = {}
 def when_imported(name: str, callback: Callback) -> None:
     """Call `callback(module)` just after the module's body has run, or now if it is already imported.
 
-    It runs on the importing thread, before the `import` statement returns. If it raises, the user is told
-    and the program goes on.
+    It runs on the importing thread, before the `import` statement returns. If it raises, the program goes
+    on, and the run fails.
     """
     if sys.modules.get(name) is not None:
         _notify(name, callback)
@@ -29,11 +30,27 @@ def when_imported(name: str, callback: Callback) -> None:
         sys.meta_path.insert(0, _Finder)
 
 
+def first_folder(program: str) -> str:
+    """Return what the interpreter puts first on `sys.path`, given its `sys.argv[0]` for a file, -m or -c."""
+    if program in ("-c", "-", ""):
+        return ""
+    return os.getcwd() if program == "-m" else os.path.dirname(os.path.realpath(program))
+
+
+def forget_shadowed(names: Iterable[str], folder: str) -> None:
+    """Of the modules that we have loaded, drop those for which the program's folder has one of its own."""
+    for name in names:
+        ours = getattr(sys.modules.get(name), "__spec__", None)
+        if "." not in name and name != "rawguard" and ours and ours.has_location:
+            own = PathFinder.find_spec(name, [folder])
+            if own and own.has_location and own.origin != ours.origin:
+                for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+                    del sys.modules[loaded]
+
+
 def _notify(name: str, callback: Callback) -> None:
-    try:
+    with faults.starting(name):
         callback(sys.modules[name])
-    except Exception as error:
-        faults.note(f"cannot watch {name}: {type(error).__name__}: {error}")
 
 
 class _Finder:

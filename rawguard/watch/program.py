@@ -4,57 +4,89 @@ from __future__ import annotations
 
 import atexit
 import builtins
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import types
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from rawguard.watch import exits, faults, session
-
-_CANNOT_RUN = 2
+from rawguard.watch import exits, imports, log, outcome, patches, session
 
 
-def run_program(
-    target: str,
-    arguments: Sequence[str],
-    *,
-    as_module: bool = False,
-    groups: Collection[str] = session.GROUPS,
-    allowed_devices: Collection[int] | None = None,
-) -> int:
-    """Run a script or module to its end and return the exit status. The process must then exit."""
-    import shutil
-    import tempfile
+class Program(NamedTuple):
+    flag: str  # "-m" for a module, "-c" for code, and empty for a script
+    name: str
+    arguments: Sequence[str]
 
-    problem = _usage_problem(target, as_module, groups, allowed_devices)
-    if problem:
-        faults.note(problem)
-        return _CANNOT_RUN
-    _set_search_path(target, as_module)
-    sys.argv[:] = ["-m" if as_module else target, *arguments]
-    folder, pid = tempfile.mkdtemp(prefix="rawguard-"), os.getpid()
+    def command(self) -> list[str]:
+        """Return the command that runs the program in an interpreter like this one."""
+        import subprocess
+
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        return [sys.executable, *flags, *filter(None, [self.flag]), self.name, *self.arguments]
+
+    def own_code(self) -> str:
+        """Return the script's path or that of the module's top package, unless that is a watched library."""
+        if not self.flag:
+            return os.path.abspath(self.name)
+        top = self.name.partition(".")[0]
+        if self.flag == "-c" or top in ("torch", "cupy", "cupyx", "pytest", "unittest", "rawguard"):
+            return ""
+        try:
+            spec = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(
+                top
+            )
+        except (ImportError, ValueError):
+            return ""
+        return next(iter(spec.submodule_search_locations or ()), spec.origin or "") if spec else ""
+
+
+def run_here(program: Program, run: session.Session, output: outcome.Output, descriptor: int) -> int:
+    """Run a program to its end, conclude the session whose log `descriptor` holds, and return the status."""
+    pid, folder = os.getpid(), os.getcwd()
 
     def conclude(status: int) -> int:
         if os.getpid() != pid:  # A forked child that ran on to the end of the script.
             return status
-        count = faults.fault_count()
-        shutil.rmtree(folder, ignore_errors=True)
-        if count:
-            faults.note(f"{count} fault{'s' * (count > 1)}")
-        return status if status % 256 else int(count > 0)
+        exits.last_look()
+        with contextlib.suppress(OSError):
+            os.chdir(folder)  # Reports give paths from where the run began.
+        status = outcome.conclude(run, output, status)
+        log.destroy(run.address, descriptor)
+        return status
 
-    exits.filter_hard_exit(conclude)
-    session.begin(
-        session.Session(
-            groups=[group for group in session.GROUPS if group in groups],
-            allowed_devices=None if allowed_devices is None else sorted(allowed_devices),
-            program=_package_of(target) if as_module else os.path.abspath(target),
-            fault_folder=folder,
-        )
-    )
-    ending = _execute(target, as_module)
+    def hard_exit(leave: Callable[[int], None], status: int) -> None:
+        try:
+            status = conclude(status)
+        finally:
+            leave(status)
+
+    def replace_image(become: Callable[..., None], path: Any, argv: Sequence[Any], *rest: Any) -> None:
+        """Become a supervisor of the new program instead, so that someone is left to conclude."""
+        if (
+            os.getpid() == pid
+            and not isinstance(path, int)
+            and os.access(path, os.X_OK)
+            and os.path.isfile(path)
+        ):
+            from rawguard.watch import supervisor
+
+            words = [os.fsdecode(word) for word in (os.path.abspath(path), *argv)]
+            argv = supervisor.command_line(words[0], words[1:], run, output, descriptor)
+            path = argv[0]
+            with contextlib.suppress(OSError):
+                os.set_inheritable(descriptor, True)
+        become(path, argv, *rest)
+
+    patches.wrap(os, "_exit", hard_exit)
+    patches.wrap(os, "execv", replace_image)
+    patches.wrap(os, "execve", replace_image)
+    sys.argv[:] = [program.flag or program.name, *program.arguments]
+    session.enter(run)
+    ending = _execute(program)
     status = _status_of(ending)
     _finish_threads_and_exit_handlers()
     status = conclude(status)
@@ -63,69 +95,54 @@ def run_program(
     return status
 
 
-def _usage_problem(
-    target: str, as_module: bool, groups: Collection[str], allowed_devices: Collection[int] | None
-) -> str | None:
-    for group in sorted(set(groups) - set(session.GROUPS)):
-        return f"unknown group '{group}': choose from {', '.join(session.GROUPS)}"
-    if allowed_devices and min(allowed_devices) < 0:
-        return f"--allow-device {min(allowed_devices)}: a device index cannot be negative"
-    if allowed_devices and "device" not in groups:
-        return "--allow-device needs the device group: add it to --select"
-    if not as_module and not os.access(target, os.R_OK):
-        return f"cannot open {target}: {'permission denied' if os.path.exists(target) else 'no such file'}"
-    return None
-
-
-def _is_application(target: str) -> bool:
+def _is_application(program: Program) -> bool:
     """A folder or a zip file, whose `__main__` is to be run."""
     import pkgutil
 
-    return pkgutil.get_importer(os.path.abspath(target)) is not None
+    return not program.flag and pkgutil.get_importer(os.path.abspath(program.name)) is not None
 
 
-def _set_search_path(target: str, as_module: bool) -> None:
+def _set_search_path(program: Program, is_application: bool) -> None:
     if not sys.flags.safe_path:
         del sys.path[0]
-    if not as_module and _is_application(target):
-        sys.path.insert(0, os.path.abspath(target))
+    if is_application:
+        sys.path.insert(0, os.path.abspath(program.name))
     elif not sys.flags.safe_path:
-        sys.path.insert(0, os.getcwd() if as_module else os.path.dirname(os.path.realpath(target)))
+        sys.path.insert(0, imports.first_folder(sys.argv[0]))
+    # The interpreter starts up as far as `site`, and has added what came later to `sys.modules` for us.
+    names = list(sys.modules)
+    imports.forget_shadowed(names[names.index("site" if "site" in names else "__main__") + 1 :], sys.path[0])
 
 
-def _package_of(module: str) -> str:
-    """Where the module's top package lives; empty for a launcher that is part of a watched library."""
-    top = module.partition(".")[0]
-    try:
-        spec = None if top in ("torch", "cupy", "cupyx", "rawguard") else importlib.util.find_spec(top)
-    except (ImportError, ValueError):
-        return ""
-    return next(iter(spec.submodule_search_locations or ()), spec.origin or "") if spec else ""
-
-
-def _execute(target: str, as_module: bool) -> BaseException | None:
+def _execute(program: Program) -> BaseException | None:
     """Run the program as `__main__`, and return the exception that ended it, if any."""
     import runpy
 
+    is_application = _is_application(program)
+    _set_search_path(program, is_application)
     # Unlike runpy's public functions, leave the module in place for threads and exit handlers to use.
     main = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(main)["__builtins__"] = builtins
+    names = vars(main)
+    names.update(__builtins__=builtins, __loader__=importlib.machinery.BuiltinImporter)
     if sys.version_info < (3, 14):
-        vars(main)["__annotations__"] = {}
+        names["__annotations__"] = {}
     try:
-        if as_module or _is_application(target):
-            runpy._run_module_as_main(target if as_module else "__main__", as_module)  # type: ignore[attr-defined]
+        if program.flag == "-c":
+            exec(compile(program.name, "<string>", "exec", dont_inherit=True), names)
+        elif program.flag or is_application:
+            runpy._run_module_as_main("__main__" if is_application else program.name, not is_application)  # type: ignore[attr-defined]
         else:
-            path = os.path.abspath(target)
+            path = os.path.abspath(program.name)
             compiled = path.endswith(".pyc")
             machinery = importlib.machinery
             loader = (machinery.SourcelessFileLoader if compiled else machinery.SourceFileLoader)(
                 "__main__", path
             )
-            vars(main).update(__file__=path, __cached__=None, __loader__=loader)
+            names.update(__file__=path, __loader__=loader)
+            if sys.version_info < (3, 15):
+                names["__cached__"] = None
             code = loader.get_code("__main__") if compiled else None
-            code = code or compile(loader.get_data(path), path, "exec", dont_inherit=True)
-            exec(code, vars(main))
+            exec(code or compile(loader.get_data(path), path, "exec", dont_inherit=True), names)
     except BaseException as error:
         return error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
     return None
@@ -146,8 +163,6 @@ def _status_of(ending: BaseException | None) -> int:
 
 def _finish_threads_and_exit_handlers() -> None:
     """The interpreter does this only once the status is fixed, too late for their faults to count."""
-    import contextlib
-
     if "threading" in sys.modules:
         with contextlib.suppress(KeyboardInterrupt):
             sys.modules["threading"]._shutdown()

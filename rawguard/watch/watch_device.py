@@ -10,8 +10,8 @@ def install() -> None:
         driver.version()
     except (OSError, AttributeError):
         return  # With no driver there can be no context.
-    from rawguard.watch.contexts import ContextWatcher
-    from rawguard.watch.forks import ForkWatcher
+    from rawguard.watch.device.contexts import ContextWatcher
+    from rawguard.watch.device.forks import ForkWatcher
 
     ContextWatcher()
     ForkWatcher()

@@ -46,6 +46,8 @@ def _check(kernel: Any, grid: Any, block: Any, args: Any, caller: FrameType) -> 
         if isinstance(args, (tuple, list)):
             for kind, key, message in observer_of(kernel).faults(grid, block, args, caller.f_lineno):
                 faults.report_fault(kind, message, key=(kernel.name, key), frame=caller)
+    except faults.FaultError:
+        raise
     except Exception as error:
         if kernel.name not in _noted:
             _noted.add(kernel.name)

@@ -2,6 +2,7 @@
 
 import py_compile
 import signal
+import subprocess
 import sys
 import textwrap
 import zipapp
@@ -9,7 +10,7 @@ import zipapp
 import pytest
 
 RUN = (sys.executable, "-m", "rawguard", "run")
-FAULT = "from rawguard.watch import faults; faults.report_fault('made-up', 'a fault')"
+FAULT = "from rawguard.watch import faults; faults.report_fault('wrong-device', 'a fault')"
 
 DESCRIBE_ITSELF = """
 import os, pickle, sys
@@ -50,13 +51,22 @@ def test_the_program_sees_what_it_would_see_under_python(machine, tmp_path, targ
         "def broken(:",
         "raise KeyboardInterrupt",
         "os.kill(os.getpid(), 15)",
+        "os.execv(sys.executable, [sys.executable, '-c', 'import sys; print(sys.argv); exit(4)', 'a'])",
+        "os.execlp('sh', 'renamed', '-c', 'echo $0; kill -TERM $$')",
+        "import pickle; print([pickle.loads(pickle.dumps(f)) is f for f in (os._exit, os.execv)])",
         "atexit.register(print, 'last'); threading.Timer(0.05, print, ['thread']).start()",
     ],
 )
-def test_it_ends_as_the_program_does(machine, tmp_path, ending):
+@pytest.mark.parametrize("watcher", [RUN, (*RUN, sys.executable)], ids=["script", "command"])
+def test_it_ends_as_the_program_does(machine, tmp_path, ending, watcher):
     script = tmp_path / "script.py"
     script.write_text(f"import atexit, os, sys, threading\n{ending}\n")
-    plain, watched = (machine.run([*command, script], status=None) for command in ([sys.executable], RUN))
+    (temporary := tmp_path / "tmp").mkdir()
+    plain, watched = (
+        machine.run([*command, script], status=None, TMPDIR=temporary)
+        for command in ([sys.executable], watcher)
+    )
+    assert not list(temporary.iterdir())
     assert (watched.returncode, watched.stdout, watched.stderr) == (
         plain.returncode,
         plain.stdout,
@@ -72,6 +82,11 @@ def test_it_ends_as_the_program_does(machine, tmp_path, ending):
         ("fault(); os._exit(0)", 1),
         ("fault(); sys.exit(5)", 5),
         ("fault(); raise KeyboardInterrupt", -signal.SIGINT),
+        ("fault(); os.execv(sys.executable, [sys.executable, '-c', 'pass'])", 1),
+        ("fault(); os.execlpe('true', 'true', {})", 1),
+        ("os.execv(sys.executable, [sys.executable, '-c', 'import script; script.fault()'])", 1),
+        ("os.closerange(3, 1000); fault()", 1),
+        ("os.chdir('/'); fault()", 1),
         ("atexit.register(fault)", 1),
         ("threading.Timer(0.05, fault).start()", 1),
         ("[in_child('fork'), in_child('spawn'), in_child('forkserver')]", 1),
@@ -95,7 +110,8 @@ def test_a_fault_is_reported_once_and_fails_the_run(machine, tmp_path, code, sta
     )
     (temporary := tmp_path / "tmp").mkdir()
     result = machine.run([*RUN, "script.py"], status=status, cwd=tmp_path, TMPDIR=temporary)
-    assert result.stderr.count(f"script.py:3: error[made-up]: a fault\n    {FAULT}\n") == 1
+    assert result.stderr.count(f"script.py:3: error[wrong-device]: a fault\n    {FAULT}\n") == 1
+    assert "\nscript.py:3:5: wrong-device" in result.stderr
     assert result.stderr.endswith("rawguard: 1 fault\n") and not list(temporary.iterdir())
 
 
@@ -143,6 +159,12 @@ def test_callbacks_wait_for_an_import_and_leave_the_module_as_it_was(machine, tm
     ("words", "message"),
     [
         (["missing.py"], "missing.py"),
+        (["no-such-command"], "no such file or command"),
+        (["--ignore", "wrong-devise", __file__], "did you mean `wrong-device`"),
+        (["--baseline", "missing.json", __file__], "missing.json"),
+        (["--config", "missing.toml", __file__], "missing.toml"),
+        (["--output-file", "/", __file__], "it is a folder"),
+        ([sys.executable, "-I", "-c", "pass"], "nothing was watched"),
         (["--select", "devise", __file__], "devise"),
         (["--allow-device=-1", __file__], "-1"),
         (["--select", "kernel", "--allow-device", "0", __file__], "device group"),
@@ -154,3 +176,56 @@ def test_bad_usage_is_named(machine, words, message):
 
 def test_a_missing_module_is_named(machine):
     assert "No module named nowhere" in machine.run([*RUN, "-m", "nowhere"], status=1).stderr
+
+
+def test_code_sees_what_it_would_see_under_python(machine):
+    words = ["-c", DESCRIBE_ITSELF.replace("__file__", "__loader__"), "a", "-m"]
+    plain, watched = (machine.run([*command, *words], stdin="") for command in ([sys.executable], RUN))
+    assert (watched.stdout, watched.stderr) == (plain.stdout, plain.stderr)
+
+
+@pytest.mark.parametrize(
+    "words", [["script.py"], ["-m", "script"], [sys.executable, "script.py"]], ids=" ".join
+)
+def test_the_programs_modules_win_over_those_that_rawguard_has_loaded(machine, tmp_path, words):
+    names = ("random", "json", "argparse", "signal", "gettext")
+    for name in names:
+        (tmp_path / f"{name}.py").write_text("mine = True\n")
+    (tmp_path / "script.py").write_text("".join(f"from {name} import mine\n" for name in names) + FAULT)
+    launcher = tmp_path / "bin" / "launcher.py"
+    launcher.parent.mkdir()
+    launcher.write_text("import sys; from rawguard.cli import main; sys.exit(main())")
+    result = machine.run([sys.executable, launcher, "run", *words], cwd=tmp_path, status=1)
+    assert result.stderr.endswith("rawguard: 1 fault\n"), result.stderr
+
+
+@pytest.mark.parametrize(("redirection", "closing"), [("2>&-", ""), ("", "os.close(2)")])
+def test_no_report_goes_to_a_file_that_took_standard_errors_place(machine, tmp_path, redirection, closing):
+    (tmp_path / "script.py").write_text(
+        f"import os\n{closing}\nout = open('results.csv', 'w')\nassert out.fileno() == 2\n{FAULT}\nout.write('0.5')"
+        "\nout.close()"
+    )
+    machine.run(["sh", "-c", f'exec "$@" {redirection}', "sh", *RUN, "script.py"], cwd=tmp_path, status=1)
+    assert (tmp_path / "results.csv").read_text() == "0.5"
+
+
+def test_a_watcher_that_cannot_start_fails_the_run(machine, tmp_path):
+    (tmp_path / "cupy.py").write_text("")
+    result = machine.run([*RUN, "-c", "import cupy; print('went on')"], cwd=tmp_path, status=2)
+    assert result.stdout == "went on\n" and "error: cannot watch cupy" in result.stderr
+
+
+def test_a_command_that_crashes_still_has_its_faults_listed(machine):
+    result = machine.run([*RUN, "python", "-c", f"{FAULT}; import os; os.kill(os.getpid(), 9)"], status=-9)
+    assert result.stderr.endswith("rawguard: 1 fault\n")
+
+
+@pytest.mark.parametrize(("number", "last_words"), [(signal.SIGTERM, "told\n"), (signal.SIGKILL, "")])
+def test_a_command_gets_the_signals_sent_to_the_run(machine, number, last_words):
+    code = "import signal, time; signal.signal(15, lambda *_: exit(print('told'))); print(flush=True); time.sleep(60)"
+    with subprocess.Popen(
+        [*RUN, sys.executable, "-c", code], env=machine.environment(), stdout=subprocess.PIPE, text=True
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.communicate(timeout=30)[0] == last_words

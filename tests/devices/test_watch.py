@@ -172,6 +172,15 @@ def test_without_cupti_contexts_are_listed_with_the_reason(watch, settings, why)
     assert watch(source, "--allow-device=1", lines=False, **settings).stderr.count(f"no line: {why}") == 2
 
 
+@pytest.mark.parametrize(
+    ("version", "package"), [(12080, "nvidia-cuda-cupti-cu12"), (13000, "nvidia-cuda-cupti")]
+)
+def test_the_cure_for_a_missing_cupti_names_the_drivers_package(machine, version, package):
+    code = "from rawguard.runtime import cupti; cupti._candidates = lambda _: (); cupti.find()"
+    result = machine.python(code, status=1, RAWGUARD_CUPTI=None, FAKE_DRIVER_VERSION=version)
+    assert f"install {package}, or" in result.stderr
+
+
 def test_cupti_is_found_in_a_wheel_first(machine, tmp_path):
     wheel = tmp_path / "nvidia" / "cuda_cupti" / "lib" / "libcupti.so.12"
     wheel.parent.mkdir(parents=True)

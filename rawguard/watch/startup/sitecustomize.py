@@ -23,6 +23,7 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 def _join() -> None:
+    loaded = set(sys.modules)
     # The folder above rawguard may be another interpreter's site-packages, so it does not stay on the path.
     sys.path.insert(0, os.path.normpath(os.path.join(_HERE, *[os.pardir] * 3)))
     try:
@@ -30,6 +31,9 @@ def _join() -> None:
     finally:
         del sys.path[0]
     importlib.import_module("rawguard.watch.session").join()
+    if not sys.flags.safe_path:
+        imports = importlib.import_module("rawguard.watch.imports")
+        imports.forget_shadowed(set(sys.modules) - loaded, imports.first_folder(sys.argv[0]))
 
 
 try:

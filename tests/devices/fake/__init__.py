@@ -24,7 +24,14 @@ import rawguard
 
 SOURCES = Path(__file__).parent
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
-_NOT_INHERITED = ("CUDA_VISIBLE_DEVICES", "LOCAL_RANK", "RAWGUARD_RUN", "ASAN_OPTIONS", "PYTHONWARNINGS")
+_NOT_INHERITED = (
+    "CUDA_VISIBLE_DEVICES",
+    "LOCAL_RANK",
+    "RAWGUARD_RUN",
+    "RAWGUARD_TEST",
+    "ASAN_OPTIONS",
+    "PYTHONWARNINGS",
+)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from rawguard.runtime import cupti
-from rawguard.watch.faults import Place
+from rawguard.watch.frames import Line
 
 _HEADING = "Stack (most recent call first):"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
@@ -40,7 +40,7 @@ class Recorder:
         self._taken = 0
         faulthandler.register(signal.SIGURG, self._descriptor, all_threads=False, chain=True)
 
-    def take(self) -> list[list[Place]]:
+    def take(self) -> list[list[Line]]:
         """The stacks since the last call, oldest first, each from its innermost frame outwards.
 
         A thread that runs no Python leaves none.

@@ -13,8 +13,9 @@ from rawguard.runtime import driver
 from rawguard.runtime.devices import active_contexts, counting
 from rawguard.runtime.errors import CudaCallError
 from rawguard.watch import exits, faults, frames, imports, session
-from rawguard.watch.creation_stacks import Recorder
-from rawguard.watch.faults import Place
+from rawguard.watch.device.stacks import Recorder
+from rawguard.watch.frames import Line
+from rawguard.watch.log import Record
 
 _CREATION_WAIT = 2.0  # Seconds for another thread to finish creating the context whose stack has arrived.
 
@@ -31,14 +32,20 @@ class ContextWatcher:
         self._looking = threading.Lock()
         self._recorder: Recorder | None = None
         self._why_no_line = ""
+        self._fault: Record | None = None
         # Launchers set this before Python starts. A program that sets it itself may mean something else.
         self._rank = os.environ.get("LOCAL_RANK", "")
         try:
-            self._recorder = Recorder(self.look)
+            self._recorder = Recorder(self._wake)
         except CudaCallError as error:
             self._why_no_line = str(error)
         exits.at_exit(self.look)
         imports.when_imported("torch.autograd.profiler", self._give_way_to)
+
+    def _wake(self, main_frame: FrameType | None) -> None:
+        self._fault = None
+        self.look(main_frame)
+        faults.raise_if_asked(self._fault)
 
     def look(self, main_frame: FrameType | None = None) -> None:
         """Report the contexts that have appeared since the last look."""
@@ -54,8 +61,8 @@ class ContextWatcher:
         finally:
             self._looking.release()
 
-    def _gather(self) -> tuple[list[Context], list[list[Place]]]:
-        stacks: list[list[Place]] = []
+    def _gather(self) -> tuple[list[Context], list[list[Line]]]:
+        stacks: list[list[Line]] = []
         deadline = time.monotonic() + _CREATION_WAIT
         while True:
             # In this order: a context's stack is written before the context can be seen.
@@ -65,14 +72,14 @@ class ContextWatcher:
                 return new, stacks
             time.sleep(0.01)
 
-    def _pair(self, new: list[Context], stacks: list[list[Place]], main_frame: FrameType | None) -> None:
+    def _pair(self, new: list[Context], stacks: list[list[Line]], main_frame: FrameType | None) -> None:
         if len(new) == len(stacks) and (len(new) == 1 or all(context.age for context in new)):
             for context, stack in zip(new, stacks, strict=True):
-                self._report(context.device, _user_place(stack), _library_of(stack))
+                self._report(context.device, _user_line(stack), _library_of(stack))
             return
         for stack in stacks:
             faults.note_at(
-                _user_place(stack), f"a context was created{_library_of(stack)}; its device is unknown"
+                _user_line(stack), f"a context was created{_library_of(stack)}; its device is unknown"
             )
         if stacks:
             reason = "it was created at one of the lines above, or by a thread that runs no Python"
@@ -87,14 +94,14 @@ class ContextWatcher:
         for context in new:
             self._report(context.device, None, f"\nno line: {reason}")
 
-    def _report(self, device: int, place: Place | None, detail: str) -> None:
+    def _report(self, device: int, place: Line | None, detail: str) -> None:
         rank = f", rank {self._rank}" if self._rank else ""
         message = f"context created on device {device} (pid {os.getpid()}{rank}){detail}"
         allowed = self._allowed_devices()
         if allowed is None or device in allowed:
             faults.note_at(place, message)
             return
-        faults.report_fault_at(
+        self._fault = faults.report_fault_at(
             place,
             "stray-context",
             f"{message}\nThis process may use only device {', '.join(map(str, allowed))}. Select the device "
@@ -105,8 +112,8 @@ class ContextWatcher:
 
     def _allowed_devices(self) -> list[int] | None:
         run = session.current()
-        if run is not None and run.allowed_devices is not None:
-            return run.allowed_devices
+        if run is not None and run.settings.allowed_devices is not None:
+            return run.settings.allowed_devices
         # A rank that is shown only its own GPU knows it as device 0.
         return [int(self._rank) % counting.running_count()] if self._rank.isdecimal() else None
 
@@ -141,14 +148,14 @@ def _live_contexts() -> set[Context]:
     return live
 
 
-def _user_place(stack: list[Place]) -> Place | None:
+def _user_line(stack: list[Line]) -> Line | None:
     own = [place for place in stack if frames.is_own_file(place[0])]
     others = [place for place in stack if not frames.is_rawguard_file(place[0])]
     return next(iter(own + others), None)
 
 
-def _library_of(stack: list[Place]) -> str:
+def _library_of(stack: list[Line]) -> str:
     """Where in a library it happened, if that is not the user's line itself."""
-    if not stack or stack[0] == _user_place(stack) or frames.is_rawguard_file(stack[0][0]):
+    if not stack or stack[0] == _user_line(stack) or frames.is_rawguard_file(stack[0][0]):
         return ""
     return f", in {stack[0][0]}:{stack[0][1]}"

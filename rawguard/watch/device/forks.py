@@ -17,7 +17,7 @@ from typing import Any
 
 from rawguard.runtime import driver
 from rawguard.runtime.devices import is_fork_safe
-from rawguard.watch import faults, frames, imports
+from rawguard.watch import faults, frames, imports, patches, rules
 
 # Errors that mean a CUDA call has failed.
 _ERROR_CLASSES = (
@@ -35,7 +35,7 @@ _CUDA_FUNCTION = re.compile(r"cu(da)?[A-Z]")
 
 class ForkWatcher:
     def __init__(self) -> None:
-        self._forked_at: faults.Place | None = None
+        self._forked_at: frames.Line | None = None
         self._doomed = False
         self._reported = False
         self._c_functions: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -47,7 +47,7 @@ class ForkWatcher:
         if self._doomed or is_fork_safe():
             return
         self._doomed = True
-        self._forked_at = faults.place_of(frames.user_frame())
+        self._forked_at = frames.line_of(frames.user_frame())
         for function in list(self._c_functions.values()):
             self._watch_c_function(function)
         for module, name in _ERROR_CLASSES:
@@ -64,7 +64,7 @@ class ForkWatcher:
         faults.report_fault(
             "cuda-after-fork",
             f"CUDA cannot work in this process, which was forked{fork} after CUDA had started\n"
-            "Use the 'spawn' start method, or fork before the first CUDA call.",
+            + rules.TEXTS["cuda-after-fork"][1],
         )
 
     def _watch_error_class(self, name: str, module: Any) -> None:
@@ -81,17 +81,15 @@ class ForkWatcher:
 
     def _watch_torch_start(self, cuda: Any) -> None:
         """PyTorch refuses here with a plain RuntimeError, without calling CUDA."""
-        start = cuda._lazy_init
 
-        @functools.wraps(start)
-        def watched_start() -> None:
+        def watched_start(start: Callable[[], None]) -> None:
             try:
                 start()
             except RuntimeError:
                 self._report()
                 raise
 
-        cuda._lazy_init = watched_start
+        patches.wrap(cuda, "_lazy_init", watched_start)
 
     def _watch_statuses(self, module: Any) -> None:
         def watched(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -102,7 +100,7 @@ class ForkWatcher:
 
         for name, function in list(vars(module).items()):
             if _CUDA_FUNCTION.match(name) and callable(function) and not isinstance(function, type):
-                setattr(module, name, functools.partial(watched, function))
+                patches.wrap(module, name, watched)
 
     def _track_ctypes(self) -> None:
         look_up = ctypes.CDLL.__getitem__

@@ -1,0 +1,17 @@
+"""pytest's `--rawguard` flag. Every pytest run imports this module, so it imports nothing until asked."""
+
+from __future__ import annotations
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--rawguard", action="store_true", help="fail each test that causes a silent CUDA fault")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if early_config.known_args_namespace.rawguard:
+        from rawguard.watch import pytest_gate
+
+        pytest_gate.begin(early_config)

@@ -1,0 +1,1 @@
+"""The device group: contexts, forks and launches, and one GPU shown as two."""

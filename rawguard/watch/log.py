@@ -1,0 +1,98 @@
+"""The file to which all the processes of a session append what they find."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+_FIRST_PRIVATE_DESCRIPTOR = 100
+
+
+class Record(NamedTuple):
+    kind: Literal["fault", "note", "failure", "joined"]
+    identity: str = ""  # Records with the same one are repeats.
+    text: str = ""  # as it is shown
+    writer: int = 0  # a pid
+    test: str = ""  # the test that was running
+    diagnostic: Any = None  # a fault's, as nested lists
+
+
+class Address(NamedTuple):
+    path: str
+    inode: int  # The path may come to lead to another file, which must be left alone.
+
+
+def nameless_file() -> int:
+    """Return the descriptor of a new file that goes with the process, however that ends. Linux only."""
+    import fcntl
+
+    # A low number may be that of a closed standard stream, or one that the program expects to get.
+    low = os.memfd_create("rawguard")
+    try:
+        fcntl.fcntl(low, fcntl.F_SETFL, os.O_APPEND)
+        return fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_DESCRIPTOR)
+    finally:
+        os.close(low)
+
+
+def create() -> tuple[Address, int]:
+    """Make a log. Return its address, and the descriptor to give to `destroy`."""
+    if hasattr(os, "memfd_create") and os.path.isdir(f"/proc/{os.getpid()}/fd"):
+        descriptor = nameless_file()
+        path = f"/proc/{os.getpid()}/fd/{descriptor}"
+    else:
+        import tempfile
+
+        descriptor, path = tempfile.mkstemp(prefix="rawguard-")
+    return Address(path, os.fstat(descriptor).st_ino), descriptor
+
+
+def destroy(address: Address, descriptor: int) -> None:
+    with contextlib.suppress(OSError):
+        if os.fstat(descriptor).st_ino == address.inode:
+            os.close(descriptor)
+            os.unlink(address.path)
+
+
+class Log:
+    """One process's view of a log. Where the file is out of reach, that is the process's own records."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._records: list[Record] = []
+        self._taken = 0
+        self._locks: dict[int, threading.RLock] = {}  # One for each pid: a fork may copy a held lock.
+
+    def append(self, record: Record) -> None:
+        try:
+            with self._opened(os.O_WRONLY | os.O_APPEND) as descriptor:
+                os.write(descriptor, json.dumps(record).encode() + b"\n")
+        except OSError:
+            self._records.append(record)
+
+    def read(self) -> list[Record]:
+        """Return every record so far, oldest first."""
+        lock = self._locks.setdefault(os.getpid(), threading.RLock())
+        with lock, contextlib.suppress(OSError), self._opened(os.O_RDONLY) as descriptor:
+            start = os.lseek(descriptor, self._taken, os.SEEK_SET)
+            data = os.read(descriptor, os.fstat(descriptor).st_size - start)
+            data = data[: data.rfind(b"\n") + 1]
+            records = [Record(*json.loads(line)) for line in data.splitlines()]
+            if start == self._taken:  # else a signal handler has read them meanwhile
+                self._taken += len(data)
+                self._records += records
+        return self._records
+
+    @contextlib.contextmanager
+    def _opened(self, flags: int) -> Iterator[int]:
+        if os.stat(self._address.path).st_ino != self._address.inode:
+            raise FileNotFoundError(self._address.path)
+        descriptor = os.open(self._address.path, flags)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
