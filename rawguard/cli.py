@@ -128,6 +128,7 @@ def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stdin-filename", metavar="NAME", help="check standard input as if it were this file")
     add("--statistics", action="store_true", help="count the findings of each rule")
     add("--jobs", type=_at_least(1), metavar="N", help="processes to use; by default, as many as pay")
+    add("--no-cache", action="store_true", help="neither read nor write the cache")
 
 
 def _add_run_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,13 +13,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from rawguard.findings.diagnostics import Diagnostic, Entry
+from rawguard.findings.diagnostics import REGROUPED, Diagnostic, Entry
 from rawguard.findings.errors import FileError, UsageError, describe_os_error
 from rawguard.findings.source import read_text
 
 FORMAT = 2
 _KEYS = ("path", "rule", "scope", "code")
-_REGROUPED_IN_FORMAT_2 = ("unguarded-launch", "import-time-cuda")
 
 WasChecked = Callable[[Entry], bool]  # whether a run would have found the entry, if it were still there
 
@@ -149,7 +148,7 @@ def _parse(text: str, baseline: str) -> Counter[Entry]:
                 raise ValueError(f'finding {number} has no "{key}" string')
         if type(row.get("count")) is not int or row["count"] < 1:
             raise ValueError(f'finding {number} has no positive "count"')
-        is_former = row.get("format", version) == 1 and row["rule"] in _REGROUPED_IN_FORMAT_2
+        is_former = row.get("format", version) == 1 and row["rule"] in REGROUPED
         path = source_path(baseline, row["path"], version)
         entry = Entry(path, row["rule"], row["scope"], row["code"], 1 if is_former else FORMAT)
         entries[entry] += row["count"]

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from rawguard.findings.catalog import Severity
 from rawguard.findings.source import Source, Span
 
+# Baseline format 1 had an entry for each fault of these rules, and format 2 has one for each cause.
+REGROUPED = ("unguarded-launch", "import-time-cuda", "late-guard")
+
 
 class Place(NamedTuple):
     path: str  # absolute

@@ -32,6 +32,7 @@ class Label(NamedTuple):
     span: Span
     text: str
     file: ParsedFile | None = None
+    is_fault: bool = False  # It is itself wrong, and no mere step on the way.
 
 
 class Finding(NamedTuple):
@@ -44,6 +45,8 @@ class Finding(NamedTuple):
     caption: str = ""  # shown under the span itself
     severity: Severity | None = None  # if it is not its rule's
     file: ParsedFile | None = None  # where the span is, if not in the file being checked
+    subject: tuple[str, str] | None = None  # what a baseline knows it by, if not the function and code there
+    is_excused: bool = False  # It is not reported, but an ignore comment for it is not unused.
 
 
 class ParsedFile(Protocol):

@@ -10,8 +10,8 @@ from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import FileError
 from rawguard.findings.source import Source, language_of, refuse_if_too_large
 from rawguard.findings.terminal import Progress
-from rawguard.lint.engine import Engine, load
-from rawguard.lint.pool import check_files
+from rawguard.lint.engine import Engine
+from rawguard.lint.scan import load
 from rawguard.lint.workspace.discovery import Failure, discover
 
 if TYPE_CHECKING:
@@ -21,32 +21,33 @@ if TYPE_CHECKING:
 
 
 class Run:
-    def __init__(self, engine: Engine, jobs: int | None, *, use_baseline: bool = True) -> None:
+    def __init__(self, engine: Engine, *, use_baseline: bool = True) -> None:
         self.paths: set[str] = set()
         self.failures: list[Failure] = []
         self.piped: bytes | None = None  # standard input, once fixed if `fix` was called
         self._engine = engine
-        self._jobs = jobs
         self._use_baseline = use_baseline
         self._baselines: Baselines | None = None
         self._folders: tuple[str, ...] = ()
-        self._found: dict[str, list[Diagnostic]] = {}  # by the file whose check found them
+        self._found: list[Diagnostic] = []
 
     def check_paths(self, paths: list[str]) -> None:
         files, self.failures = discover(paths, self._engine.settings)
-        self._folders = tuple(
-            os.path.join(os.path.abspath(path), "") for path in paths if os.path.isdir(path)
-        )
-        self._begin(files)
-        self._check(files)
+        named = list(map(os.path.abspath, paths))
+        self._folders = tuple(os.path.join(path, "") for path in named if os.path.isdir(path))
+        self._begin(named, files)
 
     def check_bytes(self, name: str, raw: bytes) -> None:
         self.piped, path = raw, os.path.abspath(name)
         if language_of(path) and not self._engine.settings.excludes(path):
-            self._begin([path])
-            self._check([path])
+            try:
+                refuse_if_too_large(len(raw))
+            except FileError as error:
+                self.failures.append(Failure(path, str(error)))
+            else:
+                self._begin([path], [path])
 
-    def _begin(self, files: list[str]) -> None:
+    def _begin(self, named: list[str], files: list[str]) -> None:
         self.paths = set(files)
         one_per_folder = {path.rpartition(os.sep)[0]: path for path in files}.values()
         if self._use_baseline and any(
@@ -56,35 +57,28 @@ class Run:
 
             self._baselines = Baselines(lambda path: self._engine.settings.config_for(path).baseline)
             self._baselines.require(one_per_folder)
+        self._engine.open(named, files)
+        self._check()
 
-    def _check(self, files: list[str]) -> None:
-        self._found.clear()
-        if self.piped is None:
-            with Progress() as progress:
-                outcomes = check_files(self._engine, files, self._jobs, progress)
-            self._found = {outcome.path: outcome.diagnostics for outcome in outcomes}
-            self.failures += [outcome.failure for outcome in outcomes if outcome.failure]
-            return
-        try:
-            refuse_if_too_large(len(self.piped))
-            findings = self._engine.check(load(files[0], self.piped)).findings
-            self._found[files[0]] = [diagnostic for _, diagnostic in findings]
-        except FileError as error:
-            self.failures.append(Failure(files[0], str(error)))
+    def _check(self) -> None:
+        with Progress() as progress:
+            found, failures = self._engine.check(
+                {} if self.piped is None else dict.fromkeys(self.paths, self.piped), progress
+            )
+        self._found = sorted((each.diagnostic for each in found), key=Diagnostic.order)
+        self.failures = list(dict.fromkeys([*self.failures, *failures]))
 
     def findings(self) -> list[Diagnostic]:
-        """In order, and once each although several files may take part in one."""
-        unique = {diagnostic.order(): diagnostic for found in self._found.values() for diagnostic in found}
-        return [unique[key] for key in sorted(unique)]
+        return self._found
 
     def new_findings(self) -> list[Diagnostic]:
-        return self._new_among(self.findings())
+        return self._new_among(self._found)
 
     def _new_among(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
         return self._baselines.new_among(diagnostics) if self._baselines else diagnostics
 
     def covers(self, entry: Entry) -> bool:
-        """Whether this run would have found the entry's finding, if it were still there."""
+        """Tell whether this run would have found the entry's finding, if it were still there."""
         if entry.path not in self.paths:
             return entry.path.startswith(self._folders) and not os.path.lexists(entry.path)
         has_failed = any(failure.path == entry.path for failure in self.failures)
@@ -94,22 +88,23 @@ class Run:
         return self._baselines.gone(self.findings(), self.covers) if self._baselines else []
 
     def fixes(self, *, unsafe: bool) -> Iterator[tuple[Source, Fixed]]:
-        """Each file that a fix would change, before and after. Only checked files are changed."""
+        """Yield each file that a fix would change, before and after. Only checked files are changed."""
         wanted = ("safe", "unsafe") if unsafe else ("safe",)
+        sources = {}
         for path in sorted({d.place.path for d in self.new_findings() if d.fix in wanted} & self.paths):
-            from rawguard.lint.fixes.apply import fix_source
-
             try:
-                before = load(path, self.piped)
-                after = fix_source(self._engine, before, unsafe=unsafe, sieve=self._new_among)
+                if self.piped is not None or self._engine.may_write(path):
+                    sources[path] = load(path, self.piped)
             except FileError as error:
                 self.failures.append(Failure(path, str(error)))
-                continue
-            if after.fixed:
-                yield before, after
+        if sources:
+            from rawguard.lint.fixes.apply import fix_sources
+
+            results = fix_sources(self._engine, sources, self._new_among, self.failures.append, unsafe=unsafe)
+            yield from ((sources[path], result) for path, result in results.items() if result.fixed)
 
     def fix(self, *, unsafe: bool) -> int:
-        """Writes the fixes and checks again. Returns how many findings were fixed."""
+        """Write the fixes and check again. Return how many findings were fixed."""
         count = 0
         for before, after in self.fixes(unsafe=unsafe):
             from rawguard.lint.fixes.apply import replace_file
@@ -123,6 +118,5 @@ class Run:
             except FileError as error:
                 self.failures.append(Failure(before.path, str(error)))
         if count:
-            self._engine = Engine(self._engine.settings)
-            self._check([path for path, found in self._found.items() if found])
+            self._check()
         return count

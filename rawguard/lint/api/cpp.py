@@ -31,7 +31,9 @@ CALLS = {
         Role.READS_STREAM,
         device=0,
     ),
-    **_rows("getCurrentDeviceProperties get_device_prop getDeviceProperties", Role.READS_PROPERTIES, device=0),
+    **_rows(
+        "getCurrentDeviceProperties get_device_prop getDeviceProperties", Role.READS_PROPERTIES, device=0
+    ),
     **_rows("query_device_multiprocessor_count", Role.QUERIES, device=0),
     **_rows("*GetDeviceProperties", Role.READS_PROPERTIES, device=1),
     **_rows("*DeviceGetAttribute cuDeviceGetAttribute", Role.READS_PROPERTIES, device=2),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 from rawguard.lint.api import array_names
 from rawguard.lint.api.roles import Role
@@ -89,7 +90,22 @@ TAKE_A_DEVICE = frozenset(
 )
 # These start CUDA only for this kind of device, which is their first argument.
 TAKE_A_DEVICE_TYPE = {"torch.autocast": None, "torch.amp.autocast": None, "torch.amp.GradScaler": "cuda"}
-SUBMODULES = re.compile(r"(?<=^torch\.cuda\.)(memory|random|streams)\.|(?<=^cupy\.cuda\.)(stream|device|memory)\.")
+_SUBMODULES = re.compile(
+    r"(?<=^torch\.cuda\.)(memory|random|streams)\.|(?<=^cupy\.cuda\.)(stream|device|memory)\."
+)
+
+
+CURRENT_DEVICE = word_set(
+    "torch.cuda.current_device torch.accelerator.current_device_index cupy.cuda.runtime.getDevice "
+    "cupy.cuda.get_device_id"
+)
+LIBRARIES = (b"cuda", b"cupy", b"torch", b"triton", b"rawguard")  # a file with a call above names one
+NOT_THE_PROJECTS = sys.stdlib_module_names | {"numpy"}
+
+
+def usual_name(name: str) -> str:
+    """Return a name as the table has it: `torch.cuda.memory.f` is `torch.cuda.f`."""
+    return _SUBMODULES.sub("", name) if ".cuda." in name else name
 
 
 def names_with(roles: int) -> frozenset[str]:
@@ -97,14 +113,17 @@ def names_with(roles: int) -> frozenset[str]:
 
 
 # By their last name, whatever they belong to: projects choose `torch.cuda` or a look-alike at run time.
+SELECTING_METHODS = ("set_device", "set_device_index")
 METHODS = {
-    **dict.fromkeys(("set_device", "set_device_index"), Role.SELECTS),
+    **dict.fromkeys(SELECTING_METHODS, Role.SELECTS),
     **dict.fromkeys(
-        word_set("parse_args parse_known_args parse_intermixed_args docopt Fire getopt gnu_getopt"), Role.SCRIPT
+        word_set("parse_args parse_known_args parse_intermixed_args docopt Fire getopt gnu_getopt"),
+        Role.SCRIPT,
     ),
 }
 GUARD_METHODS = word_set("device device_of device_index")
-MOVES = word_set("cuda to pin_memory") | array_names.TORCH_NEW_METHODS
+GUARD_LIKE = re.compile(r"(?i)(?<![a-z])device|device(?![a-z])|guard")  # of a context manager
+MOVES = word_set("cuda to") | array_names.TORCH_NEW_METHODS
 FACTORIES = array_names.TORCH_FACTORIES | array_names.TORCH_LIKE_FACTORIES
 DEVICE_QUERIES = word_set("compute_capability attributes mem_info pci_bus_id")  # of a CuPy Device
 TORCH_PROBE = "torch.cuda.is_available"
@@ -127,11 +146,17 @@ THREAD_STARTERS = {
 KERNEL_DECORATOR = re.compile(rb"@\s*(?:(?!torch\b)[\w.]*\.)?(?:jit|kernel|autotune|heuristics)\b")
 OPERATOR_DECORATOR = re.compile(rb"@[\w.]*(?:custom_op|triton_op|register_kernel|\bimpl)\b")
 CACHE_DECORATOR = re.compile(rb"@[\w.]*\b(?:cache|lru_cache|memoize)\b")
+# After one of these decorators, calling the name still runs the function.
+TRANSPARENT_DECORATOR = re.compile(r"(?i)cache|memoize|once|staticmethod|classmethod|no_grad|inference_mode")
+MADE_KERNEL = re.compile(r"(?:triton|numba\.cuda)\.(?:jit|autotune|heuristics)(?:\(\))+")
+KERNEL_SIGNS = re.compile(rb"riton|grid|GRID|ernel|cute|numba")  # without one, `f[x](...)` is no launch
 KERNEL_WRAPPERS = word_set("wrap_triton capture_triton")
 KERNEL_LIBRARIES = word_set("cute RawKernel RawModule")  # in a file without these, no plain call is a launch
 
 ASKS_FOR_DEVICE = re.compile(r"device(_index|_id)?|synchronize|query|done|wait\w*|record\w*")  # of a stream
 ORDERS_STREAMS = re.compile(r"wait\w*|record\w*|set_stream|stream")
+ABOUT_DEVICES = re.compile(r"(?i)dev|cuda|cupy|gpu|capab|(?<![a-z])(?:arch|sms?)(?![a-z])|stream")  # a helper
+MAY_SELECT = re.compile(r"(?i)dev|gpu|cuda|guard|ctx|context")  # a helper that is worth a look for that
 NAMES_A_DEVICE = re.compile(r"(?i)dev|gpu|rank|stream|^(?:index|idx|ordinal)$")  # a parameter
 
 TENSOR_ATTRIBUTES = word_set(
@@ -142,5 +167,11 @@ SAME_MEMORY = word_set(
     "T mT data grad t transpose permute squeeze unsqueeze detach reshape flatten narrow select expand to "
     "float half bfloat16 int long"
 )
-NOT_TENSORS = word_set("shape dtype ndim size numel stride dim item element_size is_contiguous tolist cpu numpy")
+NOT_TENSORS = word_set(
+    "shape dtype ndim size numel stride dim item element_size is_contiguous tolist cpu numpy len int isinstance"
+)
+POINTERS = word_set("data_ptr ptr")
+HOLDS_POINTER = re.compile(
+    r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"
+)
 STRIDE_WORDS = word_set("contiguous is_contiguous stride strides flags view ascontiguousarray")

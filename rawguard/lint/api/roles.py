@@ -31,6 +31,9 @@ class Role:
     DEVICE_ZERO = 1 << 19  # names device 0 with a literal
     BARE_CUDA = 1 << 20  # makes a tensor on `"cuda"`
 
+    MOVES = 1 << 33  # a tensor to the GPU
+    COMPILED = 1 << 34  # calls what a function returned: a launch, if that one compiles kernels
+
     SPAWNS = 1 << 21  # runs the function that it names on another thread
     BINDS = 1 << 22  # exports the function that it names to Python
     FILES = 1 << 23  # puts the function that it names into a registry, as the one for GPUs
@@ -41,7 +44,7 @@ class Role:
 
     # The circumstances of an event.
     DEFERRED = 1 << 28  # in a lambda, which may run later
-    CERTAIN = 1 << 29  # runs whatever the function's arguments, and not as a fallback
+    UNSURE = 1 << 29  # runs only for some of the function's arguments, as a fallback, or in a script
     ONCE = 1 << 30  # runs once for the process, with no regard to the device
     KEPT = 1 << 31  # and what it yields is kept
     ONLY_ORDERS = 1 << 32  # the stream that it yields is only waited on, or asked for its device

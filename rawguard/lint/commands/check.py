@@ -33,14 +33,14 @@ class Options(NamedTuple):
     stdin_filename: str | None
     statistics: bool
     jobs: int | None
+    no_cache: bool
 
 
 def check(flags: Flags, options: Options) -> int:
     refuse_source_as_output(options.output_file)
     settings = Settings(flags)
     run = Run(
-        Engine(settings),
-        options.jobs,
+        Engine(settings, options.jobs, use_cache=not options.no_cache),
         use_baseline=not (options.write_baseline or options.no_baseline),
     )
     # Standard output is taken if the fixed source goes there.

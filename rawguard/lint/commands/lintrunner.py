@@ -19,7 +19,7 @@ _SEVERITIES = {"error": "error", "warning": "warning", "hint": "advice"}
 
 def lintrunner(flags: Flags, code: str, arguments: list[str], *, unsafe_fixes: bool) -> int:
     try:
-        messages = _messages(Run(Engine(Settings(flags)), jobs=None), _paths(arguments), unsafe_fixes)
+        messages = _messages(Run(Engine(Settings(flags))), _paths(arguments), unsafe_fixes)
     except UsageError as error:
         messages = [{"path": None, "name": "command-failed", "description": str(error)}]
     for message in messages:

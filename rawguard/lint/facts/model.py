@@ -33,6 +33,7 @@ class Trait:
     OPERATOR = 1 << 9  # a custom operator, or the `forward` of an autograd Function
     BACKWARD = 1 << 10
     LAZY = 1 << 11  # calling it may not run its body: a generator, or behind an unknown decorator
+    VARIANT = 1 << 13  # a template's specialisation, or a macro for one branch of an `#if`
     PROBE = 1 << 12  # only describes the machine, or asks whether it has a GPU
 
 
@@ -46,7 +47,18 @@ class Parameter(NamedTuple):
 class Event:
     """Something that a function does at one place."""
 
-    __slots__ = ("arguments", "branch", "callees", "end", "function", "name", "roles", "start", "until", "via")
+    __slots__ = (
+        "arguments",
+        "branch",
+        "end",
+        "function",
+        "name",
+        "roles",
+        "start",
+        "targets",
+        "until",
+        "via",
+    )
     function: Function
 
     def __init__(
@@ -64,10 +76,10 @@ class Event:
         self.start, self.end = start, end
         self.name = name  # of the callee; in Python a dotted name, or several parted by `|`
         self.arguments = arguments
-        self.via = via  # in C++ `a::b::` or, for a method, `Class.`; of a binding or a filing, the key
+        self.via = via  # in C++ `a::b::` or, for a method, `Class.`; in Python a library's name for it
         self.until = until  # nothing past this offset runs after it, or is under it if it is a guard
         self.branch = branch  # for each `if` around it, the offsets of that and of its arm
-        self.callees: list[Function] | None = None  # the graph's to fill in
+        self.targets: list[list[Function]] | None = None  # the graph's to fill in
 
     @property
     def span(self) -> Span:
@@ -75,7 +87,7 @@ class Event:
 
     @property
     def last_name(self) -> str:
-        return self.name.rpartition(".")[2]
+        return self.name.rpartition(".")[2].removeprefix(":")
 
     def leads_to(self, later: Event) -> bool:
         """Whether the later event can run after this one, and within its scope."""
@@ -87,7 +99,16 @@ class Event:
         return True
 
     def data(self) -> list[Any]:
-        return [self.roles, self.start, self.end, self.name, self.arguments, self.via, self.until, self.branch]
+        return [
+            self.roles,
+            self.start,
+            self.end,
+            self.name,
+            self.arguments,
+            self.via,
+            self.until,
+            self.branch,
+        ]
 
 
 class Function:
@@ -125,15 +146,23 @@ class Function:
         return self.name.startswith(NESTED)
 
     @property
+    def plain_name(self) -> str:
+        return self.name.partition(" ")[2] if self.is_nested else self.name
+
+    @property
     def title(self) -> str:
         """What a message calls it."""
-        name = self.name.partition(" ")[2] if self.is_nested else self.name
-        return f"`{name}`" if name else "the lambda"
+        return f"`{self.plain_name}`" if self.plain_name else "the lambda"
 
     @property
     def qualified_name(self) -> str:
         """Its name for a baseline, which holds no offset."""
-        return ".".join((*self.scope, self.name.partition(" ")[2] if self.is_nested else self.name))
+        return ".".join((*self.scope, self.plain_name))
+
+    @property
+    def may_bind(self) -> bool:
+        """Whether a macro in it may be a binding."""
+        return self.name == MODULE or self.name.isupper() or bool(self.traits & Trait.REGISTRAR)
 
     def having(self, roles: int) -> list[Event]:
         return [event for event in self.events if event.roles & roles]
@@ -187,7 +216,9 @@ def in_context(events: list[Event], regions: Iterable[Region], end: int) -> list
                 break
             region, (_, roles, until, branch) = ahead.pop(), around[-1]
             arm = (region.choice, region.start) if region.choice >= 0 else ()
-            around.append((region.end, roles | region.roles, region.end if region.leaves else until, branch + arm))
+            around.append(
+                (region.end, roles | region.roles, region.end if region.leaves else until, branch + arm)
+            )
         _, roles, until, event.branch = around[-1]
         event.roles |= roles
         event.until = min(event.until or until, until)
@@ -199,7 +230,9 @@ class Survey(NamedTuple):
 
     roots: Sequence[str]  # the functions in which a rule may find something to start from
     names: dict[str, str]  # by one of the kinds below, the names that lead to this file, parted by spaces
-    import_calls: Sequence[str] = ()  # what importing it may call in other modules
+    import_calls: Sequence[str] = ()  # the project's functions that importing it may call
+    is_library: bool = True  # by its path and its first line, or in C++ its having no `main`
 
 
 DEFINES, USES, IMPORTS, BINDS, FILES, SELECTS = "defines", "uses", "imports", "binds", "files", "selects"
+ANY = "any"  # the one name under SELECTS

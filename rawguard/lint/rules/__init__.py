@@ -1,8 +1,9 @@
 """The rules. Each folder here is found by its being there, so a new rule changes nothing else.
 
-A folder's `__init__.py` declares `RULES`, with their pages and screens. It is imported on every
-run and so imports no parser. Its `cpp.py` and `python.py` each have a `check(file, context)`, and
-are imported only once a file has set off a screen.
+A folder's `__init__.py` declares `RULES`, with their pages and screens. It is imported on every run and
+so imports no parser. A rule that reads one file has a `check(file, context)` in `cpp.py` or `python.py`,
+which is imported once a file has set off its screen. A rule with no screens crosses files: it has a
+`check(function, program)` in `program.py`.
 """
 
 from __future__ import annotations
@@ -29,6 +30,11 @@ class Rule(NamedTuple):
     cpp: Screen | None = None
     python: Screen | None = None
     severity: Severity = "error"
+    is_for_libraries: bool = False  # It skips tests, examples and scripts.
+
+    @property
+    def crosses_files(self) -> bool:
+        return self.cpp is None and self.python is None
 
 
 def mentions(data: bytes, *words: bytes) -> bool:
@@ -45,6 +51,11 @@ def rules_by_folder() -> dict[str, tuple[Rule, ...]]:
 @cache
 def all_rules() -> dict[str, Rule]:
     return {rule.name: rule for declared in rules_by_folder().values() for rule in declared}
+
+
+@cache
+def crossing_files() -> frozenset[str]:
+    return frozenset(rule.name for rule in all_rules().values() if rule.crosses_files)
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -64,7 +63,9 @@ def find_words(code: bytes, *words: str, within: Span | None = None) -> Iterator
         offset = code.find(word, start, end) if word else -1
         while offset >= 0:
             after = offset + len(word)
-            if not (offset and code[offset - 1] in WORD_BYTES) and (after == end or code[after] not in WORD_BYTES):
+            if not (offset and code[offset - 1] in WORD_BYTES) and (
+                after == end or code[after] not in WORD_BYTES
+            ):
                 found.append(Span(offset, after))
             offset = code.find(word, after, end)
     return iter(sorted(found))

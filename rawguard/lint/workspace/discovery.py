@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rawguard.findings.errors import describe_os_error
+from rawguard.findings.errors import UsageError, describe_os_error
 from rawguard.findings.source import language_of
 from rawguard.lint.workspace.gitignore import GitIgnores
 from rawguard.lint.workspace.settings import Settings
@@ -41,9 +41,12 @@ def walk(
     top: str,
     settings: Settings,
     on_failure: Callable[[Failure], None],
-    skip_folder: Callable[[str], bool] = lambda folder: False,
+    marks: Sequence[str] = (),
 ) -> Iterator[str]:
-    """Yield the source files below `top` that neither git nor the config leaves out."""
+    """Yield the source files below `top` that neither git nor the config leaves out.
+
+    With `marks`, it lists one project: it skips a folder that holds one of them, or a faulty config.
+    """
     stack = [(top, GitIgnores.above(top))]
     while stack:
         folder, ignores = stack.pop()
@@ -54,7 +57,13 @@ def walk(
             on_failure(Failure(folder, describe_os_error(error)))
             continue
         is_environment = "pyvenv.cfg" in entries or "conda-meta" in entries
-        if folder != top and (is_environment or skip_folder(folder)):
+        if folder != top and (is_environment or any(mark in entries for mark in marks)):
+            continue
+        try:
+            settings.config_for(os.path.join(folder, ""))
+        except UsageError:
+            if not marks:
+                raise
             continue
         ignores = ignores.entering(folder, entries)
         for name, entry in entries.items():

@@ -1,102 +1,107 @@
-"""The other files of a checked file's project, read only when a rule asks for them."""
+"""Which project a file belongs to, and which of a project's files are its library."""
 
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+import re
+from typing import NamedTuple
 
-from rawguard.findings.errors import FileError
-from rawguard.findings.source import Source, decode, language_of, read_bytes
+from rawguard.findings.source import language_of
 from rawguard.lint.workspace.config import Config
 from rawguard.lint.workspace.discovery import walk
 from rawguard.lint.workspace.settings import Settings
 
-_ROOT_MARKS = ("rawguard.toml", ".git", "pyproject.toml", "setup.py")
-_WORDS_ONLY = bytes(byte if bytes([byte]).isalnum() or byte == ord("_") else ord(" ") for byte in range(256))
-
-T = TypeVar("T")
-
-
-class Project:
-    def __init__(self, root: str, settings: Settings) -> None:
-        self.root = root
-        self.settings = settings
-        self._results: dict[Callable[[Project], Any], Any] = {}
-        self._index: defaultdict[bytes, list[str]] | None = None
-
-    @cached_property
-    def cpp_sources(self) -> dict[str, Source]:
-        """By path. A folder that is a project of its own is no part of this one."""
-        sources = {}
-        for path in sorted(walk(self.root, self.settings, lambda failure: None, _is_root)):
-            if language_of(path) == "cpp":
-                try:
-                    sources[path] = decode(path, read_bytes(path))
-                except FileError:
-                    continue  # It is reported when it is checked itself.
-        return sources
-
-    def cpp_mentioning(self, name: str) -> list[Source]:
-        """The C++ files in which the word stands, be it only in a comment."""
-        if self._index is None:
-            self._index = defaultdict(list)
-            for source in self.cpp_sources.values():
-                self._add_to_index(source)
-        return [self.cpp_sources[path] for path in dict.fromkeys(self._index.get(name.encode(), ()))]
-
-    def _add_to_index(self, source: Source) -> None:
-        if self._index is not None:
-            for word in set(source.data.translate(_WORDS_ONLY).split()):
-                self._index[word].append(source.path)
-
-    def analysed(self, analyse: Callable[[Project], T], seen_from: Source) -> T:
-        """The result of a whole-project analysis, kept for as long as no source changes.
-
-        `seen_from` stands in for the file on disk, as standard input and a file being fixed must.
-        """
-        known = self.cpp_sources.get(seen_from.path)
-        if known is None or known.data != seen_from.data:
-            self.cpp_sources[seen_from.path] = seen_from
-            self._add_to_index(seen_from)
-            self._results.clear()
-        if analyse not in self._results:
-            self._results[analyse] = analyse(self)
-        result: T = self._results[analyse]
-        return result
-
-
-class Projects:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._by_root: dict[str, Project] = {}
-        self._roots: dict[str, str | None] = {}
-
-    def of(self, path: str) -> Project:
-        folder, here = os.path.dirname(path), os.getcwd()
-        root = self._root_above(folder) or (here if path.startswith(os.path.join(here, "")) else folder)
-        if root not in self._by_root:
-            self._by_root[root] = Project(root, self._settings)
-        return self._by_root[root]
-
-    def _root_above(self, folder: str) -> str | None:
-        if folder not in self._roots:
-            parent = os.path.dirname(folder)
-            self._roots[folder] = (
-                folder if _is_root(folder) else self._root_above(parent) if parent != folder else None
-            )
-        return self._roots[folder]
+_MARKS = ("rawguard.toml", "pyproject.toml", "setup.py")
+_PROGRAM_FILE = re.compile(
+    r"(?i:tests?|(?:test|bench|benchmark|example)_.*|.*_(?:unit)?(?:tests?|bench|benchmark)|conftest|setup|__main__)"
+    r"\..*|.*(?:Test|Bench)\w{0,4}\..*|.*\.(?:ipynb|pyi)"
+)
+_PROGRAM_FOLDER = re.compile(
+    r"(?i)(?:.*[_-])?(?:tests?|bench|benchmarks?|benchmarking|examples?)|tests?[_-].*|testing|unittests?|demos?"
+    r"|samples?|tutorials?|docs?|tools|scripts"
+)
 
 
 class Context(NamedTuple):
     """What a rule may know besides its file."""
 
     config: Config
-    project: Project
     screens: bool = True  # False makes rules skip no work, which must give the same findings
 
 
-def _is_root(folder: str) -> bool:
-    return any(os.path.lexists(os.path.join(folder, mark)) for mark in _ROOT_MARKS)
+class Project(NamedTuple):
+    root: str
+    checked: list[str]
+    is_whole: bool  # `checked` holds all of its files
+
+
+class Projects:
+    def __init__(self, settings: Settings, named: list[str]) -> None:
+        """`named` are the absolute paths on the command line."""
+        self._settings = settings
+        self._folders = sorted(path for path in named if os.path.isdir(path))
+        self._files = [path for path in named if path not in self._folders]
+        self._marks: dict[str, tuple[str | None, str | None]] = {}
+
+    def holding(self, paths: list[str]) -> list[Project]:
+        """Sort the files to check by project."""
+        by_folder: dict[str, list[str]] = {}
+        for path in paths:
+            by_folder.setdefault(path.rpartition(os.sep)[0] or os.sep, []).append(path)
+        by_root: dict[str, list[str]] = {}
+        for folder, files in by_folder.items():
+            by_root.setdefault(self._marked_root(folder) or self._named_root(folder), []).extend(files)
+        return [
+            Project(root, checked, any(_is_within(root, folder) for folder in self._folders))
+            for root, checked in sorted(by_root.items())
+        ]
+
+    def files_of(self, project: Project) -> list[str]:
+        """Return all of a project's files. A folder that is a project of its own is no part of it."""
+        root = project.root
+        if project.is_whole or (_is_too_wide(root) and not os.path.lexists(os.path.join(root, ".git"))):
+            return sorted(project.checked)
+        is_marked = self._marked_root(root) is not None
+        marks = (".git",) if is_marked else (".git", *_MARKS)
+        others = walk(root, self._settings, lambda failure: None, marks)
+        return sorted({*project.checked, *others})
+
+    def _marked_root(self, folder: str) -> str | None:
+        repository, outermost = self._marks_above(folder)
+        return repository or outermost
+
+    def _marks_above(self, folder: str) -> tuple[str | None, str | None]:
+        """Return the nearest folder with `.git`, and the outermost with any other mark."""
+        if folder not in self._marks:
+            parent = os.path.dirname(folder)
+            repository, outermost = self._marks_above(parent) if parent != folder else (None, None)
+            if os.path.lexists(folder + os.sep + ".git"):
+                repository = folder
+            elif not (repository or outermost) and any(os.path.lexists(folder + os.sep + m) for m in _MARKS):
+                outermost = folder
+            self._marks[folder] = repository, outermost
+        return self._marks[folder]
+
+    def _named_root(self, folder: str) -> str:
+        if named := next((each for each in self._folders if _is_within(folder, each)), None):
+            return named
+        if "" not in self._marks:
+            holders = (os.path.dirname(path) for path in self._files if language_of(path))
+            unmarked = {holder for holder in holders if not self._marked_root(holder)}
+            self._marks[""] = os.path.commonpath(unmarked or [folder]), None
+        common = self._marks[""][0] or folder
+        return folder if _is_too_wide(common) else common
+
+
+def is_library_path(path: str, root: str) -> bool:
+    """Tell whether a path is that of no test, example, benchmark, tool or notebook."""
+    *folders, name = path[len(root) :].split(os.sep)
+    return not _PROGRAM_FILE.fullmatch(name) and not any(map(_PROGRAM_FOLDER.fullmatch, folders))
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def _is_too_wide(folder: str) -> bool:
+    return os.path.dirname(folder) == folder or folder == os.path.expanduser("~")

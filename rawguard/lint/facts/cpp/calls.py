@@ -42,7 +42,11 @@ def calls_in(body: Body, span: Span) -> Iterator[Call]:
     for word in _CALLED_WORD.finditer(code, *span):
         name, start = word[0], word.start()
         is_plain = name in _PLAIN_METHODS and code[start - 1] in b".>"
-        if name not in _NOT_CALLED and not is_plain and (call := _call(body, name.decode(), start, word.end())):
+        if (
+            name not in _NOT_CALLED
+            and not is_plain
+            and (call := _call(body, name.decode(), start, word.end()))
+        ):
             yield call
 
 
@@ -63,7 +67,13 @@ def _call(body: Body, name: str, name_start: int, name_end: int) -> Call | None:
     elif previous and previous not in lexing.KEYWORDS_BEFORE_EXPRESSION and previous != b"new":
         if not (variable or is_macro or previous.isupper()):
             return None  # It is the variable of a declaration.
-    elif is_macro and not has_arguments and not variable and before > body.span.start and code[before - 1] not in b";{}":
+    elif (
+        is_macro
+        and not has_arguments
+        and not variable
+        and before > body.span.start
+        and code[before - 1] not in b";{}"
+    ):
         return None  # It is a constant.
     receiver = None
     if code.endswith((b".", b"->"), 0, before):
@@ -74,7 +84,9 @@ def _call(body: Body, name: str, name_start: int, name_end: int) -> Call | None:
         owner = lexing.word_ending_at(code, lexing.skip_template_arguments_back(code, start))
         qualifiers = owner.decode(errors="replace") + qualifiers
     span = Span(name_start, name_end)
-    return Call(span, name, qualifiers.lstrip(":"), receiver, opening if has_arguments else None, bool(variable))
+    return Call(
+        span, name, qualifiers.lstrip(":"), receiver, opening if has_arguments else None, bool(variable)
+    )
 
 
 def arguments_at(body: Body, opening: int | None) -> list[Span]:

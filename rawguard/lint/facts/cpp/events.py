@@ -17,7 +17,9 @@ from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.body import Body, Lambda
 
 _CURRENT = b"|".join(sorted(name.encode() for name in api.CURRENT_DEVICE))
-_CHECKS_CURRENT_DEVICE = re.compile(rb"[=!]=\s*(?:\w*::)*(?:%s)\s*\(|(?:%s)\s*\(\s*\)\s*[=!]=" % (_CURRENT, _CURRENT))
+_CHECKS_CURRENT_DEVICE = re.compile(
+    rb"[=!]=\s*(?:\w*::)*(?:%s)\s*\(|(?:%s)\s*\(\s*\)\s*[=!]=" % (_CURRENT, _CURRENT)
+)
 _SETS_GUARD = re.compile(rb"\s*(?:(?:\.|->)\s*(?:set_\w+|reset_\w+|emplace)\b|=(?!=))")
 _CALL_OF_EXPRESSION = re.compile(rb"[)\]]\s*\(")
 _STRIDES = re.compile(
@@ -42,7 +44,9 @@ class EventReader:
         self.inner: dict[Lambda, str] = {}  # with its name, if it has one
         self._inner_by_name: dict[str, Lambda] = {}
         for each in body.lambdas:
-            named = _NAMED_LAMBDA.search(body.code, max(each.span.start - 80, body.span.start), each.span.start)
+            named = _NAMED_LAMBDA.search(
+                body.code, max(each.span.start - 80, body.span.start), each.span.start
+            )
             if named and body.code.startswith(b";", lexing.skip_space(body.code, each.span.end)):
                 self.inner[each] = named[1].decode()
                 self._inner_by_name[named[1].decode()] = each
@@ -80,9 +84,13 @@ class EventReader:
             if launch.configuration is not None:
                 given = [values.text(part) for part in launch.configuration]
                 is_hidden = any(map(_MAY_BE_SEVERAL.fullmatch, given[-1:])) and len(given) < 2
-                is_default = values.describe(given[3]) == NULL if len(given) > 3 else not is_hidden and len(given) > 1
+                is_default = (
+                    values.describe(given[3]) == NULL if len(given) > 3 else not is_hidden and len(given) > 1
+                )
                 arguments = [values.describe(values.text(argument)) for argument in launch.arguments or ()]
-                roles = Role.LAUNCH | Role.NEEDS_CONTEXT | Role.DEFAULT_STREAM * is_default | _pointers(arguments)
+                roles = (
+                    Role.LAUNCH | Role.NEEDS_CONTEXT | Role.DEFAULT_STREAM * is_default | _pointers(arguments)
+                )
                 yield Event(roles, *launch.span, launch.kernel, arguments)
         for match in _CALL_OF_EXPRESSION.finditer(body.code, *span) if values.has_streams else ():
             arguments_ = arguments_at(body, match.end() - 1) if match.end() - 1 in body.closing else []
@@ -93,8 +101,12 @@ class EventReader:
         code = self._body.code
         for match in api.DEVICE_FIELDS.finditer(code, *span) if self._body.holds(b"id") else ():
             field = match[0].partition(b"=")[0].strip()
-            is_overwritten = re.compile(rb"%s\s*=(?!=)|&[\w.>-]*%s" % (field, field)).search(code, match.end(), span.end)
-            is_for_host = re.search(rb"(?i)host|cpu", code[max(match.start() - 200, span.start) : match.end() + 200])
+            is_overwritten = re.compile(rb"%s\s*=(?!=)|&[\w.>-]*%s" % (field, field)).search(
+                code, match.end(), span.end
+            )
+            is_for_host = re.search(
+                rb"(?i)host|cpu", code[max(match.start() - 200, span.start) : match.end() + 200]
+            )
             if code[match.start() - 1] in b".>" and not is_overwritten and not is_for_host:
                 yield Event(Role.DEVICE_ZERO, match.start(), match.end() - 1, field.decode())
 
@@ -133,12 +145,16 @@ class EventReader:
         row = None if call.is_construction else api.CALLS.get(name)
         owner = call.qualifiers if call.receiver in (None, "this") else class_of(body, call.receiver or "")
         namespace = call.qualifiers.partition("::")[0]
-        is_library = owner is None or (namespace in api.LIBRARY_NAMESPACES and "native" not in call.qualifiers)
+        is_library = owner is None or (
+            namespace in api.LIBRARY_NAMESPACES and "native" not in call.qualifiers
+        )
         if name in self._inner_by_name or (is_library and not row and not values.has_streams):
             return
         texts = [values.text(argument) for argument in arguments_at(body, call.opening)]
         roles = self._roles_of(call, row, texts) if row else Role.CALL * (not is_library)
-        is_exempt = call.is_construction or api.ORDERS_STREAMS.search(name) or api.ONLY_HOLDS_STREAM.search(name)
+        is_exempt = (
+            call.is_construction or api.ORDERS_STREAMS.search(name) or api.ONLY_HOLDS_STREAM.search(name)
+        )
         may_launch = values.has_streams and not is_exempt and not name.isupper() and namespace != "std"
         if may_launch and (not row or row.stream) and any(map(values.is_stream, texts)):
             roles |= Role.HANDS_ON_STREAM if roles & Role.CALL else Role.LAUNCH
@@ -158,7 +174,9 @@ class EventReader:
 
     def _roles_of(self, call: Call, row: api.Api, texts: list[str]) -> int:
         values, roles = self._values, row.roles
-        if row.stream is not None and not any(map(_MAY_BE_SEVERAL.fullmatch, texts[-1:] * (len(texts) <= row.stream))):
+        if row.stream is not None and not any(
+            map(_MAY_BE_SEVERAL.fullmatch, texts[-1:] * (len(texts) <= row.stream))
+        ):
             is_default = len(texts) <= row.stream or values.describe(texts[row.stream]) == NULL
             roles |= Role.DEFAULT_STREAM * is_default
         device = texts[row.device] if row.device is not None and row.device < len(texts) else "-1"
@@ -171,7 +189,9 @@ class EventReader:
             roles = roles & ~Role.READS | Role.QUERIES * bool(is_query)
             roles |= Role.DEVICE_ZERO * bool(is_query and values.is_device_zero(device))
         if roles & Role.READS_STREAM and call.opening is not None:
-            roles |= Role.ONLY_ORDERS * values.only_orders(Span(call.span.start, self._body.closing[call.opening] + 1))
+            roles |= Role.ONLY_ORDERS * values.only_orders(
+                Span(call.span.start, self._body.closing[call.opening] + 1)
+            )
         return roles
 
     def _pointed_to(self, call: Call) -> list[str]:
@@ -179,8 +199,13 @@ class EventReader:
         body = self._body
         if call.qualifiers or call.is_construction or body.is_macro or not body.type_of(call.name):
             return []
-        choices = (re.split(r" : |\? ", body.file.text(value).rpartition("? ")[2]) for value in body.values_of(call.name))
-        return sorted({name for texts in choices for text in texts if (name := plain_name(text.strip()))}) or ["?"]
+        choices = (
+            re.split(r" : |\? ", body.file.text(value).rpartition("? ")[2])
+            for value in body.values_of(call.name)
+        )
+        return sorted(
+            {name for texts in choices for text in texts if (name := plain_name(text.strip()))}
+        ) or ["?"]
 
     def _bindings(self, call: Call) -> Iterator[Event]:
         body, file = self._body, self._body.file
@@ -188,7 +213,9 @@ class EventReader:
         options = [argument for argument in arguments[1:] if body.code[argument.start] != ord("[")]
         for option in options:
             # As in `torch::kCPU`, or `py::call_guard<DeviceGuard>()`.
-            if api.OTHER_BACKENDS.search(file.text(option)) or guards.guard_words(body.code, option, self._own_guards):
+            if api.OTHER_BACKENDS.search(file.text(option)) or guards.guard_words(
+                body.code, option, self._own_guards
+            ):
                 return
         label = file.source.data[slice(*arguments[0])].decode(errors="replace") if arguments else ""
         exported = re.match(r'"?(?:\w+::)?(\w*)', label)[1]  # type: ignore[index]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -80,3 +81,10 @@ def starts_statement(code: bytes, offset: int) -> bool:
     if code[end - 1 : end] == b":":
         return re.search(rb"\b(?:case\b[^?;]*|default\s*):$", code[max(end - 200, 0) : end]) is not None
     return code[end - 1 : end] in (b";", b"{", b"}", b")") or lexing.word_ending_at(code, end) == b"else"
+
+
+def fresh_names(file: CppFile, within: Span, stem: str) -> Iterator[str]:
+    """Yield names for the guards that fixes declare in a function."""
+    macros = {macro.name for macro in file.directives.macros}
+    names = (stem + str(number or "") for number in itertools.count())
+    return (name for name in names if not any(file.words(name, within=within)) and name not in macros)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
-from typing import NamedTuple
 
 from rawguard.findings.source import Span
 from rawguard.lint.syntax.cpp import lexing

@@ -12,7 +12,17 @@ from rawguard.lint.api.roles import Role
 from rawguard.lint.facts import model
 from rawguard.lint.facts.cpp import guards, statics
 from rawguard.lint.facts.cpp.events import EventReader, nested_name
-from rawguard.lint.facts.model import MODULE, NULL, Event, Function, Parameter, Region, Survey, Trait, in_context
+from rawguard.lint.facts.model import (
+    MODULE,
+    NULL,
+    Event,
+    Function,
+    Parameter,
+    Region,
+    Survey,
+    Trait,
+    in_context,
+)
 from rawguard.lint.syntax.cpp import lexing, outline
 from rawguard.lint.syntax.cpp.body import Body
 from rawguard.lint.syntax.cpp.file import CppFile
@@ -27,7 +37,10 @@ _SEED_WORDS = last_words(
 )
 # Words that are a seed only in one setting.
 _SEED_PATTERNS = {
-    **{name.encode(): re.compile(rb"%s(?<=[.\s]%s)\s*\(" % ((name.encode(),) * 2)) for name in api.BINDING_METHODS},
+    **{
+        name.encode(): re.compile(rb"%s(?<=[.\s]%s)\s*\(" % ((name.encode(),) * 2))
+        for name in api.BINDING_METHODS
+    },
     **{name.encode(): re.compile(rb"std::%s\b" % name.encode()) for name in api.THREAD_STARTERS},
     **{name.encode(): re.compile(name.encode()) for name in (*api.POOL_METHODS, "pthread_create")},
     b"location": api.DEVICE_FIELDS,
@@ -39,28 +52,40 @@ _OUTSIDE_STATEMENT = re.compile(
     rb"\s*(?:[A-Z][A-Z_\d]+\s*\(|(?!using|template|typedef|enum)[^(]*?(?:=|RegisterOperators))"
 )
 _BOXED_TENSOR = re.compile(rb"cast\s*<[\w\s:]*Tensor\b|THPVariable_Unpack")
+_USING = re.compile(rb"using\s([\w\s:]++);")
 _PRINTS = (b"printf", b"cout", b"cerr", b"LOG")
 
 
 class CppReader:
     def __init__(self, file: CppFile, own_guards: tuple[str, ...]) -> None:
-        self._file = file
+        self.source = file.source
+        self.file = file
         self._configured_guards = own_guards
 
     # The survey
 
     def survey(self, *, is_library: bool, screens: bool) -> Survey:
-        file = self._file
+        file = self.file
         names = {model.DEFINES: outline.names_defined(file.code)}
         if screens:
             roots = {self._name_at(offset) for offset in self._seeds()}
         else:
             roots = {function.name for function in file.outline.functions} | {*self._macros, MODULE}
-        return Survey(sorted(root for root in roots if root is not None), names)
+        is_program = "main" in names[model.DEFINES].split() and bool(file.functions_named("main"))
+        return Survey(
+            sorted(root for root in roots if root is not None), names, (), is_library and not is_program
+        )
+
+    def usings(self, _: str) -> list[str]:
+        """Return the namespaces and classes from which the file takes names with `using`."""
+        return sorted(map(bytes.decode, words_in(b" ".join(_USING.findall(self.file.code)))))
+
+    def identify(self, span: Span) -> tuple[str, str]:
+        return self.file.identify(span)
 
     def _seeds(self) -> Iterator[int]:
         """Yield the offsets of all that could be an event from which a rule starts."""
-        file, code, words = self._file, self._file.code, self._file.vocabulary
+        file, code, words = self.file, self.file.code, self.file.vocabulary
         yield from (span.start for span in find_words(code, *map(bytes.decode, words & _SEED_WORDS)))
         patterns = {pattern for word, pattern in _SEED_PATTERNS.items() if word in words}
         if words.isdisjoint((b"emplace_back",)) or not file.mentions(b"hread", b"orker"):
@@ -69,12 +94,21 @@ class CppReader:
         yield from (match.start() for pattern in patterns for match in pattern.finditer(code))
         if not words.isdisjoint(last_words(api.GPU_BACKENDS)):
             yield from (match.start(1) for match in _MACRO_CALL.finditer(code) if _files_for_gpu(match))
+        if b"Tensor" in words or b"TensorView" in words:
+            yield from (
+                match.start(1)
+                for match in _MACRO_CALL.finditer(code)
+                if code[match.start(1) - 1] == ord("\n")
+            )
         whole = Span(0, len(code))
-        if any(code[span.end] != ord(".") for span, _ in guards.guard_words(code + b" ", whole, self._configured_guards)):
+        if any(
+            code[span.end] != ord(".")
+            for span, _ in guards.guard_words(code + b" ", whole, self._configured_guards)
+        ):
             yield from (span.start for span, _ in guards.guard_words(code, whole, self._own_guards))
 
     def _name_at(self, offset: int) -> str | None:
-        file = self._file
+        file = self.file
         if file.directives.at(offset):
             macro = file.directives.macro_at(offset)
             return macro and macro.name
@@ -83,8 +117,8 @@ class CppReader:
 
     @cached_property
     def _is_about_gpus(self) -> bool:
-        code = self._file.code
-        return suffix_of(self._file.source.path) in ("cu", "cuh", "hip") or any(
+        code = self.file.code
+        return suffix_of(self.file.source.path) in ("cu", "cuh", "hip") or any(
             part in code for part in (b"cuda", b"CUDA", b"hip_runtime")
         )
 
@@ -93,14 +127,14 @@ class CppReader:
     @cached_property
     def _macros(self) -> dict[str, list[outline.Function]]:
         by_name: dict[str, list[outline.Function]] = {}
-        for macro in self._file.directives.macros:
-            by_name.setdefault(macro.name, []).append(outline.of_macro(self._file.code, macro))
+        for macro in self.file.directives.macros:
+            by_name.setdefault(macro.name, []).append(outline.of_macro(self.file.code, macro))
         return by_name
 
     @cached_property
     def _own_guards(self) -> tuple[str, ...]:
         """The config's guards, and the file's macros that do nothing but declare one."""
-        file, own = self._file, self._configured_guards
+        file, own = self.file, self._configured_guards
         simple = (macro for macro in file.directives.macros if file.code.find(b"{", *macro.body) < 0)
         return (*own, *(macro.name for macro in simple if guards.guard_words(file.code, macro.body, own)))
 
@@ -108,22 +142,28 @@ class CppReader:
         """Return the functions and macros of one name, each followed by the lambdas that it holds."""
         if name == MODULE:
             return self._module()
-        written = [(function, False) for function in self._file.functions_named(name) if not function.is_kernel]
+        written = [
+            (function, False) for function in self.file.functions_named(name) if not function.is_kernel
+        ]
         written += [(macro, True) for macro in self._macros.get(name, ())]
         return [function for each, is_macro in written for function in self._read(each, is_macro=is_macro)]
 
     def _read(self, written: outline.Function, *, is_macro: bool) -> list[Function]:
         # From the parameters' end, to take in a constructor's initialisers.
         span = written.body if is_macro else Span(written.parameter_list.end, written.body.end)
-        body = Body(self._file, span, written.parameters, is_macro=is_macro)
-        traits = Trait.MACRO if is_macro else self._traits(written)
+        body = Body(self.file, span, written.parameters, is_macro=is_macro)
+        traits = self._macro_traits(written) if is_macro else self._traits(written)
         head = Function(written.name, tuple(filter(None, written.scope)), *written.name_span, traits, (), [])
-        is_initialiser = not written.name and self._file.argument_list(written.body.end) is not None
+        is_initialiser = not written.name and self.file.argument_list(written.body.end) is not None
         once = [Region(*span, Role.ONCE | Role.KEPT)] if is_initialiser and self._is_about_gpus else []
         return self._with_events(head, written.parameters, body, [span], once)
 
+    def _macro_traits(self, written: outline.Function) -> int:
+        branches = {self.file.directives.branch_at(each.span.start) for each in self._macros[written.name]}
+        return Trait.MACRO | Trait.VARIANT * (len(branches) > 1)
+
     def _traits(self, written: outline.Function) -> int:
-        file, body = self._file, written.body
+        file, body = self.file, written.body
         record = file.class_at(written.span.start) if written.scope[-1:] == (written.name,) else None
         outside = record.body if record else Span(written.span.start, written.name_span.start)
         head = words_in(file.flat[written.span.start : body.start])
@@ -133,8 +173,17 @@ class CppReader:
             | Trait.METHOD * written.in_class
             | Trait.VIRTUAL * (b"virtual" in head)
             | Trait.HOLDS_GUARD * bool(guards.guard_words(file.flat, outside, self._configured_guards))
+            | Trait.VARIANT * bool(re.match(r"template\s*<\s*>", written.prefix))
             | Trait.REGISTRAR * is_registrar
-            | Trait.PROBE * (written.name == "main" or (written.prefix.endswith("void") and not written.parameters and any(file.flat.find(part, *body) >= 0 for part in _PRINTS)))
+            | Trait.PROBE
+            * (
+                written.name == "main"
+                or (
+                    written.prefix.endswith("void")
+                    and not written.parameters
+                    and any(file.flat.find(part, *body) >= 0 for part in _PRINTS)
+                )
+            )
         )
 
     def _with_events(
@@ -145,7 +194,7 @@ class CppReader:
         spans: list[Span],
         regions: list[Region],
     ) -> list[Function]:
-        file, reader = self._file, EventReader(body, self._own_guards)
+        file, reader = self.file, EventReader(body, self._own_guards)
         events = reader.events(spans)
         if head.name.isupper() and api.OTHER_BACKENDS.search(" ".join(body.parameters.values())):
             events = []  # TORCH_LIBRARY_IMPL(name, CPU, m)
@@ -158,8 +207,13 @@ class CppReader:
             own = [r for r in regions if each.body.start < r.start < each.body.end]
             inner = Function(nested_name(each, name), (*head.scope, head.name), *each.captures, 0, (), [])
             declared = outline.parse_parameters(body.code, each.parameters)
-            functions.append(_completed(inner, declared, in_context(inside, own, each.body.end), file, each.body))
-        return [_completed(head, parameters, in_context(events, regions, body.span.end), file, body.span), *functions]
+            functions.append(
+                _completed(inner, declared, in_context(inside, own, each.body.end), file, each.body)
+            )
+        return [
+            _completed(head, parameters, in_context(events, regions, body.span.end), file, body.span),
+            *functions,
+        ]
 
     def _regions(self, body: Body, events: list[Event]) -> Iterator[Region]:
         yield from (Region(*arm.span, choice=arm.choice, leaves=arm.leaves) for arm in body.arms)
@@ -174,31 +228,42 @@ class CppReader:
     @cached_property
     def _outside(self) -> list[Span]:
         """The stretches of the file that lie in no function and no class."""
-        found, position, shape = [], 0, self._file.outline
+        found, position, shape = [], 0, self.file.outline
         for start, end in sorted([*(f.span for f in shape.functions), *(c.body for c in shape.classes)]):
             found += [Span(position, start)] * (position < start)
             position = max(position, end)
-        return [*found, Span(position, len(self._file.flat))]
+        return [*found, Span(position, len(self.file.flat))]
 
     @cached_property
     def _global_variables(self) -> set[str]:
-        return statics.global_variables([self._file.flat[start:end] for start, end in self._outside])
+        return statics.global_variables([self.file.flat[start:end] for start, end in self._outside])
 
     def _module(self) -> list[Function]:
-        file, flat = self._file, self._file.flat
+        file, flat = self.file, self.file.flat
         body, statements = Body(file, Span(0, len(flat))), []
         for start, end in self._outside:
             while start < end:
                 following = min(body.statement_end(start), end)
-                if flat.find(b"(", start, following) >= 0 and _OUTSIDE_STATEMENT.match(flat, start, following):
+                if flat.find(b"(", start, following) >= 0 and _OUTSIDE_STATEMENT.match(
+                    flat, start, following
+                ):
                     statements.append(Span(start, following))
                 start = following
-        is_kept = [self._is_about_gpus and statics.global_variables([flat[slice(*span)]]) for span in statements]
-        once = [Region(*span, Role.ONCE | Role.KEPT) for span, kept in zip(statements, is_kept, strict=True) if kept]
+        is_kept = [
+            self._is_about_gpus and statics.global_variables([flat[slice(*span)]]) for span in statements
+        ]
+        once = [
+            Region(*span, Role.ONCE | Role.KEPT)
+            for span, kept in zip(statements, is_kept, strict=True)
+            if kept
+        ]
         functions = self._with_events(Function(MODULE, (), 0, 0, 0, (), []), (), body, statements, once)
         filings = [event for span in self._outside for event in _filings(flat, span)]
         module = functions[0]
-        return [Function(MODULE, (), 0, 0, 0, (), in_context(module.events + filings, (), len(flat))), *functions[1:]]
+        return [
+            Function(MODULE, (), 0, 0, 0, (), in_context(module.events + filings, (), len(flat))),
+            *functions[1:],
+        ]
 
 
 def _completed(
@@ -209,8 +274,12 @@ def _completed(
         default = file.text(each.span).partition("=")[2].strip() if each.has_default else None
         default = default and (NULL if default in api.NULL_STREAMS else "")
         parameters.append(Parameter(each.name, each.type, default, bool(api.TENSOR_TYPE.search(each.type))))
-    takes_tensor = any(each.is_tensor for each in parameters) or (parameters and _BOXED_TENSOR.search(file.flat, *body))
-    traits = Trait.TAKES_TENSOR * bool(takes_tensor) | Trait.VARIADIC * any("..." in each.type for each in written)
+    takes_tensor = any(each.is_tensor for each in parameters) or (
+        parameters and _BOXED_TENSOR.search(file.flat, *body)
+    )
+    traits = Trait.TAKES_TENSOR * bool(takes_tensor) | Trait.VARIADIC * any(
+        "..." in each.type for each in written
+    )
     return Function(head.name, head.scope, head.start, head.end, head.traits | traits, parameters, events)
 
 
@@ -223,7 +292,11 @@ def _filings(flat: bytes, span: Span) -> Iterator[Event]:
     """Yield an event for each `MACRO(key, CUDA, function)` outside the functions."""
     for call in _MACRO_CALL.finditer(flat, max(span.start - 1, 0), span.end):
         if _files_for_gpu(call):
-            key, *others = (name for name in re.finditer(rb"\w++(?!::)", call[2]) if name[0].decode() not in api.GPU_BACKENDS)
+            key, *others = (
+                name
+                for name in re.finditer(rb"\w++(?!::)", call[2])
+                if name[0].decode() not in api.GPU_BACKENDS
+            )
             for name in others[-1:]:
                 start = call.start(2) + name.start()
                 yield Event(Role.FILES, start, start + len(name[0]), name[0].decode(), [key[0].decode()])

@@ -20,7 +20,9 @@ _KEYED = re.compile(rb"(?i)map|vector|array|deque|list|per_?device|mutex|using|t
 _WRITE = re.compile(rb"(?:\.\w+)*?\s*(?:=(?!=)|\.(?:store|exchange|reset|emplace)\s*\()\s*(\w*)")
 _COMPARES_DEVICES = re.compile(rb"(?i)dev[\w.()]*\s*[!=]=\s*+(?!null|-?\d|cudaSuccess)|[!=]=\s*[\w.:]*dev")
 # Code that visits every device, or gives back what it made.
-_IS_DELIBERATE = re.compile(rb"\b(?:for|while)\s*\(|[sS]et_?[dD]evice|Guard|(?:Malloc|Create).*(?:Free|Destroy)", re.DOTALL)
+_IS_DELIBERATE = re.compile(
+    rb"\b(?:for|while)\s*\(|[sS]et_?[dD]evice|Guard|(?:Malloc|Create).*(?:Free|Destroy)", re.DOTALL
+)
 
 
 def global_variables(outside: list[bytes]) -> set[str]:
@@ -43,7 +45,9 @@ def once_regions(body: Body, global_names: set[str]) -> Iterator[Region]:
     writes = [(name, *write) for name in sorted(names) for write in _writes(body, name)]
     for name, offset, _ in writes:
         if span := _span_run_once(body, name, offset):
-            yield from _once(body, span, is_kept=any(span.holds(at) and not is_flag for _, at, is_flag in writes))
+            yield from _once(
+                body, span, is_kept=any(span.holds(at) and not is_flag for _, at, is_flag in writes)
+            )
 
 
 def _once(body: Body, span: Span, *, is_kept: bool) -> Iterator[Region]:

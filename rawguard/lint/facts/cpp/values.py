@@ -12,7 +12,9 @@ from rawguard.lint.facts.model import BESIDE, NULL, POINTER_OF
 from rawguard.lint.syntax.cpp.body import Body
 
 _LONGEST = 240  # A longer argument is a lambda or a block.
-_CAST = re.compile(r"^(?:\w+_cast ?<[^()]*> ?\((.*)\)|\([\w: *]+\) ?(?=[\w(])(.*)|\((.*)\)|std::move ?\((.*)\))$")
+_CAST = re.compile(
+    r"^(?:\w+_cast ?<[^()]*> ?\((.*)\)|\([\w: *]+\) ?(?=[\w(])(.*)|\((.*)\)|std::move ?\((.*)\))$"
+)
 _NAME = re.compile(r"&? ?((?:\w*::)*[A-Za-z_]\w*)(?: ?<.*>)?")
 _HANDLES = "|".join(name for name, row in api.CALLS.items() if row.roles & Role.READS_HANDLE)
 _YIELDS_STREAM = re.compile(rf"(?:[\w:.>()-]*?(?:[Ss]tream|AsCUDA|{_HANDLES})) ?\(.*\)|.*\.on ?\(.*\)")
@@ -104,7 +106,9 @@ class Values:
         body = self._body
         if text in body.parameters or not body.holds(b"GetDevice", b"urrent"):
             return False
-        callees = (body.callee_around(use.start) for use in body.uses(text) if body.code[use.start - 1] == ord("&"))
+        callees = (
+            body.callee_around(use.start) for use in body.uses(text) if body.code[use.start - 1] == ord("&")
+        )
         is_stored = any((callee or "").rpartition(":")[2] in api.GETS_DEVICE for callee in callees)
         values = [self.text(value) for value in body.values_of(text)]
         others = [value for value in values if not _CURRENT.fullmatch(value)]
@@ -115,7 +119,9 @@ class Values:
         body = self._body
         if not text.isidentifier() or text in body.parameters or not body.type_of(text):
             return text == "0"
-        is_filled = any(body.code[use.start - 1] in b"&+" or body.code[use.end] == ord("+") for use in body.uses(text))
+        is_filled = any(
+            body.code[use.start - 1] in b"&+" or body.code[use.end] == ord("+") for use in body.uses(text)
+        )
         is_handed = any("evice" in (body.callee_around(use.start) or "") for use in body.uses(text)[1:2])
         return [self.text(value) for value in body.values_of(text)] == ["0"] and not is_filled and is_handed
 

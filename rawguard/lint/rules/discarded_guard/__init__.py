@@ -1,7 +1,9 @@
 import re
 
-from rawguard.lint.rules import Rule, mentions
-from rawguard.lint.syntax.text import Text
+from rawguard.lint.api import cpp, python
+from rawguard.lint.api.roles import Role
+from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.text import Text, last_words
 
 PAGE = """
 A statement that only constructs a device or stream guard, or in C++ a named guard that is the whole
@@ -54,37 +56,33 @@ def load(model, gpu):
 In C++ it names the temporary. That is unsafe, because the rest of the block then runs on the device.
 """
 
-
-# Each starts with a literal, which makes the search many times faster than one for all.
-_PYTHON_CALLS = (rb"evice(?:_of|_index|Guard)?(?:\((?!\))| as \w)", rb"tream(?:Context)?(?:\((?!\))| as \w)")
-_PYTHON_LEAD = rb"(?:^|[\r\n;:])[ \t]*+(?!self\.|torch\.d\Z)(?:\w++\.)*+[dDsS]\Z"
+_GUARD_WORDS = b"|".join(sorted(last_words(python.names_with(Role.GUARD | Role.STREAM_GUARD))))
+# A statement that starts with such a call, or another name for one.
+_PYTHON_STATEMENT = re.compile(
+    rb"[\n;:][ \t(]*+(?!self\.|torch\.device)(?:\w++\.)*+(?:%s)\s*+\(" % _GUARD_WORDS
+)
+_PYTHON_ALIAS = re.compile(
+    rb"(?:cuda\.|accelerator\.|import[\s(][\w\s,]*?)(?:%s)(?:\s++as\b|[ \t\r]*+\n)" % _GUARD_WORDS
+)
+# A guard with no name, or one that is the last thing in a block or follows a condition.
+_CPP_GUARD = re.compile(rb"Guard(?:MasqueradingAsCUDA)?\b(?:\s*[({]|[^;]{1,2000};\s*(\}?))")
 
 
 def _in_cpp(text: Text) -> bool:
-    """A guard with no name, or one that is the last thing in a block or follows a condition."""
-    data = text.source.data
-    if b"Guard" not in data:
-        return False
-    for guard in re.finditer(
-        rb"Guard(?:MasqueradingAsCUDA)?\b(?:\s*[({/]|[^;]{1,400};(?:\s|//.*|/\*.*\*/)*(\}?))", data
-    ):
-        lead = data[max(guard.start() - 120, 0) : guard.start()]
+    for guard in _CPP_GUARD.finditer(text.code) if text.mentions(*cpp.GUARD_PARTS) else ():
+        lead = text.code[max(guard.start() - 400, 0) : guard.start()]
         if guard[1] != b"" or re.search(rb"(?:\)|\belse)\s[\w\s:]*\Z", lead):
             return True
     return False
 
 
 def _in_python(text: Text) -> bool:
-    """A line that starts with such a call, or an import that gives a guard another name."""
-    data = text.source.data
-    if not mentions(data, b"cuda", b"accelerator", b"DeviceGuard"):
-        return False
-    for pattern in _PYTHON_CALLS:
-        for call in re.finditer(pattern, data):
-            lead = data[max(call.start() - 100, 0) : call.start()]
-            if not call[0].endswith(b"(") or re.search(_PYTHON_LEAD, lead[max(lead.rfind(b"\n"), 0) :]):
-                return True
-    return False
+    if text.mentions(*cpp.GUARD_PARTS):
+        return True
+    is_about_gpus = text.mentions(b"cuda", b"accelerator")
+    return is_about_gpus and any(
+        each.search(b"\n" + text.code) for each in (_PYTHON_STATEMENT, _PYTHON_ALIAS)
+    )
 
 
 RULES = (

@@ -20,6 +20,7 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
     if not any(guards.guards_in(file, Span(0, len(file.flat)), context.config.guards)):
         return
     for function in file.outline.functions:
+        names = guards.fresh_names(file, function.span, "guard")
         for guard in guards.guards_in(file, function.body, context.config.guards):
             name = file.text(guard.span)
             # A name from the config may be a macro or a function, which a bare call does use.
@@ -28,7 +29,7 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
                 continue
             if guards.temporary_end(file, file.flat, guard.span):
                 if not _is_deliberate(file, function, guard.span):
-                    yield _temporary(file, function, guard.span)
+                    yield _temporary(file, function, guard.span, next(names))
             elif _is_whole_branch(file, guard.span):
                 yield Finding(
                     _RULE,
@@ -50,7 +51,7 @@ def _is_deliberate(file: CppFile, function: Function, name: Span) -> bool:
     return False
 
 
-def _temporary(file: CppFile, function: Function, span: Span) -> Finding:
+def _temporary(file: CppFile, function: Function, span: Span, fresh_name: str) -> Finding:
     name, initialiser = file.text(span), guards.initialiser_after(file, span.end)
     assert initialiser
     declared = re.fullmatch(r"\( ?([A-Za-z_]\w*) ?\)", file.text(initialiser))
@@ -70,7 +71,7 @@ def _temporary(file: CppFile, function: Function, span: Span) -> Finding:
         and not is_in_switch
         and file.text(initialiser) != "()"
     ):
-        fix = Fix((Edit.insert(span.end, f" {guards.fresh_name(file, function.span)}"),), safe=False)
+        fix = Fix((Edit.insert(span.end, f" {fresh_name}"),), safe=False)
     message = f"{what}, so the code after it runs on the previous device"
     return Finding(_RULE, span, message, f"Name the guard, as in `{name} guard(...);`.", fix)
 

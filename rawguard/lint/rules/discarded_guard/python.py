@@ -5,21 +5,31 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
-from rawguard.lint.api.guards import DEVICE_GUARDS, STREAM_GUARDS, last_parts
+from rawguard.lint.api import python as api
+from rawguard.lint.api.roles import Role
 from rawguard.lint.finding import Finding
+from rawguard.lint.rules.discarded_guard import cpp
+from rawguard.lint.rules.embedded import check_embedded
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import arguments_of, field, is_statement, last_name, text
 from rawguard.lint.syntax.trees import ancestors, operands, span_of
 from rawguard.lint.workspace.notebook import Notebook
 from rawguard.lint.workspace.project import Context
 
-_GUARDS = DEVICE_GUARDS | STREAM_GUARDS
+_GUARDS = api.names_with(Role.GUARD | Role.STREAM_GUARD)
 
 
 def check(file: PythonFile, context: Context) -> Iterator[Finding]:
-    for call in file.calls(*last_parts(_GUARDS)):
+    yield from check_embedded(file, context, cpp.check)
+    own = context.config.guards
+    for call in file.calls(*(name.rpartition(".")[2] for name in _GUARDS), *own):
         callee = field(call, "function")
-        if not callee or not is_statement(call) or file.callee_of(call) not in _GUARDS:
+        # A name from the config may be a function that selects, which a bare call does use.
+        name = text(callee and last_name(callee))
+        is_guard = file.callee_of(call) in _GUARDS or (
+            name in own and re.search("(?i)guard|context|ctx", name)
+        )
+        if not callee or not is_statement(call) or not is_guard:
             continue
         if arguments_of(call).is_empty or _expects_an_error(call) or _is_shown_by_notebook(file, call):
             continue

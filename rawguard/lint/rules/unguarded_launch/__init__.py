@@ -1,14 +1,22 @@
 from rawguard.lint.rules import Rule
 
 PAGE = """
-A kernel launch that is reached from an extension's entry point with no device guard on the way. An
-entry point takes a tensor and is bound with `m.def` or `m.impl`. Calls are followed through
-functions, lambdas and macros across the project's files, with no build system, and the finding
-shows the path. One unguarded path is enough.
+An entry point that reaches a kernel launch with no device guard on the way. One unguarded path is
+enough. Calls are followed across the project's files, with no build system, and the finding labels the
+path and each launch.
 
-A guard is one of c10's, PyTorch's stable one or rawguard's, a call that selects a device, a check
-that the tensor is on the current device, a macro, function or class of the project's that holds one
-of those, or a name under `guards` in the config.
+- In C++ an entry point takes a tensor and is bound: by pybind11, nanobind, `TORCH_LIBRARY`,
+  `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a library call that is
+  handed a stream or a handle. It is not reported if all its callers in the project's Python guard it.
+- In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor. An entry point is a
+  `forward`, a custom operator, or a public function that the library does not call itself. `backward`
+  is spared, since autograd runs it on the right device. These findings are warnings: a project with one
+  device in each process does not need the guard.
+
+A guard is one of c10's, PyTorch's, CuPy's or rawguard's, a call that selects a device, a check that the
+tensor is on the current device, a name under `guards` in the config, or a macro, class, decorator or
+context manager of the project's that holds one of those. An optional guard that is never set, or a guard
+on the current device, is none.
 
 ## Why it is bad
 
@@ -26,6 +34,19 @@ void scale(torch::Tensor x, double by) {
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }
 ```
 
+```python
+import torch
+import triton
+
+
+@triton.jit
+def _scale(x, by): ...
+
+
+def scale(x, by):
+    _scale[(x.numel(),)](x, by)
+```
+
 ## Use instead
 
 ```cpp
@@ -37,29 +58,31 @@ void scale(torch::Tensor x, double by) {
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }
 ```
 
+```python
+import torch
+import triton
+
+
+@triton.jit
+def _scale(x, by): ...
+
+
+def scale(x, by):
+    with torch.cuda.device_of(x):
+        _scale[(x.numel(),)](x, by)
+```
+
 ## Fix
 
-Adds a guard on the first tensor of the first function on the path that is in the launch's file and
-takes one. It is unsafe, because that tensor may not be the one whose device matters.
+In C++ it starts the entry point with a guard, in the style of the file's other guards. In Python it puts
+the launch under a `with`. Both are unsafe, because the tensor that they name may not be the one whose
+device matters.
 
 ## Limits
 
-It says nothing where a name could mean several functions, or where the path runs through a function
-pointer, a virtual call or an excluded file. Between functions of one name in different folders, it
-takes the one that is nearest to the caller, if there is one.
-
-Checking any one file on the path reports the launch, provided that the file names a tensor, a
-stream, a kernel, a launch, CUDA, HIP or a binding somewhere. That keeps plain C++ files fast.
+Where a name could mean several functions, it is followed only if they all launch. Between functions of
+one name in different folders, it takes the one nearest to the caller. Virtual calls and excluded files
+are not followed.
 """
 
-_WORDS = (b"Tensor", b"cuda", b"CUDA", b"<<<", b"aunch", b"Stream", b"ernel", b"hip_", b".def", b".impl")
-
-RULES = (
-    Rule(
-        "unguarded-launch",
-        "device",
-        "An extension's entry point launches with no device guard",
-        PAGE,
-        cpp=lambda text: text.mentions(*_WORDS),
-    ),
-)
+RULES = (Rule("unguarded-launch", "device", "An entry point launches with no device guard", PAGE),)

@@ -69,5 +69,6 @@ RULES = (
         PAGE,
         cpp=screen,
         python=screen,
+        severity="warning",
     ),
 )

@@ -59,7 +59,9 @@ class Body:
         """For each opening parenthesis or brace, the offset of its partner."""
         if not self.is_macro:
             return self.file.brackets
-        return lexing.pair_brackets(self.code, b"()", self.span) | lexing.pair_brackets(self.code, b"{}", self.span)
+        return lexing.pair_brackets(self.code, b"()", self.span) | lexing.pair_brackets(
+            self.code, b"{}", self.span
+        )
 
     def holds(self, *parts: bytes) -> bool:
         return any(self.code.find(part, *self.span) >= 0 for part in parts)
@@ -68,7 +70,9 @@ class Body:
         """Return where a variable of this name is used or declared."""
         if name not in self._uses:
             words = find_words(self.code, name, within=self.span)
-            self._uses[name] = [word for word in words if not self.code.endswith((b".", b"->"), 0, word.start)]
+            self._uses[name] = [
+                word for word in words if not self.code.endswith((b".", b"->"), 0, word.start)
+            ]
         return self._uses[name]
 
     def type_of(self, name: str) -> str | None:
@@ -147,13 +151,17 @@ class Body:
         if code.startswith(b"{", start):
             final = code.rfind(b";", start, end)
             is_last = final >= 0 and lexing.skip_space(code, final + 1) == end - 1
-            last = max(code.rfind(mark, start, final) for mark in (b";", b"{", b"}")) + 1 if is_last else end - 1
+            last = (
+                max(code.rfind(mark, start, final) for mark in (b";", b"{", b"}")) + 1 if is_last else end - 1
+            )
         return Arm(Span(start, end), choice, condition, _LEAVES.match(code, last) is not None)
 
     def _cases(self) -> Iterator[Arm]:
         by_block: dict[Span, list[int]] = {}
         for match in () if self.is_macro else _CASE.finditer(self.code, *self.span):
-            by_block.setdefault(next(self.file.blocks_around(match.start()), self.span), []).append(match.start())
+            by_block.setdefault(next(self.file.blocks_around(match.start()), self.span), []).append(
+                match.start()
+            )
         for block, starts in by_block.items():
             for start, end in zip(starts, [*starts[1:], block.end], strict=True):
                 yield Arm(Span(start, end), block.start, Span(start, start), leaves=False)
@@ -171,5 +179,7 @@ class Body:
             if tail and (end := self.closing.get(tail.end() - 1)):
                 captures = Span(match.start(), code.find(b"]", match.start()) + 1)
                 parameters = Span(opening + 1, max(closing, opening + 1))
-                found.append(Lambda(Span(match.start(), end + 1), captures, parameters, Span(tail.end() - 1, end + 1)))
+                found.append(
+                    Lambda(Span(match.start(), end + 1), captures, parameters, Span(tail.end() - 1, end + 1))
+                )
         return found

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 from functools import cached_property
+from typing import NamedTuple
 
 from rawguard.findings.source import Span
 from rawguard.lint.syntax.cpp.directives import Macro
@@ -104,7 +104,10 @@ def of_macro(code: bytes, macro: Macro) -> Function:
     name = Span(start, start + len(macro.name))
     inside = Span(name.end + 1, max(macro.body.start - 1, name.end + 1))
     function = Function(macro.name, (), False, "", macro.span, name, inside, macro.body, code)
-    words = ((code[start:end].decode(errors="replace"), Span(start, end)) for start, end in split_commas(code, inside))
+    words = (
+        (code[start:end].decode(errors="replace"), Span(start, end))
+        for start, end in split_commas(code, inside)
+    )
     function.parameters = tuple(Parameter("..." * ("..." in word), word, False, span) for word, span in words)
     return function
 

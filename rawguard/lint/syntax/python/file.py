@@ -26,7 +26,7 @@ from rawguard.lint.syntax.python.syntax import (
 )
 from rawguard.lint.syntax.python.text import COMMENT_OR_STRING, Definition, PythonText
 from rawguard.lint.syntax.text import find_words
-from rawguard.lint.syntax.trees import admitted, ancestors, span_of
+from rawguard.lint.syntax.trees import admitted, ancestors, descendants, span_of
 
 _MAX_HOPS = 32
 _EMPTY_FUNCTION = b"():0"
@@ -34,7 +34,7 @@ _PLAIN_PARAMETERS = re.compile(rb"\s*+\([^()]*+\)[^\n]*?:")  # with no call amon
 
 
 @cache
-def _language() -> Language:
+def language() -> Language:
     return Language(tree_sitter_python.language())
 
 
@@ -49,13 +49,14 @@ class PythonFile:
         self.source = text.source
         self._data = self.source.parseable
         self._used_names: dict[str, bool] = {}
+        self._identifiers: dict[int, dict[str, list[Node]]] = {}
         _refuse_deep_nesting(self._data)
         self._skipped = [] if only is None else _not_needed(text, set(only))
 
     @cached_property
     def root(self) -> Node:
         if not self._skipped:
-            return admitted(Parser(_language()).parse(self._data).root_node)
+            return admitted(Parser(language()).parse(self._data).root_node)
         data, bounds = bytearray(self._data), [0]
         for definition in self._skipped:
             start, end = definition.name_end, definition.span.end
@@ -67,7 +68,7 @@ class PythonFile:
             Range((a, 0), (b, 0), a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b
         ]
         self._data = bytes(data)
-        return admitted(Parser(_language(), included_ranges=ranges).parse(self._data).root_node)
+        return admitted(Parser(language(), included_ranges=ranges).parse(self._data).root_node)
 
     @cached_property
     def scopes(self) -> Scopes:
@@ -86,6 +87,14 @@ class PythonFile:
             node = root.descendant_for_byte_range(*span)
             if node and node.type == "identifier" and span_of(node) == span:
                 yield node
+
+    def identifiers_in(self, function: Node) -> dict[str, list[Node]]:
+        """Return a function's identifiers by their spelling."""
+        if function.id not in self._identifiers:
+            by_name = self._identifiers[function.id] = {}
+            for identifier in descendants(function, "identifier"):
+                by_name.setdefault(text(identifier), []).append(identifier)
+        return self._identifiers[function.id]
 
     def uses_name(self, name: str) -> bool:
         """Whether any variable of the file is called so. An attribute is none."""

@@ -132,9 +132,8 @@ class Scope:
             name, alias = field(item, "name") or item, field(item, "alias")
             if target := alias or name.named_child(0):
                 dotted = "".join(text(name if alias else target).split())
-                yield Binding(
-                    "import", target, statement, imported=f"{module}.{dotted}" if module else dotted
-                )
+                prefix = module + "." * (not module.endswith(".")) if module else ""
+                yield Binding("import", target, statement, imported=prefix + dotted)
 
 
 def _targets(

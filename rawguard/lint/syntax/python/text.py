@@ -39,6 +39,10 @@ class Definition(NamedTuple):
     span: Span  # from `def`, so without its decorators
     name_end: int
 
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.owner}.{self.name}" if self.owner else self.name
+
 
 class PythonText(Text):
     @cached_property

@@ -1,0 +1,134 @@
+"""Turns a Python function or a module's body into the model's functions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+from rawguard.lint.api import python as api
+from rawguard.lint.api.roles import Role
+from rawguard.lint.facts.model import MODULE, Event, Function, Parameter, Region, Trait, in_context
+from rawguard.lint.facts.python.events import FUNCTIONS, EventReader, nodes_of_note, once_regions
+from rawguard.lint.facts.python.execution import regions_of
+from rawguard.lint.facts.python.origins import TENSOR_ANNOTATION, Origins, used_as_tensors
+from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.references import References, nested_name
+from rawguard.lint.syntax.python.syntax import field, text
+from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands
+
+
+class FunctionReader:
+    def __init__(self, file: PythonFile, own_guards: tuple[str, ...]) -> None:
+        self._file = file
+        self._references = References(file.scopes)
+        self._own_guards = own_guards
+
+    def module(self) -> list[Function]:
+        """Return the code that runs on import, and then its lambdas."""
+        root = self._file.root
+        reader = EventReader(self._file, self._references, None, self._own_guards)
+        events, regions, inner = self._read(nodes_of_note(root), reader, set())
+        events += reader.reads_of_the_command_line(root)
+        module = Function(MODULE, (), 0, 0, 0, (), in_context(events, regions, root.end_byte))
+        lambdas = (node for node in inner if node.type == "lambda")
+        return [
+            module,
+            *(function for node in lambdas for function in self.function(node, nested_name(node), ())),
+        ]
+
+    def function(
+        self, node: Node, name: str, scope: tuple[str, ...], tensors: set[str] | None = None
+    ) -> list[Function]:
+        """Return a function, and then those inside it. `tensors` are those of the function around it."""
+        file, body = self._file, field(node, "body") or node
+        decorators = _decorators(node)
+        heading = b"".join(file.text.code[slice(*each.byte_range)] for each in decorators)
+        span = (field(node, "name") or node.child(0) or node).byte_range
+        if api.KERNEL_DECORATOR.search(heading):
+            return [Function(name, scope, *span, Trait.KERNEL, (), [])]
+        parameters = list(self._parameters(node, used_as_tensors(file.text.code[slice(*body.byte_range)])))
+        tensors = {each.name for each in parameters if each.is_tensor} | (tensors or set())
+        reader = EventReader(file, self._references, Origins(file, tensors), self._own_guards)
+        events, regions, inner = self._read(nodes_of_note(body), reader, {each.name for each in parameters})
+        events += reader.looks_at_strides(body)
+        events += (
+            event for each in decorators for event in reader.of_decorator(each, Role.DECORATES | Role.UNSURE)
+        )
+        is_keyed = any(
+            api.NAMES_A_DEVICE.search(each.name) or each.is_tensor or each.name == "self"
+            for each in parameters
+        )
+        if api.CACHE_DECORATOR.search(heading) and not is_keyed:
+            regions.append(Region(*body.byte_range, Role.ONCE | Role.KEPT))
+        traits = self._traits(node, name, decorators) | Trait.TAKES_TENSOR * bool(tensors)
+        traits |= Trait.OPERATOR * bool(api.OPERATOR_DECORATOR.search(heading))
+        is_bound = traits & Trait.METHOD and b"staticmethod" not in heading
+        has_context = (
+            traits & (Trait.OPERATOR | Trait.BACKWARD) and parameters and "ctx" in parameters[0].name
+        )
+        own = parameters[bool(is_bound or has_context) :]
+        function = Function(name, scope, *span, traits, own, in_context(events, regions, node.end_byte))
+        inside = (*scope, function.plain_name)
+        return [
+            function,
+            *(each for part in inner for each in self.function(part, nested_name(part), inside, tensors)),
+        ]
+
+    def _read(
+        self, nodes: list[Node], reader: EventReader, parameters: set[str]
+    ) -> tuple[list[Event], list[Region], list[Node]]:
+        events: list[Event] = []
+        regions: list[Region] = []
+        inner: list[Node] = []
+        bodies: list[Node] = []  # of the functions whose heads are being read, or that are being skipped
+        for node in nodes:
+            bodies = [body for body in bodies if node.start_byte < body.end_byte]
+            if any(encloses(body, node) for body in bodies):
+                continue
+            events += reader.events_of(node)
+            if node.type in FUNCTIONS:
+                inner.append(node)
+                bodies.append(field(node, "body") or node)
+            elif node.type == "decorator":
+                events += reader.of_decorator(node, 0)
+            elif node.type == "global_statement":
+                regions += once_regions(node, self._file.function_around(node) or node, self._file.text.code)
+            elif node.type != "call":
+                regions += regions_of(node, parameters)
+        return events, regions, inner
+
+    def _parameters(self, function: Node, tensors: set[str]) -> Iterator[Parameter]:
+        bindings = (
+            each[0]
+            for each in self._file.scopes.of(function).bindings.values()
+            if each[0].kind == "parameter"
+        )
+        for binding in sorted(bindings, key=lambda each: each.start):
+            name, kind = text(binding.target), text(binding.annotation)
+            is_tensor = bool(TENSOR_ANNOTATION.search(kind)) or (not kind and name in tensors)
+            yield Parameter(name, default=binding.value and "", is_tensor=is_tensor)
+
+    def _traits(self, function: Node, name: str, decorators: list[Node]) -> int:
+        owner = next(
+            (up for up in ancestors(function) if up.type not in ("block", "decorated_definition")), None
+        )
+        bases = field(owner, "superclasses")
+        is_autograd = bases is not None and any(text(base).endswith("Function") for base in operands(bases))
+        code = self._file.text.code[slice(*function.byte_range)]
+        is_generator = b"yield" in code and any(descendants(function, "yield", skip=FUNCTIONS))
+        is_hidden = not all(
+            api.TRANSPARENT_DECORATOR.search(text(each).partition("(")[0]) for each in decorators
+        )
+        return (
+            Trait.METHOD * (owner is not None and owner.type == "class_definition")
+            | Trait.OPERATOR * (is_autograd and name == "forward")
+            | Trait.BACKWARD * bool(re.search(r"^backward$", name) and (is_autograd or b"ctx" in code))
+            | Trait.LAZY * (is_generator or is_hidden or code.startswith(b"async"))
+        )
+
+
+def _decorators(function: Node) -> list[Node]:
+    holder = function.parent
+    return operands(holder)[:-1] if holder and holder.type == "decorated_definition" else []

@@ -1,0 +1,1 @@
+"""One call graph for a project's C++ and Python, resolved as far as the rules ask."""

@@ -1,0 +1,63 @@
+"""How a caller's tensors get to a Python function: up through its callers, to an entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from rawguard.lint.facts import model
+from rawguard.lint.facts.model import Event, Function, Trait
+from rawguard.lint.graph.program import Program
+from rawguard.lint.graph.search import Path, Search
+
+# Given a call and the arguments that it passes for the parameters followed, the caller's names to follow.
+Passes = Callable[[Event, list[str]], set[str]]
+_State = tuple[
+    Function, frozenset[str], bool
+]  # with the parameters followed, and whether one is a known tensor
+
+
+def way_in(
+    function: Function, names: set[str], passes: Passes, program: Program
+) -> tuple[Function, list[Event]] | None:
+    """Return an entry point that hands a tensor to one of a function's parameters, and the calls on the way."""
+
+    def state(holder: Function, followed: set[str], is_tensor: bool) -> _State:
+        tensors = (each.name for part in _with_outer(holder) for each in part.parameters if each.is_tensor)
+        return holder, frozenset(followed), is_tensor or not followed.isdisjoint(tensors)
+
+    def onward(current: _State, _: Path | None) -> Iterator[tuple[Event, _State]]:
+        callee, followed, is_tensor = current
+        for call in program.callers(callee) if not callee.traits & Trait.BACKWARD else ():
+            given = model.passed(call, callee)
+            own = {parameter.name for parameter in callee.parameters}
+            # A name that is no parameter is that of the function around it, or the object's own.
+            arguments = [given.get(name, "") if name in own else name for name in sorted(followed)]
+            if outer := passes(call, arguments) - {""}:
+                yield call, state(call.function, outer, is_tensor)
+
+    for (reached, _, is_tensor), path in Search([state(function, names, is_tensor=False)], onward):
+        if is_tensor and _is_entry(reached, program):
+            return reached, list(path or ())[::-1]
+    return None
+
+
+def _with_outer(function: Function) -> list[Function]:
+    return [
+        each
+        for each in function.unit
+        if each is function or (function.is_nested and each.plain_name in function.scope)
+    ]
+
+
+def _is_entry(function: Function, program: Program) -> bool:
+    if function.is_nested or function.traits & Trait.BACKWARD or function.name == model.MODULE:
+        return False
+    is_private_class = any(name.startswith("_") for name in function.scope)
+    if function.traits & Trait.OPERATOR and is_private_class:
+        return not any(program.callers(function))
+    if function.traits & Trait.OPERATOR or (
+        function.name in ("forward", "__call__") and not is_private_class
+    ):
+        return True
+    is_public = not function.name.startswith("_") and not is_private_class
+    return is_public and all(call.function is function for call in program.callers(function))

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rawguard.lint.api import python as api
+from rawguard.lint.api.roles import Role
+from rawguard.lint.facts.model import Event, Function
+from rawguard.lint.finding import Finding
+from rawguard.lint.graph.program import Program, Question, is_python
+
+_RESOURCES = Role.CREATES | Role.READS_STREAM | Role.READS_HANDLE
+_PROPERTIES = Role.READS_PROPERTIES | Role.QUERIES
+
+
+def _is_about_the_device(call: Event, helper: Function) -> bool:
+    """A helper that keeps its own result is reported itself."""
+    is_named_so = not is_python(helper.path) or api.ABOUT_DEVICES.search(call.last_name)
+    return bool(is_named_so) and not helper.having(Role.ONCE | Role.ANY_SELECTION)
+
+
+_CONFIGURES = Question(Role.CONFIGURES, enters=_is_about_the_device, depth=2)
+_YIELDS_STATE = Question(
+    _RESOURCES | _PROPERTIES, Role.ONLY_ORDERS | Role.DEVICE_ZERO, enters=_is_about_the_device, depth=2
+)
+
+
+def check(function: Function, program: Program) -> Iterator[Finding]:
+    once = function.having(Role.ONCE)
+    paths = (
+        program.summary(_CONFIGURES, e) or (e.roles & Role.KEPT and program.summary(_YIELDS_STATE, e))
+        for e in once
+    )
+    kept = [path for path in paths if path] if once and program.is_library(function.path) else []
+    kept = [path for path in kept if not is_python(function.path) or not path[-1].roles & Role.QUERIES]
+    # What fails on any second GPU comes first.
+    kept.sort(key=lambda path: bool(path[-1].roles & _PROPERTIES))
+    for group in [[path] for path in kept] if function.name.startswith("<") else [kept] * bool(kept):
+        event, cause = group[0][0], group[0][-1]
+        labels = [program.label(path[0], "done once for all devices", is_fault=True) for path in group]
+        labels += [program.label(cause, "which is about the current device")] * (cause is not event)
+        yield Finding(
+            "cached-device-state",
+            event.span,
+            _message(cause),
+            "Keep one for each device, keyed by the device's index.",
+            labels=tuple(labels),
+            severity="warning" if cause.roles & _PROPERTIES else None,
+            file=labels[0].file,
+            subject=(function.qualified_name, cause.name or cause.via),
+        )
+
+
+def _message(cause: Event) -> str:
+    if cause.roles & Role.CONFIGURES:
+        return (
+            f"`{cause.name}` holds for one device but runs once for the process, so a second GPU goes without"
+        )
+    if cause.roles & _PROPERTIES:
+        return "one device's properties are kept for all, which is wrong on a machine with two kinds of GPU"
+    what = "stream" if cause.roles & Role.READS_STREAM else "resource"
+    return f"this {what} belongs to the device that was current first, and is kept for use on all"

@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rawguard.lint.api.roles import Role
+from rawguard.lint.facts.model import Event, Function, origin
+from rawguard.lint.finding import Finding
+from rawguard.lint.graph.entries import way_in
+from rawguard.lint.graph.program import Program, Question, is_python
+from rawguard.lint.graph.search import Path, Search
+from rawguard.lint.rules.unguarded_launch import fixes
+
+_RULE = "unguarded-launch"
+_LAUNCHES = Question(Role.LAUNCH, minds_guards=True)
+_OUTCOME = "with no device guard, so the work runs on the current device even if the tensors are on another"
+
+
+def check(function: Function, program: Program) -> Iterator[Finding]:
+    if not is_python(function.path):
+        for binding, entry in program.entry_points(function):
+            if launches := list(_launches_from(entry, program)):
+                yield _of_entry(binding, entry, launches, program)
+    elif any(program.has(event, Role.LAUNCH) for event in function.events) and program.is_library(
+        function.path
+    ):
+        yield from _in_python(function, program)
+
+
+def _launches_from(entry: Function, program: Program) -> Iterator[Path]:
+    def launches(function: Function) -> bool:
+        return program.summary_of(_LAUNCHES, function) is not None
+
+    def onward(function: Function, _: Path | None) -> Iterator[tuple[Event, Function]]:
+        for call in program.unguarded(function):
+            for candidates in program.targets(call) if call.roles & Role.CALL else ():
+                yield from ((call, callee) for callee in candidates if all(map(launches, candidates)))
+
+    for function, path in Search([entry] if launches(entry) else [], onward):
+        yield from (
+            Path(event, path) for event in program.unguarded(function) if program.has(event, Role.LAUNCH)
+        )
+
+
+def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Program) -> Finding:
+    labels = [program.label(binding, "bound here")]
+    is_excused = False
+    for call in program.python_callers(binding, entry):
+        is_excused = not program.is_open(call) or not _may_be_unguarded(call, program)
+        if not is_excused:
+            labels.append(program.label(call, "called from Python with no guard"))
+            break
+    labels += program.steps((launch.before for launch in launches), "{} gets here with no guard")
+    labels += [program.label(launch.event, "launched here", is_fault=True) for launch in launches]
+    file = program.label(entry, "").file
+    guard = fixes.cpp_guard(program.file(entry), entry)
+    return Finding(
+        _RULE,
+        entry.span,
+        f"{entry.title if entry.plain_name else 'this bound lambda'} launches {_OUTCOME}",
+        f"Start it with a guard, such as `{guard.statement}`. A guard of the project's own goes under `guards` in the config.",
+        guard.fix,
+        tuple(labels),
+        "takes a tensor, and has no guard",
+        file=file,
+        subject=(entry.qualified_name, entry.plain_name or binding.arguments[0]),
+        is_excused=is_excused,
+    )
+
+
+def _may_be_unguarded(call: Event, program: Program) -> bool:
+    """Tell whether a Python function has no caller, or one that does not guard it."""
+    callers = list(program.callers(call.function))
+    return not callers or any(map(program.is_open, callers))
+
+
+def _in_python(function: Function, program: Program) -> Iterator[Finding]:
+    def passes(call: Event, arguments: list[str]) -> set[str]:
+        return set(map(origin, arguments)) if program.is_open(call) else set()
+
+    launches = [event for event in program.unguarded(function) if program.has(event, Role.LAUNCH)]
+    launches = [launch for launch in launches if any(map(origin, launch.arguments))]
+    names = {origin(argument) for launch in launches for argument in launch.arguments} - {""}
+    if launches and (way := way_in(function, names, passes, program)):
+        entry, calls = way
+        labels = [program.label(entry, "takes a tensor, and has no guard")]
+        labels += [program.label(call, f"{call.function.title} gets here with no guard") for call in calls]
+        labels += [program.label(launch, "launched here", is_fault=True) for launch in launches]
+        yield Finding(
+            _RULE,
+            launches[0].span,
+            f"{function.title} launches {_OUTCOME}",
+            "Launch under `with torch.cuda.device_of(tensor):`. A context manager or decorator from another "
+            "project goes under `guards` in the config.",
+            fixes.python_guard(program.file(function), launches),
+            tuple(labels),
+            "launched here",
+            "warning",
+            labels[-1].file,
+            (function.qualified_name, function.plain_name),
+        )
