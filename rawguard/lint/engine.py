@@ -106,8 +106,8 @@ class _Checker:
             # Any import may now mean another file.
             self._records = {path: old.get(path) or Record() for path in self._paths}
             self._is_cache_behind = True
-            for record in self._records.values():
-                record.linked, record.needs = None, []
+            for each in self._records.values():
+                each.linked, each.needs = None, []
         tasks = []
         for path in self._paths:
             record, is_checked, raw = self._records.get(path), path in self.checked, overlays.get(path)

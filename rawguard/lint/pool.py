@@ -14,7 +14,8 @@ CAN_FORK = sys.platform == "linux"  # Elsewhere the function is pickled.
 # Past this, listing the files and starting the workers outweigh what more of them save.
 _MAX_DEFAULT_JOBS = 16
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def in_parallel(

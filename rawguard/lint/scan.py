@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rawguard.findings.catalog import UNUSED_IGNORE
 from rawguard.findings.diagnostics import REGROUPED, Diagnostic, Entry, locate
 from rawguard.findings.errors import FileError, UsageError
-from rawguard.findings.ignores import Directive, directives_in
+from rawguard.findings.ignores import Directive, directives_in, may_hold_directives
 from rawguard.findings.source import Source, decode, language_of, read_bytes, suffix_of
 from rawguard.lint import rules
 from rawguard.lint.api.roles import Role

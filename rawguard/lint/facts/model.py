@@ -183,7 +183,7 @@ def passed(call: Event, callee: Function) -> dict[str, str]:
     """Return what a call gives to each of the callee's parameters, by name."""
     names = [parameter.name for parameter in callee.parameters]
     given = dict(zip(names, (argument for argument in call.arguments if "=" not in argument), strict=False))
-    given.update(argument.split("=", 1) for argument in call.arguments if "=" in argument)
+    given.update(argument.partition("=")[::2] for argument in call.arguments if "=" in argument)
     return dict.fromkeys(names, given.pop(SPLAT)) | given if SPLAT in given else given
 
 

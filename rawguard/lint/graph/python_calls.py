@@ -80,7 +80,7 @@ class PythonCalls:
             if owner and each == name:
                 with_owner = set(self._facts.files_with(asker, model.USES, owner))
                 paths = [path for path in paths if path in with_owner]
-            nearest = sorted(paths, key=lambda path: -len(os.path.commonprefix([path, asker])))
+            nearest = sorted(paths, key=lambda path: -len(os.path.commonpath([path, asker])))
             for path in dict.fromkeys([*first, *nearest[:_MAX_CALLING_FILES]]):
                 users, aliases = self._facts.ask(asker, path, "users", each) or ((), ())
                 names += [alias for alias in aliases if alias not in names]

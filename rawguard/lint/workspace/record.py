@@ -56,7 +56,9 @@ class Record:
         self.needs: list[int | str] = []  # what those read on this file's account: files and surveyed names
 
     def data(self) -> list[Any]:
-        local, linked = (found and [each.data() for each in found] for found in (self.local, self.linked))
+        local, linked = (
+            None if found is None else [each.data() for each in found] for found in (self.local, self.linked)
+        )
         return [
             self.stamp,
             self.digest,
@@ -73,10 +75,10 @@ class Record:
     def from_data(row: list[Any]) -> Record:
         record = Record(*row[:3])
         directives, local, survey, record.answers, linked, record.needs = row[3:]
-        if directives:
-            record.directives = [
-                Directive(Span(*span), *rest, tuple(names)) for span, *rest, names in directives
-            ]  # type: ignore[call-arg]
+        record.directives = [
+            Directive(Span(*span), line, is_alone, whole_file, tuple(names))
+            for span, line, is_alone, whole_file, names in directives
+        ]
         record.local = local and [Found.from_data(each) for each in local]
         record.linked = linked and [Found.from_data(each) for each in linked]
         record.survey = survey and Survey(*survey)

@@ -67,10 +67,11 @@ class CppReader:
     def survey(self, *, is_library: bool, screens: bool) -> Survey:
         file = self.file
         names = {model.DEFINES: outline.names_defined(file.code)}
+        roots: set[str | None]
         if screens:
             roots = {self._name_at(offset) for offset in self._seeds()}
         else:
-            roots = {function.name for function in file.outline.functions} | {*self._macros, MODULE}
+            roots = {*(function.name for function in file.outline.functions), *self._macros, MODULE}
         is_program = "main" in names[model.DEFINES].split() and bool(file.functions_named("main"))
         return Survey(
             sorted(root for root in roots if root is not None), names, (), is_library and not is_program

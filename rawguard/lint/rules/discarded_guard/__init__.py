@@ -1,6 +1,7 @@
 import re
 
-from rawguard.lint.api import cpp, python
+from rawguard.lint.api.cpp import GUARD_PARTS
+from rawguard.lint.api.python import names_with
 from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 from rawguard.lint.syntax.text import Text, last_words
@@ -56,7 +57,7 @@ def load(model, gpu):
 In C++ it names the temporary. That is unsafe, because the rest of the block then runs on the device.
 """
 
-_GUARD_WORDS = b"|".join(sorted(last_words(python.names_with(Role.GUARD | Role.STREAM_GUARD))))
+_GUARD_WORDS = b"|".join(sorted(last_words(names_with(Role.GUARD | Role.STREAM_GUARD))))
 # A statement that starts with such a call, or another name for one.
 _PYTHON_STATEMENT = re.compile(
     rb"[\n;:][ \t(]*+(?!self\.|torch\.device)(?:\w++\.)*+(?:%s)\s*+\(" % _GUARD_WORDS
@@ -69,7 +70,7 @@ _CPP_GUARD = re.compile(rb"Guard(?:MasqueradingAsCUDA)?\b(?:\s*[({]|[^;]{1,2000}
 
 
 def _in_cpp(text: Text) -> bool:
-    for guard in _CPP_GUARD.finditer(text.code) if text.mentions(*cpp.GUARD_PARTS) else ():
+    for guard in _CPP_GUARD.finditer(text.code) if text.mentions(*GUARD_PARTS) else ():
         lead = text.code[max(guard.start() - 400, 0) : guard.start()]
         if guard[1] != b"" or re.search(rb"(?:\)|\belse)\s[\w\s:]*\Z", lead):
             return True
@@ -77,7 +78,7 @@ def _in_cpp(text: Text) -> bool:
 
 
 def _in_python(text: Text) -> bool:
-    if text.mentions(*cpp.GUARD_PARTS):
+    if text.mentions(*GUARD_PARTS):
         return True
     is_about_gpus = text.mentions(b"cuda", b"accelerator")
     return is_about_gpus and any(

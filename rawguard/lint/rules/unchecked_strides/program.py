@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import BESIDE, POINTER_OF, Event, Function, origin, passed
@@ -69,7 +70,7 @@ def _is_checked_in_python(binding: Event, entry: Function, tensor: str, program:
     def is_checked(call: Event) -> bool:
         names = _still_bare(call, [passed(call, entry).get(tensor, "")], program)
         return not names or not way_in(
-            call.function, names, lambda *each: _still_bare(*each, program), program
+            call.function, names, partial(_still_bare, program=program), program
         )
 
     calls = list(program.python_callers(binding, entry))
@@ -95,7 +96,7 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
         for name in _still_bare(event, given, program):
             uses.setdefault(name, []).append(event)
     for name, events in sorted(uses.items()):
-        if way := way_in(function, {name}, lambda *each: _still_bare(*each, program), program):
+        if way := way_in(function, {name}, partial(_still_bare, program=program), program):
             labels = [program.label(call, f"{call.function.title} passes it on here") for call in way[1]]
             yield _finding(function, name, events, labels, program, at=events[0])
 

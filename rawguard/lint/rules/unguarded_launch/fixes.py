@@ -104,7 +104,7 @@ def _head(file: CppFile, entry: Function) -> Span:
 def _block_of(file: CppFile, entry: Function) -> Span | None:
     if not entry.is_nested:
         function = file.function_at(entry.start)
-        return function and function.body
+        return function.body if function else None
     lambdas = Body(file, Span(entry.start, min(entry.start + 2000, len(file.flat)))).lambdas
     return lambdas[0].body if lambdas and lambdas[0].span.start == entry.start else None
 

@@ -101,8 +101,8 @@ class Body:
         for index, use in enumerate(self.uses(name)):
             if assigned := _ASSIGNED.match(self.code, use.end):
                 yield Span(assigned.end(), self.statement_end(assigned.end()) - 1)
-            elif not index and (opening := lexing.skip_space(self.code, use.end)) in self.closing:
-                if name not in self.parameters and self.type_of(name):
+            elif not index and name not in self.parameters and self.type_of(name):
+                if (opening := lexing.skip_space(self.code, use.end)) in self.closing:
                     yield Span(opening + 1, self.closing[opening])
 
     def statement_end(self, start: int) -> int:

@@ -10,12 +10,11 @@ from tree_sitter import Node
 
 from rawguard.lint.syntax.python.names import UNKNOWN_NAME, Names
 from rawguard.lint.syntax.python.scopes import Binding
-from rawguard.lint.syntax.python.surface import OWN
+from rawguard.lint.syntax.python.surface import BASES, OWN
 from rawguard.lint.syntax.python.syntax import field, text
 from rawguard.lint.syntax.trees import ancestors
 
 NESTED = "#"
-BASES = "^"
 
 
 class References(Names):

@@ -12,6 +12,7 @@ from functools import cached_property
 from rawguard.lint.syntax.python.text import BRACKETS, Definition, PythonText
 
 OWN = ":"
+BASES = "^"
 FUNCTION, CLASS = "def", "class"
 
 _IMPORT = re.compile(
