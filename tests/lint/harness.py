@@ -19,6 +19,12 @@ class Result:
     err: str
 
 
+def faults_of(finding):
+    """The places that a finding stands for: those marked as faults, or else its own."""
+    faults = [place for place in finding.get("related", ()) if place.get("role") == "fault"] or [finding]
+    return [(place["path"], place["line"]) for place in faults]
+
+
 class Workspace:
     def __init__(self, root, capture):
         self.root = root
@@ -58,7 +64,8 @@ class Workspace:
             }
             self.write(name, MARK.sub("", code).encode())
         findings = self.findings("--select", rules, *arguments)
-        assert {(finding["path"], finding["line"]) for finding in findings} == expected
+        found = {place for finding in findings for place in faults_of(finding)}
+        assert found == expected, f"invented {sorted(found - expected)}, missed {sorted(expected - found)}"
         return findings
 
     def fixed(self, name, code, *arguments):

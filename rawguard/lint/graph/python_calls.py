@@ -100,7 +100,7 @@ class _Search:
         self._facts = facts
         self._modules = modules
         self._asker = asker
-        self._open: set[tuple[str, str]] = set()  # A name that leads back to itself means nothing.
+        self._seen: dict[tuple[str, str], list[_Object]] = {}
 
     def objects(self, path: str, name: str) -> list[_Object]:
         steps = _STEP.findall(name.removeprefix(OWN))
@@ -127,12 +127,10 @@ class _Search:
         return self._through(path, name, meaning)
 
     def _through(self, path: str, name: str, others: list[str]) -> list[_Object]:
-        if (path, name) in self._open:
-            return []
-        self._open.add((path, name))
-        found = [each for other in others for each in self.objects(path, other)]
-        self._open.discard((path, name))
-        return found
+        if (path, name) not in self._seen:
+            self._seen[path, name] = []  # in case it leads back to itself
+            self._seen[path, name] = [each for other in others for each in self.objects(path, other)]
+        return self._seen[path, name]
 
     def _step(self, holder: _Object, step: str) -> list[_Object]:
         if step in ("()", BASES):
