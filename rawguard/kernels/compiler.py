@@ -18,7 +18,7 @@ from rawguard.kernels.variants import Variant
 from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 
 HEADERS = Path(__file__).with_name("cuda")
-_IN_ORDER = ("hardware", "elements", "parameters", "extrema", "moments", "teams", "walks")
+_IN_ORDER = ("hardware", "elements", "parameters", "extrema", "moments", "teams", "walks", "spans", "tiles")
 _OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
 _CURE = "Install rawguard with the extra for your CUDA version: rawguard[cuda12] or rawguard[cuda13]"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import NamedTuple
 from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
 
 SHORT_RUN = 8  # elements; a run shorter than this costs more to find than to read
+NARROW_AXES = 6  # besides the run
+NARROW_COUNT = 2**31  # leaves a 32-bit position room to step past the end
 
 
 class Placement(NamedTuple):
@@ -39,6 +42,7 @@ class Geometry:
     shifts: tuple[int, int, int]  # added to the three pointers, because some axes were turned round
     residue: int  # of the shifted input
     misaligned: bool  # some element of the three arrays is not at a multiple of its size
+    indices: int  # how many there are, which counts the repeats along an expanded axis; 0 if none is written
 
     @property
     def results(self) -> int:
@@ -52,6 +56,41 @@ class Geometry:
     def count(self) -> int:
         """The elements read for each result. Repeats along an expanded axis are not."""
         return self.runs * self.run.size
+
+    @property
+    def general(self) -> bool:
+        """Whether only the general variants can take it."""
+        too_many = max(self.indices, self.count, self.results) > NARROW_COUNT
+        return self.misaligned or too_many or len(self.kept) + len(self.outer) > NARROW_AXES
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every axis leads forwards, and an index is the position along the run."""
+        forwards = all(axis.input > 0 or axis.size == 1 for axis in (*self.kept, self.run, *self.outer))
+        one_index = self.run.first <= 1 and not any(axis.first for axis in self.outer)
+        return forwards and one_index and not self.general
+
+    @property
+    def reach(self) -> int:
+        """The bytes from the first element to the end of the last, if it is plain."""
+        return self.itemsize + sum(
+            (axis.size - 1) * axis.input for axis in (*self.kept, self.run, *self.outer)
+        )
+
+
+def written_order(geometry: Geometry, stride: int) -> Geometry:
+    """The same results, numbered so that neighbours are written side by side, and their input a dense array.
+
+    That array has an item of `stride` bytes for each result, in the order of the original numbers.
+    """
+    axes = []
+    for axis in geometry.kept:
+        axes.append(axis._replace(input=stride))
+        stride *= axis.size
+    by_output = sorted(axes, key=lambda axis: abs(axis.first))
+    # The input's fastest axis comes soon after, while its cache lines are still there.
+    leading = by_output[: 1 if by_output[0].size >= 256 else 2]
+    return dataclasses.replace(geometry, kept=(*leading, *(axis for axis in axes if axis not in leading)))
 
 
 def simplify(problem: Problem, x: Placement, first: Placement, second: Placement) -> Geometry:
@@ -101,6 +140,7 @@ def simplify(problem: Problem, x: Placement, first: Placement, second: Placement
         (shifts[0], shifts[1], shifts[2]),
         residue,
         bool(misaligned),
+        problem.count * with_index,
     )
 
 

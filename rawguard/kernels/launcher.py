@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 from rawguard.kernels.compiler import machine_code
-from rawguard.kernels.plan import POINTERS, Launch, Plan
+from rawguard.kernels.parameters import POINTERS
+from rawguard.kernels.plan import Launch, Plan
 from rawguard.kernels.tuning import Device
 from rawguard.kernels.variants import Variant
 from rawguard.runtime import driver

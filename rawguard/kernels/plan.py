@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import struct
 from dataclasses import dataclass
 
-from rawguard.kernels.geometry import Geometry, Placement, simplify
-from rawguard.kernels.problem import WITH_INDEX, Problem
-from rawguard.kernels.tuning import (
-    MAX_THREADS,
-    WARP,
-    Device,
-    Tiling,
-    ceil_div,
-    ceil_power,
-    choose_tiling,
-    floor_power,
-)
-from rawguard.kernels.variants import Variant, flip_mask, variant_for
+from rawguard.kernels import parameters
+from rawguard.kernels.geometry import Geometry, Placement, simplify, written_order
+from rawguard.kernels.integers import ceil_div, ceil_power, floor_power, round_up
+from rawguard.kernels.problem import Problem
+from rawguard.kernels.spans import Spans
+from rawguard.kernels.tiles import Tiles
+from rawguard.kernels.tuning import MAX_THREADS, Device, Tiling, choose_tiling
+from rawguard.kernels.variants import WARP, Variant, variant_for
 
 SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
-NARROW_AXES, GENERAL_AXES = 6, 64
-NARROW_COUNT = 2**31  # leaves a 32-bit position room to step past the end
-
-# parameters.cuh: the pointers, which change with every call, and then the rest.
-POINTERS = struct.Struct("<4Q")
-_SCALARS = struct.Struct("<3Q2qQ3dI6B2?4x")
-_AXIS = struct.Struct("<Q4q")
 
 
 @dataclass(frozen=True)
@@ -35,7 +22,7 @@ class Launch:
     grid: tuple[int, int, int]
     threads: int
     shared_bytes: int
-    parameters: bytes  # what follows POINTERS
+    parameters: bytes  # what follows the pointers
 
 
 @dataclass(frozen=True)
@@ -52,49 +39,40 @@ def make_plan(problem: Problem, x: Placement, first: Placement, second: Placemen
     return plan_with(problem, geometry, choose_tiling(geometry, device))
 
 
-def plan_with(problem: Problem, geometry: Geometry, tiling: Tiling) -> Plan:
-    counted = problem.count if problem.operation in WITH_INDEX else geometry.count
-    general = (
-        geometry.misaligned
-        or max(counted, geometry.results) > NARROW_COUNT
-        or len(geometry.kept) + len(geometry.outer) > NARROW_AXES
-    )
-    splits = tiling.run_splits * tiling.outer_splits
-    main = _launch(problem, geometry, tiling, general, splits)
-    if splits == 1:
+def plan_with(
+    problem: Problem, geometry: Geometry, tiling: Tiling | Spans | Tiles, staged: bool = False
+) -> Plan:
+    """If `staged`, a second launch writes the results even where the grid does not split them."""
+    if isinstance(tiling, Tiles):
+        main = _tiled_launch(problem, geometry, tiling, staged)
+    elif isinstance(tiling, Spans):
+        main = _span_launch(problem, geometry, tiling)
+    else:
+        main = _launch(problem, geometry, tiling, tiling.run_splits * tiling.outer_splits)
+    splits = main.grid[1] * main.grid[2]
+    if splits == 1 and not staged:
         return Plan((main,), geometry.shifts)
+    stride = splits * main.variant.state_bytes
     team = min(ceil_power(splits), WARP if splits <= 2 * WARP else MAX_THREADS)
-    merging = Tiling("partials", 1 if team > WARP else 4 * WARP // team, team)
-    finish = _launch(problem, geometry, merging, general, splits)
-    return Plan((main, finish), geometry.shifts, geometry.results * splits * main.variant.state_bytes)
+    threads = 4 * WARP
+    if geometry.results >= 2**15:
+        team, threads = ceil_power(splits // 4), 8 * WARP
+    merging = Tiling("partials", 1 if team > WARP else threads // team, team)
+    finish = _launch(problem, written_order(geometry, stride), merging, splits)
+    return Plan((main, finish), geometry.shifts, geometry.results * stride)
 
 
-def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, general: bool, splits: int) -> Launch:
-    variant = variant_for(problem.operation, problem.dtype, tiling.walk, general)
+def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, splits: int) -> Launch:
+    variant = variant_for(problem.operation, problem.dtype, tiling.walk, geometry.general)
     teams, team = tiling.teams, tiling.run_threads * tiling.outer_threads
     while (shared_bytes := _shared_bytes(variant, teams, team)) > SHARED_BYTES:
         teams //= 2  # the same threads, in more blocks
     threads = teams * team
     results_per_block = teams * (variant.lanes if variant.walk.endswith("columns") else 1)
     helpers = floor_power(min(threads // results_per_block, threads // max(teams, WARP) // 2))
-
-    # Skipping the repeats of an expanded axis divides the squared deviations by their number.
-    divisor = max(problem.count - problem.correction, 0) / (problem.count // geometry.count)
-    scalars = _SCALARS.pack(
-        *(geometry.results, geometry.runs, geometry.run.size, geometry.run.input, geometry.run.first),
-        flip_mask(problem.operation, problem.dtype),
-        *(geometry.count, 1 / geometry.count, divisor),
-        splits,
-        *(power.bit_length() - 1 for power in (team, tiling.run_threads, teams, helpers)),
-        *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
-    )
-    axes = b"".join(
-        _AXIS.pack(ceil_div(2**64, axis.size) % 2**64, axis.size, axis.first, axis.second, axis.input)
-        for axis in (*geometry.kept, *geometry.outer)
-    )
-    parameters = scalars + axes.ljust(_AXIS.size * (GENERAL_AXES if general else NARROW_AXES), b"\0")
+    packed = parameters.common(problem, geometry, splits, (team, tiling.run_threads, teams, helpers))
     grid = (ceil_div(geometry.results, results_per_block), tiling.run_splits, tiling.outer_splits)
-    return Launch(variant, grid, threads, shared_bytes, parameters)
+    return Launch(variant, grid, threads, shared_bytes, packed)
 
 
 def _shared_bytes(variant: Variant, teams: int, team: int) -> int:
@@ -104,3 +82,29 @@ def _shared_bytes(variant: Variant, teams: int, team: int) -> int:
     if variant.walk == "strided columns" and team == 1:
         return 0
     return teams * team // max(teams, WARP) * (teams * variant.lanes + 1) * variant.state_bytes
+
+
+def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
+    variant = variant_for(problem.operation, problem.dtype, "spans", False)
+    import dataclasses
+
+    variant = dataclasses.replace(
+        variant, lanes=spans.lanes, depth=variant.depth * variant.lanes // spans.lanes
+    )
+    threads = round_up(spans.team * spans.vectors, WARP)
+    blocks = geometry.results // spans.neighbours * ceil_div(spans.neighbours, spans.width)
+    table = max(spans.team * spans.folds * spans.width * spans.inner, threads) * variant.state_bytes
+    packed = parameters.common(problem, geometry, spans.splits * spans.layers.size) + parameters.of_spans(
+        geometry, spans, threads
+    )
+    return Launch(variant, (blocks, spans.splits, spans.layers.size), threads, table, packed)
+
+
+def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles, staged: bool) -> Launch:
+    variant = variant_for(problem.operation, problem.dtype, tiles.walk, False)
+    threads = round_up(tiles.busy_threads, WARP)
+    table = threads * variant.state_bytes if tiles.team > 1 else 0
+    packed = parameters.common(problem, geometry, tiles.grid[1]) + parameters.of_tiles(
+        geometry, tiles, staged
+    )
+    return Launch(variant, (*tiles.grid, 1), threads, tiles.copy.buffer_bytes + table, packed)

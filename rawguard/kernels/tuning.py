@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 
 from rawguard.kernels.geometry import Geometry
-from rawguard.kernels.variants import Walk, loads
+from rawguard.kernels.integers import ceil_div, ceil_power, floor_power
+from rawguard.kernels.variants import LINE, SECTOR, WARP, Walk, loads
 
-WARP, MAX_THREADS = 32, 1024
-SECTOR, LINE = 32, 128  # bytes
+MAX_THREADS = 1024
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
 BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
 LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
@@ -161,17 +161,3 @@ def _widened(work: _Work, teams: int, team: int) -> int:
         return max(teams, min(ceil_power(ceil_div(work.jobs, work.processors)), MAX_THREADS // 2 // team))
     worthwhile = ceil_power(ceil_div(BLOCK_BYTES, work.loads * work.load_bytes + work.written_bytes))
     return max(teams, min(worthwhile, 256 // team, floor_power(work.jobs // (4 * work.processors))))
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def ceil_power(n: int) -> int:
-    """The least power of two that is at least n."""
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def floor_power(n: int) -> int:
-    """The greatest power of two that is at most n, or 1."""
-    return 1 << max(n, 1).bit_length() - 1

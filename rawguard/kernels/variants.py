@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX
 
+WARP = 32
+SECTOR, LINE = 32, 128  # bytes
+
 # rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
-# neighbouring results, in one load if those are packed. partials: the second launch of a split reduction.
-Walk = Literal["dense rows", "strided rows", "packed columns", "strided columns", "partials"]
-WALKS: tuple[Walk, ...] = ("dense rows", "strided rows", "packed columns", "strided columns", "partials")
+# neighbouring results, in one load if those are packed. tiles: threads read from a copy in shared memory,
+# 16 bytes at a time if the run is dense. partials: the second launch of a split reduction.
+Walk = Literal[
+    "dense rows",
+    "strided rows",
+    "packed columns",
+    "strided columns",
+    "spans",
+    "dense tiles",
+    "strided tiles",
+    "partials",
+]
+# These walks have more parameters, and no general variant.
+_PARAMETERS = {
+    "spans": "SpanParameters",
+    "dense tiles": "TiledParameters",
+    "strided tiles": "TiledParameters",
+}
 
 
 @dataclass(frozen=True)
@@ -18,7 +36,7 @@ class Variant:
     functor: str  # these two name C++ types
     element: str
     walk: Walk
-    lanes: int  # the elements in a vector (rows) or the results of a thread (columns)
+    lanes: int  # the elements in a vector (rows, tiles) or the results of a thread (columns)
     depth: int  # the loads that a thread has in flight, for each of its origins
     general: bool  # 64-bit counts, 64 axes and misaligned elements
 
@@ -35,14 +53,15 @@ class Variant:
         functor = f"{self.functor}<{self.element}>"
         if self.walk == "partials":
             body = f"walk_partials<{functor}>"
-        elif self.walk.endswith("rows"):
-            body = f"walk_rows<{functor}, {self.element}, {self.lanes}, {self.depth}>"
+        elif not self.walk.endswith("columns"):
+            body = f"walk_{self.walk.split()[-1]}<{functor}, {self.element}, {self.lanes}, {self.depth}>"
         else:
             packed = str(self.walk == "packed columns").lower()
             body = f"walk_columns<{functor}, {self.element}, {self.lanes}, {packed}, {self.depth}>"
+        parameters = _PARAMETERS.get(self.walk, "Parameters")
         return (
             f"static_assert(sizeof({functor}::State) == {self.state_bytes});\n"
-            f"KERNEL void {self.name}(BY_VALUE Parameters p) {{ {body}(p); }}\n"
+            f"KERNEL void {self.name}(BY_VALUE {parameters} p) {{ {body}(p); }}\n"
         )
 
     @property
@@ -70,7 +89,11 @@ def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
         return 16 // itemsize, 4
     if walk == "strided rows":
         return 1, 8
-    if walk == "packed columns":
+    if walk == "dense tiles":
+        return 16 // itemsize, 2
+    if walk == "strided tiles":
+        return 1, 16 if itemsize <= 2 else 8
+    if walk in ("packed columns", "spans"):
         lanes = min(4, 16 // itemsize)
         return lanes, 64 // (lanes * itemsize)
     return (2 if itemsize == 8 else 4), 4
@@ -81,8 +104,9 @@ def all_variants() -> list[Variant]:
         variant_for(operation, dtype, walk, general): None
         for operation in ("min", "minmax", "var_mean")
         for dtype in ITEMSIZES
-        for walk in WALKS
+        for walk in get_args(Walk)
         for general in (False, True)
+        if not (general and walk in _PARAMETERS)
     }
     return list(found)
 

@@ -27,6 +27,13 @@ class Strided:
         return self.memory.ctypes.data + self.offset
 
     @property
+    def allocation(self):
+        """The least range of `memory` that an allocation of these elements could have."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        start = (self.offset + sum(min(each, 0) for each in reaches)) // 16 * 16
+        return start, self.offset + sum(max(each, 0) for each in reaches) + ITEMSIZES[self.dtype]
+
+    @property
     def bits(self):
         return np.ndarray(self.shape, f"u{ITEMSIZES[self.dtype]}", self.memory, self.offset, self.strides)
 

@@ -1,17 +1,24 @@
 // Stands in for cuda/hardware.cuh, so that g++ can run the kernels on the CPU.
 //
 // Each thread of a block is a coroutine. Warps run one after another from barrier to barrier, so a missing
-// barrier reads poison. Misaligned accesses, divergent shuffles, reads that come before the wait for the
-// previous kernel and overruns of shared memory are faults.
+// barrier reads poison, and so does a copy that was not waited for. Misaligned accesses, divergent shuffles,
+// reads that come before the wait for the previous kernel, and overruns of either memory are faults.
 #include <math.h>
 #include <setjmp.h>
 #include <stdint.h>
 #include <string.h>
 #include <ucontext.h>
 
+#include <vector>
+
 #define DEVICE inline
 #define KERNEL extern "C"
 #define BY_VALUE const
+#define EXPORT(kernel)                                                                                     \
+  extern "C" const char* run_##kernel(unsigned* sizes, char* bytes, unsigned length, char* low, char* high) { \
+    emulator::readable = {low, high};                                                                      \
+    return emulator::launch(kernel, sizes, bytes, length);                                                 \
+  }
 
 struct Dim {
   unsigned x, y, z;
@@ -20,7 +27,12 @@ static Dim threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 enum Stop { UNSTARTED, SHUFFLE, BARRIER, DONE };
+struct Copy {
+  unsigned place;
+  const char* from;
+};
 struct Thread {
+  std::vector<Copy> copies;
   Stop stop;
   bool waited;
   unsigned offered, distance, received;
@@ -30,7 +42,11 @@ struct Thread {
 static Thread threads[1024];
 static jmp_buf scheduler;
 static void (*body)();
+static unsigned shared_size;
 static const char* fault;
+static struct {
+  const char *low, *high;
+} readable;
 alignas(16) static char shared[65536];
 
 static Thread& self() { return threads[threadIdx.x]; }
@@ -71,6 +87,7 @@ static Stop run_warp(unsigned first) {
 
 static void run_block(unsigned shared_bytes) {
   memset(shared, 0xff, shared_bytes + 4096);
+  shared_size = shared_bytes;
   for (unsigned number = 0; number < blockDim.x; number++) threads[number].waited = false;
   for (Stop stop = BARRIER; stop == BARRIER && !fault;) {
     stop = run_warp(0);
@@ -113,11 +130,47 @@ inline unsigned __shfl_xor_sync(unsigned, unsigned value, unsigned distance) {
   return emulator::self().received;
 }
 
+inline void check_load(const char* address, unsigned size) {
+  if (uintptr_t(address) % size) emulator::fault = "a misaligned vector load";
+  if (!emulator::self().waited) emulator::fault = "a load before the previous kernel is done";
+  if (address < emulator::readable.low || address + size > emulator::readable.high)
+    emulator::fault = "a load outside the allocation";
+}
+
 template <int WORDS>
 void load_once(const char* address, unsigned (&word)[WORDS]) {
-  if (uintptr_t(address) % sizeof(word)) emulator::fault = "a misaligned vector load";
-  if (!emulator::self().waited) emulator::fault = "a load before the previous kernel is done";
+  check_load(address, sizeof(word));
   memcpy(word, address, sizeof(word));
+}
+
+struct alignas(16) Chunk {
+  unsigned word[4];
+};
+
+inline unsigned shared_start() { return 0; }
+
+template <class T>
+T& shared_at(unsigned place) {
+  if (place % sizeof(T) || place + sizeof(T) > emulator::shared_size)
+    emulator::fault = "a stray access to shared memory", place = 0;
+  return *reinterpret_cast<T*>(emulator::shared + place);
+}
+
+inline void start_copy(unsigned place, const char* from) {
+  check_load(from, sizeof(Chunk));
+  memset(&shared_at<Chunk>(place), 0xff, sizeof(Chunk));
+  emulator::self().copies.push_back({place, from});
+}
+
+inline void finish_copies() {
+  for (auto [place, from] : emulator::self().copies) memcpy(&shared_at<Chunk>(place), from, sizeof(Chunk));
+  emulator::self().copies.clear();
+  __syncthreads();
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (uint64_t(high) << 32 | low) >> shift % 32;
 }
 
 template <class Bits>
@@ -144,6 +197,38 @@ inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Flo
 inline unsigned short float_to_half(float value) {
   return __builtin_bit_cast(unsigned short, _Float16(value));
 }
+inline unsigned short float_to_bfloat(float value) {
+  const unsigned bits = __builtin_bit_cast(unsigned, value), rest = bits & 0xffff, below = bits >> 16;
+  return isnan(value) ? 0x7fff : below + (rest > 0x8000 || (rest == 0x8000 && below % 2));
+}
+
+// The general variants stand for the devices that have no pairs.
+constexpr bool HAS_PAIRS = !GENERAL;
+enum class Pair { HALVES, BFLOATS, SHORTS };
+
+template <Pair KIND>
+float number_in(unsigned short bits) {
+  if (KIND == Pair::SHORTS) return bits;
+  return KIND == Pair::HALVES ? half_to_float(bits) : __builtin_bit_cast(float, unsigned(bits) << 16);
+}
+
+// `half` is an expression in the bits `a` and `b` of one half of each word, and their values `x` and `y`.
+#define PAIR_INSTRUCTION(name, half)                               \
+  template <Pair KIND>                                             \
+  unsigned name(unsigned first, unsigned second) {                 \
+    unsigned both = 0;                                             \
+    for (int shift : {0, 16}) {                                    \
+      const unsigned short a = first >> shift, b = second >> shift; \
+      const float x = number_in<KIND>(a), y = number_in<KIND>(b);  \
+      both |= unsigned(half) << shift;                             \
+    }                                                              \
+    return both;                                                   \
+  }
+PAIR_INSTRUCTION(smaller_pair, isunordered(x, y) ? 0x7fff : x < y ? a : b)
+PAIR_INSTRUCTION(larger_pair, isunordered(x, y) ? 0x7fff : x > y ? a : b)
+PAIR_INSTRUCTION(where_less_or_nan, x >= y ? 0 : 0xffff)
+PAIR_INSTRUCTION(where_numbers, isunordered(x, y) ? 0 : 0xffff)
+
 inline float rough_reciprocal(float value) {
   return 1.0000001f / value;
 }  // an ulp off, as the hardware may be

@@ -7,14 +7,11 @@ import sys
 import cupy
 
 from rawguard import kernels
-from rawguard.kernels.problem import ITEMSIZES
 from tests.reductions.cases import random_case
 
 
 def tightly_allocated(array):
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    start = (array.offset + sum(min(each, 0) for each in reaches)) // 16 * 16
-    end = array.offset + sum(max(each, 0) for each in reaches) + ITEMSIZES[array.dtype]
+    start, end = array.allocation
     memory = cupy.asarray(array.memory[start:end])
     return cupy.ndarray(array.shape, array.dtype, memory.data + (array.offset - start), array.strides)
 

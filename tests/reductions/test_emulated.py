@@ -1,5 +1,6 @@
 """The kernels and their plans together, on the CPU."""
 
+import dataclasses
 import random
 import shutil
 
@@ -9,6 +10,8 @@ import pytest
 from rawguard.kernels.geometry import Placement, simplify
 from rawguard.kernels.plan import make_plan, plan_with
 from rawguard.kernels.problem import Problem
+from rawguard.kernels.spans import lay_out_spans
+from rawguard.kernels.tiles import TileShape, lay_out
 from rawguard.kernels.tuning import Device, Tiling, possible_walks
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.emulator import Emulator
@@ -27,7 +30,8 @@ def placements(case):
 
 
 def run_and_check(emulator, case, plan):
-    emulator.run(plan, *(array.address for array in (case.x, *case.outputs)))
+    readable = [case.x.memory.ctypes.data + end for end in case.x.allocation]
+    emulator.run(plan, *(array.address for array in (case.x, *case.outputs)), readable=readable)
     assert_solved(case)
 
 
@@ -50,7 +54,45 @@ def test_any_tiling_gives_the_right_answer(emulator, operation, dtype):
     for _ in range(25):
         case = random_case(rng, operation, dtype)
         geometry = simplify(case.problem, *placements(case))
-        run_and_check(emulator, case, plan_with(case.problem, geometry, random_tiling(rng, geometry)))
+        run_and_check(
+            emulator,
+            case,
+            plan_with(case.problem, geometry, random_tiling(rng, geometry), rng.random() < 0.2),
+        )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_tiles_of_any_shape_give_the_right_answer(emulator, operation, dtype):
+    rng, tested = random.Random(operation + dtype), 0
+    while tested < 25:
+        case = random_case(rng, operation, dtype)
+        geometry = simplify(case.problem, *placements(case))
+        shape = TileShape(
+            rng.choice((32, 64, 100)),
+            *(round(2 ** rng.uniform(*powers)) for powers in ((7, 13), (0, 10), (0, 4))),
+            rng.choice((1, 8)),
+            rng.random() < 0.5,
+            rng.random() < 0.5,
+        )
+        if tiles := lay_out(geometry, shape):
+            plan = plan_with(case.problem, geometry, tiles, rng.random() < 0.2)
+            if plan.launches[0].shared_bytes <= 48 * 1024:
+                run_and_check(emulator, case, plan)
+                tested += 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_spans_of_any_shape_give_the_right_answer(emulator, operation, dtype):
+    rng, tested = random.Random(operation + dtype), 0
+    while tested < 25:
+        case = random_case(rng, operation, dtype)
+        geometry = simplify(case.problem, *placements(case))
+        if spans := lay_out_spans(geometry, rng.choice((32, 64, 100)), rng.choice((2, 8, 25))):
+            spans = dataclasses.replace(spans, splits=rng.choice((1, 1, 3)))
+            run_and_check(emulator, case, plan_with(case.problem, geometry, spans))
+            tested += 1
 
 
 @pytest.mark.parametrize("device", [Device(1, 1024, False), Device(16, 1536, False), Device(132, 2048, True)])

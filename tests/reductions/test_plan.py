@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from rawguard.kernels.geometry import Placement, simplify
-from rawguard.kernels.plan import POINTERS, make_plan
+from rawguard.kernels.parameters import POINTERS
+from rawguard.kernels.plan import make_plan
 from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
 from rawguard.kernels.tuning import Device
 from rawguard.kernels.variants import all_variants

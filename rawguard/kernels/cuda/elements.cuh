@@ -30,6 +30,11 @@ struct Choice<false, A, B> {
 template <bool CONDITION, class A, class B>
 using If = typename Choice<CONDITION, A, B>::Type;
 
+template <int N>
+struct Constant {
+  static constexpr int VALUE = N;
+};
+
 template <class A, class B>
 constexpr bool SAME = false;
 template <class A>
@@ -63,8 +68,7 @@ DEVICE Bits<T> to_bits(Widened<T> value) {
   if constexpr (SAME<T, f16>) {
     return float_to_half(value);
   } else if constexpr (SAME<T, bf16>) {
-    const u32 bits = bit_cast<u32>(value);
-    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;  // to nearest, ties to even
+    return float_to_bfloat(value);
   } else {
     return bit_cast<Bits<T>>(T(value));
   }
@@ -91,6 +95,11 @@ struct Vector {
   static constexpr int WORDS = (WIDTH * sizeof(T) + 3) / 4;
   u32 word[WORDS];
 
+  static DEVICE Vector of(Bits<T> bits) {
+    if constexpr (WORDS == 2) return {{u32(bits), u32(bits >> 32)}};
+    else return {{bits}};
+  }
+
   DEVICE void load(const char* address, bool misaligned) {
     if constexpr (WIDTH > 1) {
       load_once(address, word);
@@ -101,8 +110,7 @@ struct Vector {
       } else {
         bits = *reinterpret_cast<const Bits<T>*>(address);  // cached: the neighbours are wanted soon
       }
-      word[0] = u32(bits);
-      if constexpr (WORDS == 2) word[1] = u32(bits >> 32);
+      *this = of(bits);
     }
   }
 
@@ -116,6 +124,7 @@ struct Vector {
       if constexpr (SAME<T, f32>) return bit_cast<f32>(packed);
       else if constexpr (SAME<T, f16>) return half_to_float(u16(packed >> shift));
       else if constexpr (SAME<T, bf16>) return bit_cast<f32>(shift ? packed & 0xffff0000u : packed << 16);
+      else if constexpr (WIDTH == 1 && !SIGNED<T>) return word[0] ^ T(flip);
       else if constexpr (SAME<T, u8>) return __byte_perm(packed, 0, 0x4440 + shift / 8);
       else return T(packed >> shift);
     }
@@ -123,9 +132,9 @@ struct Vector {
 };
 
 // What a thread loads before it looks at any of it: up to DEPTH vectors, evenly spaced along a run.
-template <class T, int DEPTH_, int WIDTH>
+template <class T, int DEPTH_, int WIDTH_>
 struct Batch {
-  static constexpr int DEPTH = DEPTH_;
+  static constexpr int DEPTH = DEPTH_, WIDTH = WIDTH_;
   Vector<T, WIDTH> vector[DEPTH] = {};  // left undefined, a short batch's registers stay reserved throughout
   int count;
 

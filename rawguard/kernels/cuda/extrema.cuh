@@ -31,6 +31,26 @@ DEVICE bool beats(V a, V b) {
 }
 
 template <class T>
+constexpr Pair PAIR_OF = SAME<T, f16> ? Pair::HALVES : SAME<T, bf16> ? Pair::BFLOATS : Pair::SHORTS;
+
+// Whether a batch is compared two elements at a time. If they belong to two results, each result asks for the
+// same comparisons and keeps its own half, and the compiler makes them once.
+template <class T, class B>
+constexpr bool IN_PAIRS = HAS_PAIRS && sizeof(T) <= 2 && B::WIDTH > 1;
+
+// Calls visit(word, ordinal) for the words that hold a share's elements, in order.
+template <class T, class B, int COUNT, class Visit>
+DEVICE void for_each_word(const B& batch, Share<COUNT> share, Visit visit) {
+  constexpr int WORDS = (COUNT * sizeof(T) + 3) / 4;
+#pragma unroll
+  for (int k = 0; k < B::DEPTH; k++) {
+    if (!batch.has(k)) continue;
+#pragma unroll
+    for (int i = 0; i < WORDS; i++) visit(batch.vector[k].word[share.first * sizeof(T) / 4 + i], k * WORDS + i);
+  }
+}
+
+template <class T>
 struct MinWithIndex {
   using Value = Widened<T>;
   struct State {
@@ -66,7 +86,11 @@ struct MinWithIndex {
  private:
   template <class B, int COUNT>
   static DEVICE State best_of(const B& batch, Share<COUNT> share, u64 flip) {
-    if constexpr (sizeof(T) <= 2 && !FLOATING<T>) {
+    if constexpr (IN_PAIRS<T, B> && FLOATING<T>) {
+      return best_of_float_pairs(batch, share, flip);
+    } else if constexpr (IN_PAIRS<T, B> && sizeof(T) == 1) {
+      return best_of_byte_pairs(batch, share, flip);
+    } else if constexpr (sizeof(T) <= 2 && !FLOATING<T>) {
       // The value above its ordinal makes one key, and the least key is the first of the least values.
       constexpr int SIZE = sizeof(T);
       u32 least = ~0u;
@@ -100,11 +124,46 @@ struct MinWithIndex {
       return {least, share.index_of(ordinal)};
     }
   }
+
+  template <class B, int COUNT>
+  static DEVICE State best_of_float_pairs(const B& batch, Share<COUNT> share, u32 flip) {
+    u32 least = 0, ordinals = 0;
+    for_each_word<T>(batch, share, [&](u32 word, u32 ordinal) {
+      word ^= flip;
+      const u32 take =
+          ordinal ? where_less_or_nan<PAIR_OF<T>>(word, least) & where_numbers<PAIR_OF<T>>(least, least) : ~0u;
+      least = word & take | least & ~take;
+      ordinals = ordinal * 0x10001 & take | ordinals & ~take;
+    });
+    const Vector<T, 2> values = {{least}};
+    const u32 low = ordinals & 0xffff, high = ordinals >> 16;
+    if (COUNT == 1) return {values.get(share.first % 2), share.index_of(share.first % 2 ? high : low)};
+    const State best = merge({values.get(0), 2 * low}, {values.get(1), 2 * high + 1});
+    return {best.value, share.index_of(best.index)};
+  }
+
+  // Keys as for any small integer, but of 16 bits: those of bytes 0 and 2 make a pair, and those of 1 and 3.
+  template <class B, int COUNT>
+  static DEVICE State best_of_byte_pairs(const B& batch, Share<COUNT> share, u32 flip) {
+    u32 least = ~0u;
+    for_each_word<T>(batch, share, [&](u32 word, u32 ordinal) {
+      const u32 four_ordinals = COUNT == 1 ? ordinal * 0x01010101u : ordinal * 0x04040404u + 0x03020100u;
+#pragma unroll
+      for (int odd = 0; odd < 2; odd++)
+        if (COUNT > 1 || odd == share.first % 2)
+          least = smaller_pair<PAIR_OF<T>>(least, __byte_perm(word ^ flip, four_ordinals, 0x2604 + 0x1111 * odd));
+    });
+    const u32 low = least & 0xffff, high = least >> 16;
+    const u32 key = COUNT > 1 ? smaller(low, high) : share.first % 4 < 2 ? low : high;
+    return {key >> 8, share.index_of(key & 0xff)};
+  }
 };
 
 template <class T>
 struct MinAndMax {
   using Value = Widened<T>;
+  // A small integer is compared at the top of a word, where what lies below it does no harm.
+  static constexpr int BELOW = FLOATING<T> || sizeof(T) >= 4 ? 0 : 32 - 8 * sizeof(T);
   struct State {
     Value low, high;
   };
@@ -115,19 +174,48 @@ struct MinAndMax {
 
   template <bool IN_ORDER, class B, int COUNT>
   static DEVICE void fold(State& state, const B& batch, Share<COUNT> share, const Parameters& p) {
+    if constexpr (IN_PAIRS<T, B>) {
 #pragma unroll
-    for (int k = 0; k < B::DEPTH; k++) {
-      if (!batch.has(k)) continue;
+      for (int i = 0; i < COUNT && i < 4 / sizeof(T); i++)
+        state = merge(state, range_in_words(batch, share, (share.first + i) * sizeof(T) % 4, p.flip));
+    } else {
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) {
-        const Value value = batch.vector[k].get(share.first + i, FLOATING<T> ? 0 : p.flip);
-        state = merge(state, {value, value});
+      for (int k = 0; k < B::DEPTH; k++) {
+        if (!batch.has(k)) continue;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+          const Value value = element(batch.vector[k], share.first + i, p.flip);
+          state = merge(state, {value, value});
+        }
       }
     }
   }
 
   static DEVICE void store(State state, Target low, Target high, const Parameters& p) {
+    if constexpr (BELOW > 0) state = {state.low >> BELOW, state.high >> BELOW};
     low.store(Bits<T>(to_bits<T>(state.low) ^ p.flip));
     high.store(Bits<T>(to_bits<T>(state.high) ^ p.flip));
+  }
+
+ private:
+  // The range of the elements that start at one byte of each word.
+  template <class B, int COUNT>
+  static DEVICE State range_in_words(const B& batch, Share<COUNT> share, int byte, u32 flip) {
+    u32 low = 0, high = 0;
+    for_each_word<T>(batch, share, [&](u32 word, u32 ordinal) {
+      if (!FLOATING<T>) word ^= flip;
+      if (sizeof(T) == 1 && byte % 2 == 0) word <<= 8;
+      low = ordinal ? smaller_pair<PAIR_OF<T>>(low, word) : word;
+      high = ordinal ? larger_pair<PAIR_OF<T>>(high, word) : word;
+    });
+    if constexpr (FLOATING<T>) return {Vector<T, 2>{{low}}.get(byte / 2), Vector<T, 2>{{high}}.get(byte / 2)};
+    else return byte < 2 ? State{low << 16, high << 16} : State{low, high};
+  }
+
+  template <class V>
+  static DEVICE Value element(const V& vector, int i, u64 flip) {
+    if constexpr (BELOW == 0) return vector.get(i, FLOATING<T> ? 0 : flip);
+    // Only the sign is ever flipped, and an addition does that within the instruction that shifts.
+    else return (vector.word[i * sizeof(T) / 4] << (BELOW - i * sizeof(T) % 4 * 8)) + (u32(flip) & 1u << 31);
   }
 };

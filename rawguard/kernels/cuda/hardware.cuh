@@ -47,6 +47,35 @@ DEVICE void store_once(char* address, Bits bits) {
   __stcs(reinterpret_cast<Bits*>(address), bits);
 }
 
+struct alignas(16) Chunk {
+  unsigned word[4];
+};
+
+// A place is an address in shared memory's own space, which takes 32 bits.
+DEVICE unsigned shared_start() { return __cvta_generic_to_shared(shared_memory()); }
+
+template <class T>
+DEVICE T& shared_at(unsigned place) {
+  return *static_cast<T*>(__cvta_shared_to_generic(place));
+}
+
+// Copies a chunk to shared memory. From sm_80 the thread does not wait for it.
+DEVICE void start_copy(unsigned place, const char* from) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(place), "l"(from));
+#else
+  shared_at<Chunk>(place) = *reinterpret_cast<const Chunk*>(from);
+#endif
+}
+
+// Waits for all the copies that the block has started.
+DEVICE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
 DEVICE float half_to_float(unsigned short bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -59,6 +88,18 @@ DEVICE unsigned short float_to_half(float value) {
   return bits;
 }
 
+// To nearest, ties to even.
+DEVICE unsigned short float_to_bfloat(float value) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
 DEVICE float rough_reciprocal(float value) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
@@ -66,8 +107,35 @@ DEVICE float rough_reciprocal(float value) {
 }
 
 // `sum` plus the dot product of four bytes with four bytes, which are signed if `sum` is.
-DEVICE int dot_bytes(unsigned a, unsigned b, int sum) { return __dp4a(int(a), int(b), sum); }
-DEVICE unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) { return __dp4a(a, b, sum); }
+// NVRTC has no __dp4a before 12.3.
+DEVICE int dot_bytes(unsigned a, unsigned b, int sum) {
+  asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+DEVICE unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) {
+  asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+// From sm_90 one instruction compares both halves of a word. Without that, 8- and 16-bit elements arrive almost
+// as fast as they can be compared.
+constexpr bool HAS_PAIRS = __CUDA_ARCH__ >= 900;
+enum class Pair { HALVES, BFLOATS, SHORTS };
+
+#define PAIR_INSTRUCTION(name, for_floats, for_shorts)                                                     \
+  template <Pair KIND>                                                                                     \
+  DEVICE unsigned name(unsigned a, unsigned b) {                                                           \
+    unsigned c;                                                                                            \
+    if constexpr (KIND == Pair::HALVES) asm(for_floats ".f16x2 %0, %1, %2;" : "=r"(c) : "r"(a), "r"(b));   \
+    if constexpr (KIND == Pair::BFLOATS) asm(for_floats ".bf16x2 %0, %1, %2;" : "=r"(c) : "r"(a), "r"(b)); \
+    if constexpr (KIND == Pair::SHORTS) asm(for_shorts ".u16x2 %0, %1, %2;" : "=r"(c) : "r"(a), "r"(b));   \
+    return c;                                                                                              \
+  }
+PAIR_INSTRUCTION(smaller_pair, "min.NaN", "min")
+PAIR_INSTRUCTION(larger_pair, "max.NaN", "max")
+// These two are for floats, and fill each half with ones where the comparison holds.
+PAIR_INSTRUCTION(where_less_or_nan, "set.ltu.u32", "")
+PAIR_INSTRUCTION(where_numbers, "set.num.u32", "")
 
 // The smaller and the larger of two floats, or NaN if either is.
 #if __CUDA_ARCH__ >= 800

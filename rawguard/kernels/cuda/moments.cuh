@@ -1,5 +1,5 @@
 // The variance, or its root, with the mean. `p.count` elements are read for each result, and their squared
-// deviations are divided by `p.divisor`.
+// deviations are divided by the `divisor` of its scales.
 #pragma once
 #include "extrema.cuh"
 
@@ -40,7 +40,7 @@ struct PivotedMoments {
       if (!batch.has(k)) continue;
 #pragma unroll
       for (int i = 0; i < COUNT; i++) {
-        const Real deviation = Real(batch.vector[k].get(share.first + i)) - state.pivot;
+        const Real deviation = minus(batch.vector[k].get(share.first + i), state.pivot);
         state.sum += deviation;
         squares += deviation * deviation;
       }
@@ -52,15 +52,26 @@ struct PivotedMoments {
   }
 
   static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
-    const Real rest = state.sum * Real(p.inverse_count);
+    Scales<Real> scales;
+    if constexpr (SAME<Real, f32>) scales = p.narrow_scales;
+    else scales = p.wide_scales;
+    const Real rest = state.sum * scales.inverse_count;
     Real squares = state.squares - state.sum * rest;
     if (!is_finite(squares)) squares = is_finite(rest) ? highest<Real>() : rest - rest;  // overflow, or NaN
-    const Real variance = larger(squares, Real(0)) / Real(p.divisor);
+    squares = larger(squares, Real(0));
+    // Rounding to 16 bits hides the error of a product, and short runs have no time for a division.
+    const Real variance = sizeof(Result) == 2 ? squares * scales.inverse_divisor : squares / scales.divisor;
     spread.store(to_bits<Result>(p.root ? sqrt(variance) : variance));
     mean.store(to_bits<Result>(state.pivot + rest));
   }
 
  private:
+  static DEVICE Real minus(Widened<T> value, Real pivot) {
+    // A double cannot hold every 64-bit integer, but it holds each half.
+    if constexpr (sizeof(T) == 8 && !FLOATING<T>) return Real(value - u32(value)) - pivot + Real(u32(value));
+    else return Real(value) - pivot;
+  }
+
   static DEVICE State moved(State state, Real pivot) {
     const Real shift = pivot - state.pivot, sum = state.sum - state.count * shift;
     return {state.count, pivot, sum, state.squares - shift * (state.sum + sum)};
@@ -96,9 +107,10 @@ struct ExactMoments {
   }
 
   static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
-    const i64 pivot = i64(rint(state.sum * p.inverse_count)), sum = state.sum - i64(p.count) * pivot;
-    const f64 squares = f64(state.squares - pivot * (state.sum + sum)) - f64(sum) * sum * p.inverse_count;
-    const f64 variance = squares / p.divisor;
+    const f64 inverse_count = p.wide_scales.inverse_count;
+    const i64 pivot = i64(rint(state.sum * inverse_count)), sum = state.sum - i64(p.count) * pivot;
+    const f64 squares = f64(state.squares - pivot * (state.sum + sum)) - f64(sum) * sum * inverse_count;
+    const f64 variance = squares / p.wide_scales.divisor;
     spread.store(to_bits<f64>(p.root ? sqrt(variance) : variance));
     mean.store(to_bits<f64>(state.sum / p.count));
   }

@@ -1,4 +1,4 @@
-// The one argument of every kernel. `plan.py` packs it, in this order.
+// The one argument of every kernel. `parameters.py` packs it, in this order.
 #pragma once
 #include "elements.cuh"
 
@@ -9,17 +9,24 @@ struct Axis {
   i64 input;  // last, so that reading it on the way in brings what the way out needs into the constant cache
 };
 
+template <class Real>
+struct Scales {
+  Real inverse_count, divisor, inverse_divisor;
+};
+
 // The reduced axes are one "run", which the inner loop walks, and the outer axes, which count runs.
 // A team of threads shares each result. The grid's y and z split the run and the outer axes further.
 struct Parameters {
   const char* input;
   char* first;
   char* second;
-  char* partials;  // if the grid splits a result, the states for the second launch; else null
+  char* partials;  // the states for a second launch, or null if there is none
   u64 results, runs, run_length;
   i64 run_stride, run_weight;
-  u64 flip;                              // see extrema.cuh
-  double count, inverse_count, divisor;  // see moments.cuh
+  u64 flip;   // see extrema.cuh
+  f64 count;  // see moments.cuh
+  Scales<f64> wide_scales;
+  Scales<f32> narrow_scales;  // the same, since converting them is slow
   u32 splits;
   u8 team_bits;    // log2 of the threads in a team
   u8 run_bits;     // log2 of those among them that share one run
@@ -31,10 +38,24 @@ struct Parameters {
 };
 
 // Exact for any 32-bit position: the rounding adds less than 2^-32 to the quotient.
-DEVICE Index divide(Index position, const Axis& axis) {
+template <class Divisor>
+DEVICE Index divide(Index position, const Divisor& axis) {
   if constexpr (GENERAL) return position / Index(axis.size);
   else return (u64(position) * axis.inverse[1] + (u64(position) * axis.inverse[0] >> 32)) >> 32;
 }
+
+// Divides in one multiplication, exactly while the number times `size` is below 2^31.
+struct SmallDivisor {
+  u32 size, inverse;  // 2^31 / size, rounded up
+
+  DEVICE u32 divide(u32 number) const { return __umulhi(2 * number, inverse); }
+};
+
+// An axis that is cut into `size` tiles. The last one starts early, so that all have the same shape.
+struct Cut {
+  u32 inverse[2], size, extent, last_start, weight;
+  i64 stride;
+};
 
 struct Offsets {
   i64 input, first, second;

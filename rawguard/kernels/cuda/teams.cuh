@@ -30,12 +30,18 @@ DEVICE void write_result(const Parameters& p, Offsets at, typename Op::State sta
   Op::store(state, {p.first + at.first, p.misaligned}, {p.second + at.second, p.misaligned}, p);
 }
 
-// Writes the result, or this block's part of it if the grid splits it.
+// A state between two launches, aligned so that it moves in one piece.
+template <class Op>
+struct alignas(sizeof(typename Op::State) < 16 ? 8 : 16) Partial {
+  typename Op::State state;
+};
+
+// Writes the result, or leaves this block's part of it to the second launch.
 template <class Op>
 DEVICE void deliver(const Parameters& p, Index result, Offsets at, typename Op::State state) {
-  if (p.splits == 1) return write_result<Op>(p, at, state);
+  if (!p.partials) return write_result<Op>(p, at, state);
   const u32 split = blockIdx.z * gridDim.y + blockIdx.y;
-  reinterpret_cast<typename Op::State*>(p.partials)[u64(result) * p.splits + split] = state;
+  reinterpret_cast<Partial<Op>*>(p.partials)[u64(result) * p.splits + split] = {state};
 }
 
 // For teams of neighbouring threads: part of a warp, or the whole block. The first thread gets the total.
@@ -47,6 +53,23 @@ DEVICE typename Op::State merge_neighbours(typename Op::State state, u32 team) {
   if (threadIdx.x % WARP == 0) warps[threadIdx.x / WARP] = state;
   __syncthreads();
   return threadIdx.x < WARP ? merge_lanes<Op>(warps[threadIdx.x & (team / WARP - 1)], 1, team / WARP) : state;
+}
+
+// For teams of any size, whose threads are `spacing` apart. All of the block must call it, but only those that
+// are `holding` a state take part. Returns whether this thread has a total.
+template <class Op>
+DEVICE bool merge_spaced(typename Op::State* table, typename Op::State& state, u32 rank, u32 team, u32 spacing,
+                         bool holding) {
+#pragma unroll 1
+  while (team > 1) {
+    const u32 half = (team + 1) / 2;
+    if (holding && rank >= half) table[threadIdx.x] = state;
+    holding &= rank < half;
+    __syncthreads();
+    if (holding && rank + half < team) state = Op::merge(state, table[threadIdx.x + half * spacing]);
+    team = half;
+  }
+  return holding;
 }
 
 // For interleaved teams, each with LANES results: state v belongs to column `slot + v * slot_step` of the

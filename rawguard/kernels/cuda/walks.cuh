@@ -15,19 +15,18 @@ struct Member {
   }
 };
 
-// Calls visit(position, count) for each of a member's batches among `length` vectors. Only the last may be
-// short, so the loop's copy of `visit` is free of bounds checks.
+// Calls visit(position, count) for the batches of every `step`-th position below `length`, and returns the next
+// position. Only the last batch may be short, so the loop's copy of `visit` is free of bounds checks.
 template <int DEPTH, class Visit>
-DEVICE void for_each_batch(const Member& member, Index length, Visit visit) {
-  Index position = member.lane;
+DEVICE Index for_each_batch(Index position, Index step, Index length, Visit visit) {
 #pragma unroll 1
-  for (; position + (DEPTH - 1) * member.lanes < length; position += DEPTH * member.lanes)
-    visit(position, DEPTH);
-  if (position >= length) return;
+  for (; position + (DEPTH - 1) * step < length; position += DEPTH * step) visit(position, DEPTH);
+  if (position >= length) return position;
   int count = 1;
 #pragma unroll
-  for (int k = 1; k < DEPTH - 1; k++) count += position + k * member.lanes < length;
+  for (int k = 1; k < DEPTH - 1; k++) count += position + k * step < length;
   visit(position, count);
+  return position + count * step;
 }
 
 // Neighbouring threads read along one result's run. With WIDTH > 1 the run is dense, and may start anywhere.
@@ -50,8 +49,14 @@ DEVICE void walk_rows(const Parameters& p) {
     Index head = u32(-reinterpret_cast<u64>(start)) / u32(sizeof(T)) % WIDTH;  // elements before a boundary
     head = head < length ? head : length;
     const Index vectors = (length - head) / WIDTH, edges = length - vectors * WIDTH;
+    const auto edge_position = [&](Index edge) { return edge < head ? edge : edge + vectors * WIDTH; };
+    Batch<T, 1, 1> element;  // each is loaded a step ahead, so that the first arrives with the vectors
+    const auto load_edge = [&](Index edge) {
+      if (edge < edges) element.load(start + edge_position(edge) * sizeof(T), 0, 1, false);
+    };
 
-    for_each_batch<DEPTH>(member, vectors, [&](Index position, int count) {
+    load_edge(member.lane);
+    for_each_batch<DEPTH>(member.lane, member.lanes, vectors, [&](Index position, int count) {
       Batch<T, DEPTH, WIDTH> batch;
       batch.load(start + head * sizeof(T) + i64(position) * stride, i64(member.lanes) * stride, count,
                  p.misaligned);
@@ -61,10 +66,9 @@ DEVICE void walk_rows(const Parameters& p) {
     });
 #pragma unroll 1
     for (Index edge = member.lane; edge < edges; edge += member.lanes) {
-      const Index position = edge < head ? edge : edge + vectors * WIDTH;
-      Batch<T, 1, 1> batch;
-      batch.load(start + position * sizeof(T), 0, 1, false);
-      Op::template fold<false>(state, batch, Share<1>{0, Index(at.first) + position * weight, 0, 0}, p);
+      const Index index = Index(at.first) + edge_position(edge) * weight;
+      Op::template fold<false>(state, element, Share<1>{0, index, 0, 0}, p);
+      load_edge(edge + member.lanes);
     }
   }
 
@@ -96,7 +100,7 @@ DEVICE void walk_columns(const Parameters& p) {
 #pragma unroll 1
   for (Index run = member.first_run; run < runs; run += member.run_step) {
     const i64 start = locate_run(p, run).input;
-    for_each_batch<DEPTH>(member, p.run_length, [&](Index position, int count) {
+    for_each_batch<DEPTH>(member.lane, member.lanes, p.run_length, [&](Index position, int count) {
       Batch<T, DEPTH, WIDTH> batches[LOADS];
 #pragma unroll
       for (int load = 0; load < LOADS; load++)
@@ -120,18 +124,19 @@ DEVICE void walk_columns(const Parameters& p) {
   }
 }
 
-// The second launch of a split reduction: neighbouring threads merge one result's partial states.
+// The second launch: neighbouring threads merge the states that the first left for one result.
 template <class Op>
 DEVICE void walk_partials(const Parameters& p) {
   const u32 team = 1u << p.team_bits, rank = threadIdx.x & (team - 1);
   const Index result = (Index(blockIdx.x) << p.column_bits) + (threadIdx.x >> p.team_bits);
   const u32 splits = result < Index(p.results) ? p.splits : 0;
-  const auto* partials = reinterpret_cast<const typename Op::State*>(p.partials) + u64(result) * splits;
+  const Offsets place = locate_result(p, result);
+  const auto* partials = reinterpret_cast<const Partial<Op>*>(p.partials + place.input);
   typename Op::State state = Op::empty();
 
   wait_for_previous_kernel();
 #pragma unroll 1
-  for (u32 split = rank; split < splits; split += team) state = Op::merge(state, partials[split]);
+  for (u32 split = rank; split < splits; split += team) state = Op::merge(state, partials[split].state);
   state = merge_neighbours<Op>(state, team);
-  if (rank == 0 && splits) write_result<Op>(p, locate_result(p, result), state);
+  if (rank == 0 && splits) write_result<Op>(p, place, state);
 }

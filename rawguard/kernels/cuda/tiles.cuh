@@ -1,0 +1,267 @@
+// The walk for layouts that threads cannot read straight into registers at full speed.
+//
+// A block copies a tile of the input to shared memory in aligned chunks, whatever lies in them, and its
+// threads pick their elements out of the copy. Every stride in the copy equals the input's modulo the size of
+// a chunk, so chunks stay aligned and an element's place is still a sum of strides. `tiles.py` lays it out.
+#pragma once
+#include "teams.cuh"
+
+constexpr u32 CHUNK = 16;
+
+// An axis within a tile. Its threads take its positions in turn.
+struct Side {
+  SmallDivisor spacing, threads;  // neighbours along this side are `spacing` apart in the block
+  u32 extent, pitch, step;              // the pitch is the stride in the copy
+  u32 weight;                     // in the number of a result
+
+  DEVICE u32 lane() const {
+    const u32 rest = spacing.divide(threadIdx.x);
+    return rest - threads.divide(rest) * threads.size;
+  }
+};
+
+// A tile is made of dense segments, along up to three axes. After each `length` bytes the copy skips ahead.
+struct Skip {
+  SmallDivisor length;
+  u32 input, copy;  // modulo 2^32
+};
+
+struct TiledParameters : Parameters {
+  Cut cuts[7];  // the kept axes first. Only the last can be a reduced axis with a short last tile
+  u64 input_bytes, near_end;  // offsets: past the last element, and of the first tile to copy beyond that
+  i64 first_step, second_step;  // between the outputs of one thread
+  Skip skips[3];
+  Side run, outer, kept[3];  // a thread with several results takes them along kept[0]
+  u32 run_steps[16];         // multiples of run.step, which as constants cost no addition
+  u32 cut_count, tiles, copied_bytes, buffer_bytes, busy_threads;
+  bool alone;  // a result is a single run in a single tile, which one thread reads
+  bool run_is_cut, outer_is_cut, vectors_aligned;
+};
+
+struct Tile {
+  u64 offset;
+  u32 result;
+  u32 start, repeated;  // along the last cut: where new elements start, and how many old ones come first
+};
+
+DEVICE Tile locate_tile(const TiledParameters& p, u32 number) {
+  Tile tile = {};
+#pragma unroll
+  for (u32 i = 0; i < sizeof(p.cuts) / sizeof(Cut); i++) {
+    if (i == p.cut_count) break;
+    const Cut& cut = p.cuts[i];
+    const u32 rest = divide(number, cut);
+    tile.start = (number - rest * cut.size) * cut.extent;
+    const u32 first = tile.start < cut.last_start ? tile.start : cut.last_start;
+    tile.repeated = tile.start - first;
+    tile.offset += u64(first) * cut.stride;
+    tile.result += first * cut.weight;
+    number = rest;
+  }
+  return tile;
+}
+
+// Calls visit(place, source) for this thread's chunks of the tile that starts `shift` bytes into both.
+template <int SKIPS, int UNROLL, class Visit>
+DEVICE void for_each_chunk(const TiledParameters& p, u32 buffer, const char* source, u32 shift, Visit visit) {
+#pragma unroll 1
+  for (u32 at = threadIdx.x * CHUNK; at < p.copied_bytes;) {
+#pragma unroll
+    for (int k = 0; k < UNROLL; k++, at += blockDim.x * CHUNK) {
+      u32 from = at, to = buffer + at;
+      if constexpr (SKIPS > 0) {
+        from += shift, to += shift;
+#pragma unroll
+        for (int i = 0; i < SKIPS; i++) {
+          const u32 times = p.skips[i].length.divide(at);
+          from += times * p.skips[i].input;
+          to += times * p.skips[i].copy;
+        }
+        from &= -CHUNK, to &= -CHUNK;
+      }
+      if (at < p.copied_bytes) visit(to, source + from);
+    }
+  }
+}
+
+// Starts the copy, and returns the place of the tile's first element.
+DEVICE u32 copy_tile(const TiledParameters& p, const Tile& tile) {
+  const u32 buffer = shared_start(), shift = (reinterpret_cast<u64>(p.input) + tile.offset) % CHUNK;
+  const char* source = p.input + tile.offset - shift;
+  const auto whole_chunk = [](u32 to, const char* from) { start_copy(to, from); };
+  if (tile.offset >= p.near_end || p.skips[2].length.size < p.copied_bytes) {
+    const char* end = p.input + p.input_bytes;  // the allocation may end within a chunk
+    for_each_chunk<3, 1>(p, buffer, source, shift, [&](u32 to, const char* from) {
+      if (from + CHUNK <= end) return start_copy(to, from);
+#pragma unroll 1
+      for (; from < end; from++) shared_at<char>(to++) = *from;
+    });
+  } else if (p.skips[0].length.size == p.copied_bytes) {
+    for_each_chunk<0, 4>(p, buffer, source, shift, whole_chunk);
+  } else if (p.skips[1].length.size == p.copied_bytes) {
+    for_each_chunk<1, 2>(p, buffer, source, shift, whole_chunk);
+  } else {
+    for_each_chunk<2, 2>(p, buffer, source, shift, whole_chunk);
+  }
+  return buffer + shift;
+}
+
+// One element, or a chunk's worth that starts at any element.
+template <class T, int WIDTH>
+DEVICE Vector<T, WIDTH> read_copy(u32 place, bool aligned) {
+  if constexpr (WIDTH == 1) {
+    return Vector<T, 1>::of(shared_at<Bits<T>>(place));
+  } else {
+    if (aligned) {
+      const Chunk chunk = shared_at<Chunk>(place);
+      return {{chunk.word[0], chunk.word[1], chunk.word[2], chunk.word[3]}};
+    }
+    Vector<T, WIDTH> vector;
+    const u32 first = place & -4u;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      vector.word[i] = shared_at<u32>(first + 4 * i);
+      if constexpr (sizeof(T) < 4)
+        vector.word[i] = __funnelshift_r(vector.word[i], shared_at<u32>(first + 4 * i + 4), place * 8);
+    }
+    return vector;
+  }
+}
+
+// What is left of a thread's part of a run: every `threads`-th of `left` vectors.
+struct Cursor {
+  u32 place, index, threads;
+  i32 left;
+};
+
+template <class Op, class T, int WIDTH, int DEPTH>
+DEVICE void fold_batch(const TiledParameters& p, typename Op::State& state, Cursor& at) {
+  Batch<T, DEPTH, WIDTH> batch;
+  batch.count = DEPTH;
+#pragma unroll
+  for (int k = 0; k < DEPTH; k++)
+    batch.vector[k] = read_copy<T, WIDTH>(at.place + (k ? p.run_steps[k] : 0) * WIDTH, p.vectors_aligned);
+  Op::template fold<true>(state, batch, Share<WIDTH>{0, at.index, at.threads * WIDTH, 1}, p);
+  at.place += DEPTH * WIDTH * p.run.step;
+  at.index += DEPTH * WIDTH * at.threads;
+  at.left -= DEPTH * at.threads;
+}
+
+// Folds batches of DEPTH, and then what is left in halves, so that no batch needs bounds checks.
+template <class Op, class T, int WIDTH, int DEPTH, bool LOOPS = true>
+DEVICE void fold_vectors(const TiledParameters& p, typename Op::State& state, Cursor at) {
+#pragma unroll 1
+  while (at.left > i32((DEPTH - 1) * at.threads)) {
+    fold_batch<Op, T, WIDTH, DEPTH>(p, state, at);
+    if (!LOOPS) break;
+  }
+  if constexpr (DEPTH > 1)
+    if (at.left > 0) fold_vectors<Op, T, WIDTH, DEPTH / 2, false>(p, state, at);
+}
+
+// Folds a lane's part of a run. The cursor is at the run's start, and counts its elements.
+template <class Op, class T, int WIDTH, int DEPTH>
+DEVICE void fold_run(const TiledParameters& p, typename Op::State& state, Cursor run, u32 lane) {
+  const u32 length = run.left;
+  const auto cursor = [&](u32 first, u32 count) {
+    return Cursor{run.place + first * p.run.pitch, run.index + first, run.threads, i32(count - lane)};
+  };
+  fold_vectors<Op, T, WIDTH, DEPTH>(p, state, cursor(lane * WIDTH, length / WIDTH));
+  if constexpr (WIDTH > 1)
+    if (const u32 rest = length % WIDTH)
+      fold_vectors<Op, T, 1, WIDTH / 2, false>(p, state, cursor(length - rest + lane, rest));
+}
+
+// Calls visit(place, offsets of the outputs) for each of a thread's results in a tile.
+template <class Visit>
+DEVICE void for_each_result(const TiledParameters& p, u32 lane, u32 place, Offsets at, Visit visit) {
+  const Side& side = p.kept[0];
+#pragma unroll 1
+  for (; lane < side.extent; lane += side.threads.size) {
+    visit(place, at);
+    place += side.step;
+    at.first += p.first_step;
+    at.second += p.second_step;
+  }
+}
+
+// Calls visit(Constant<number>()), for a number from LOW to HIGH.
+template <int LOW, int HIGH, class Visit>
+DEVICE void with_constant(u32 number, Visit visit) {
+  if (LOW == HIGH || number == LOW) visit(Constant<LOW>());
+  else if constexpr (LOW < HIGH) with_constant<LOW + 1, HIGH>(number, visit);
+}
+
+// Reads results that need no merging. Looping over a short run would cost more than its elements.
+template <class Op, class T, int WIDTH, int DEPTH>
+DEVICE void read_alone(const TiledParameters& p, u32 lane, u32 first_place, Offsets outputs) {
+  constexpr int SHORT_RUN = WIDTH == 1 && sizeof(T) <= 2 ? 8 : 4;
+  const u32 length = p.run.extent;
+  const auto read_with = [&](auto fold) {
+    for_each_result(p, lane, first_place, outputs, [&](u32 place, Offsets at) {
+      typename Op::State state = Op::empty();
+      fold(state, Cursor{place, 0, 1, i32(length)});
+      write_result<Op>(p, at, state);
+    });
+  };
+  if (length % WIDTH || length > SHORT_RUN * WIDTH)
+    return read_with([&](auto& state, Cursor run) { fold_run<Op, T, WIDTH, DEPTH>(p, state, run, 0); });
+  with_constant<1, SHORT_RUN>(length / WIDTH, [&](auto count) {
+    read_with([&](auto& state, Cursor run) { fold_batch<Op, T, WIDTH, decltype(count)::VALUE>(p, state, run); });
+  });
+}
+
+// With WIDTH > 1 the run is dense. Indices need a single reduced axis. Tiles are numbered across the results
+// first, as the grid's x is, and along the reduced axes next, which the grid's y splits. A block waits for each
+// copy, since other blocks keep memory busy better than a second buffer would.
+template <class Op, class T, int WIDTH, int DEPTH>
+DEVICE void walk_tiles(const TiledParameters& p) {
+  const bool busy = threadIdx.x < p.busy_threads;
+  u32 number = blockIdx.x + blockIdx.y * gridDim.x;
+  Tile tile = locate_tile(p, number);
+  wait_for_previous_kernel();
+  u32 origin = copy_tile(p, tile);
+
+  u32 own_place = 0, result = tile.result;
+#pragma unroll
+  for (const Side& side : p.kept) {
+    own_place += side.lane() * side.pitch;
+    result += side.lane() * side.weight;
+  }
+  const u32 kept_lane = p.kept[0].lane();
+  const Offsets outputs = locate_result(p, result);
+  if (p.alone) {
+    finish_copies();
+    if (busy) read_alone<Op, T, WIDTH, DEPTH>(p, kept_lane, origin + own_place, outputs);
+    return;
+  }
+
+  const u32 run_lane = p.run.lane(), outer_lane = p.outer.lane(), runs = busy ? p.outer.extent : 0;
+  typename Op::State state = Op::empty();
+#pragma unroll 1
+  for (;;) {
+    number += gridDim.x * gridDim.y;
+    const u32 run_start = p.run_is_cut ? tile.repeated : 0, outer_start = p.outer_is_cut ? tile.repeated : 0;
+    const Cursor start = {0, p.run_is_cut ? tile.start : 0, p.run.threads.size, i32(p.run.extent - run_start)};
+    finish_copies();
+    for_each_result(p, kept_lane, origin + own_place + run_start * p.run.pitch, outputs, [&](u32 place, Offsets at) {
+#pragma unroll 1
+      for (u32 run = outer_start + outer_lane; run < runs; run += p.outer.threads.size) {
+        Cursor cursor = start;
+        cursor.place = place + run * p.outer.pitch;
+        fold_run<Op, T, WIDTH, DEPTH>(p, state, cursor, run_lane);
+      }
+      if (number < p.tiles) return;
+      auto* table = reinterpret_cast<typename Op::State*>(shared_memory() + p.buffer_bytes);
+      bool holding = merge_spaced<Op>(table, state, run_lane, p.run.threads.size, p.run.spacing.size, busy);
+      holding = merge_spaced<Op>(table, state, outer_lane, p.outer.threads.size, p.outer.spacing.size, holding);
+      if (holding) deliver<Op>(p, result, at, state);
+      state = Op::empty();
+      result += p.kept[0].threads.size * p.kept[0].weight;
+    });
+    if (number >= p.tiles) return;
+    tile = locate_tile(p, number);
+    __syncthreads();
+    origin = copy_tile(p, tile);
+  }
+}

@@ -1,0 +1,234 @@
+"""Lays out the walk in tiles.cuh: which elements make a tile, where their copy lies, and who reads them."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rawguard.kernels.geometry import Axis, Geometry
+from rawguard.kernels.integers import ceil_div, even_part, round_up
+from rawguard.kernels.variants import WARP, Walk
+
+CHUNK = 16  # bytes that are copied at once
+GAP = 32  # bytes between elements that are cheaper to copy than to skip
+BANKS = 32  # of four bytes each, in shared memory
+KEPT_SIDES, SEGMENT_SIDES = 3, 3  # the most that a tile has
+
+
+@dataclass(frozen=True)
+class TileShape:
+    """Upper limits for a tile and its block. Any give the right answer."""
+
+    threads: int
+    bytes: int
+    results: int
+    blocks: int  # in the grid
+    written_run: int = 1  # results that are neighbours in the output, if they are not in the input
+    dense: bool = False
+    kept_first: bool = True
+    written_first: bool = False
+
+
+@dataclass(eq=False)
+class Side:
+    """An axis within a tile: `threads` take its `extent` positions in turn."""
+
+    axis: Axis = field(default=Axis(1, 0))
+    weight: int = 0  # in the number of a result
+    extent: int = 1
+    threads: int = 1
+    spacing: int = 1  # between the numbers of those threads
+    pitch: int = 0  # the stride in the copy
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.axis.size, self.extent)
+
+
+class Copy(NamedTuple):
+    """A tile as it is copied: a dense segment at each position of `sides`."""
+
+    segment_bytes: int
+    sides: list[Side]
+    pitches: dict[Side, int]
+    buffer_bytes: int
+
+
+@dataclass(frozen=True)
+class Tiles:
+    walk: Walk
+    run: Side
+    outer: Side
+    kept: list[Side]  # a thread with several results takes them along the first
+    cuts: list[Side]  # the axes with several tiles, kept ones first
+    copy: Copy
+    grid: tuple[int, int]
+
+    @property
+    def count(self) -> int:
+        return math.prod(side.tiles for side in self.cuts)
+
+    @property
+    def whole(self) -> bool:
+        """Whether a tile holds all the elements of its results."""
+        return all(side.weight for side in self.cuts)
+
+    @property
+    def team(self) -> int:
+        """The threads that share a result."""
+        return self.run.threads * self.outer.threads
+
+    @property
+    def busy_threads(self) -> int:
+        return self.team * math.prod(side.threads for side in self.kept)
+
+    @property
+    def reach(self) -> int:
+        """The bytes of the input from a tile's first element to the end of its last segment."""
+        return self.copy.segment_bytes + sum((side.extent - 1) * side.axis.input for side in self.copy.sides)
+
+
+def lay_out(geometry: Geometry, shape: TileShape) -> Tiles | None:
+    """The tiles, or None if the layout has none of this shape."""
+    if not geometry.is_plain:
+        return None
+    weights = (math.prod(axis.size for axis in geometry.kept[:place]) for place in range(len(geometry.kept)))
+    kept = [Side(axis, weight) for axis, weight in zip(geometry.kept, weights, strict=True)]
+    reduced = sorted(map(Side, (geometry.run, *geometry.outer)), key=_stride)
+    if shape.dense and reduced[0].axis.input != geometry.itemsize:
+        return None
+    width = CHUNK // geometry.itemsize if shape.dense else 1
+
+    room = max(1, shape.bytes // geometry.itemsize)
+    fits = len(reduced) <= 2 and geometry.count <= room
+    most = min(shape.results, max(shape.threads, room // geometry.count if fits else 0))
+    lanes = _spread_results(kept, shape, most)
+    results = math.prod(side.extent for side in kept)
+    run, outer = _spread_elements(reduced, max(1, room // results), shape.threads // results, width)
+    lanes = [*lanes, *sorted((run, outer), key=_stride)]
+    if not shape.kept_first:
+        lanes.sort(key=_stride)
+    for place, side in enumerate(lanes):
+        side.spacing = math.prod(earlier.threads for earlier in lanes[:place])
+
+    if shape.written_first:
+        kept.sort(key=lambda side: abs(side.axis.first))
+    # The reduced axis whose last tile may be short goes last.
+    cuts = [side for side in (*kept, *reversed(reduced)) if side.tiles > 1]
+    grid = _grid(cuts, shape.blocks, width if cuts and cuts[-1] is run else 1)
+    copy = _best_copy(geometry, lanes, cuts, width * geometry.itemsize)
+    if copy is None:
+        return None
+    for side, pitch in copy.pitches.items():
+        side.pitch = pitch
+    owned = sorted((side for side in lanes if side.weight), key=lambda side: side.threads == side.extent)
+    owned += [Side() for _ in range(KEPT_SIDES - len(owned))]
+    tiles = Tiles("dense tiles" if shape.dense else "strided tiles", run, outer, owned, cuts, copy, grid)
+    return tiles if tiles.reach < 2**31 else None
+
+
+def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]:
+    """Gives a tile up to `most` results. Returns their sides, that of neighbouring threads first."""
+    written: list[Side] = []
+    room, missing = min(most, shape.threads), shape.written_run
+    for side in sorted(kept, key=lambda side: abs(side.axis.first))[: KEPT_SIDES - 1]:
+        if missing > 1:
+            written.append(side)
+            side.threads = even_part(side.axis.size, min(missing, room), WARP)
+            room //= side.threads
+            missing = missing // side.threads if side.threads == side.axis.size else 1
+    sides = [*written, *(side for side in kept if side not in written)][:KEPT_SIDES]
+    for side in sorted(sides, key=_stride):
+        room *= side.threads
+        side.threads = even_part(side.axis.size, room, WARP)
+        room //= side.threads
+    for side in sides:
+        side.extent = side.threads
+    if most > shape.threads:
+        turns = most // math.prod(side.threads for side in sides)
+        side = max(sorted(sides, key=_stride), key=lambda side: min(2 * side.tiles, turns))
+        side.extent = even_part(side.axis.size, side.threads * turns, side.threads)
+    return sides
+
+
+def _spread_elements(reduced: list[Side], room: int, team: int, width: int) -> tuple[Side, Side]:
+    """Gives each result `room` elements of a tile and up to `team` threads. Returns the run and the rest."""
+    run, outer = reduced[0], reduced[1] if len(reduced) > 1 else Side()
+    run.extent = min(run.axis.size, room)
+    outer.extent = min(outer.axis.size, room // run.extent)
+    if width == 1 and outer.extent > run.extent:
+        run, outer = outer, run
+    vectors, team = ceil_div(run.extent, width), max(team, 1)
+
+    def turns(outer_threads: int) -> tuple[int, int]:
+        each_run = ceil_div(vectors, team // outer_threads) * width + 4  # starting one costs a few elements
+        return ceil_div(outer.extent, outer_threads) * each_run, outer_threads
+
+    most = min(team, outer.extent)
+    outer.threads = min({ceil_div(most, parts) for parts in (1, 2, 3, 4, 8, most)}, key=turns)
+    run.threads = min(team // outer.threads, vectors)
+    return run, outer
+
+
+def _grid(cuts: list[Side], blocks: int, width: int) -> tuple[int, int]:
+    """The grid of about `blocks` blocks. Shrinks the last cut, to give each of them the same work."""
+    across = math.prod(side.tiles for side in cuts if side.weight)
+    along = math.prod(side.tiles for side in cuts if not side.weight)
+    if along == 1:
+        return across, 1
+    last, splits = cuts[-1], min(max(1, blocks // across), along, 2**16 - 1)
+    others = along // last.tiles
+    even = ceil_div(last.axis.size, round_up(along, splits) // others)
+    last.extent = min(last.extent, round_up(even, last.threads * width))
+    along = others * last.tiles
+    return across, ceil_div(along, ceil_div(along, splits))
+
+
+def _best_copy(geometry: Geometry, lanes: list[Side], cuts: list[Side], read_bytes: int) -> Copy | None:
+    """The copy that is cheapest to make and to read: padding takes room, and may part colliding threads."""
+    sides = sorted((side for side in lanes if side.extent > 1), key=_stride)
+    spans = [geometry.itemsize]
+    for side in sides:
+        if side.axis.input > spans[-1] + GAP:
+            break
+        spans.append(spans[-1] + (side.extent - 1) * side.axis.input)
+    starts = [step * side.axis.input for side in cuts for step in (side.extent, side.axis.size)]
+
+    def copy_with(inner: int, padding: int) -> Copy:
+        grain = math.gcd(CHUNK, *starts, *(side.axis.input for side in sides[inner:]))
+        size = segment = round_up(spans[inner] + CHUNK - grain + geometry.residue % grain, CHUNK)
+        pitches = {side: side.axis.input for side in sides[:inner]}
+        for side in sides[inner:]:
+            pitches[side] = size + (side.axis.input - size) % CHUNK + padding * (side.threads > 1)
+            size = side.extent * pitches[side]
+        return Copy(segment, sides[inner:], pitches, round_up(size, CHUNK) + 2 * CHUNK)
+
+    def cost(copy: Copy) -> float:
+        places = (
+            sum(
+                thread
+                // side.spacing
+                % side.threads
+                * max(copy.pitches[side], read_bytes * (side is sides[0]))
+                for side in sides
+            )
+            for thread in range(WARP)
+        )
+        words = {word for place in places for word in range(place // 4, (place + read_bytes + 3) // 4)}
+        passes = max(Counter(word % BANKS for word in words).values())
+        size = copy.buffer_bytes / (math.prod(side.extent for side in sides) * geometry.itemsize)
+        return passes / read_bytes + size + len(copy.sides) / 8
+
+    inners = [
+        inner
+        for inner in range(max(len(sides) - SEGMENT_SIDES, 0), len(spans))
+        if inner == len(spans) - 1 or (spans[inner] >= CHUNK and sides[inner].threads > 1)
+    ]
+    copies = [copy_with(inner, padding) for inner in inners for padding in (0, 16, 32, 64)]
+    return min(copies, key=cost, default=None)
+
+
+def _stride(side: Side) -> int:
+    return side.axis.input
