@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     adapter.add_argument("--code", required=True, help="the linter's code in .lintrunner.toml")
     adapter.add_argument("paths", nargs="*", metavar="PATH", help="a file, or @FILE that lists one a line")
     _add_shared_arguments(adapter)
-    adapter.set_defaults(fail_on=None)
+    adapter.set_defaults(fail_on=None, no_baseline=False)
 
     command("rule", _rule, "list the rules, or explain one").add_argument("name", nargs="?", metavar="NAME")
     command("doctor", _doctor, "show the driver, the devices, and why there are none")

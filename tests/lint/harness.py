@@ -11,6 +11,8 @@ from rawguard.cli import main
 # `# !` or `// !` ends a line that must be reported, and `/* ! */` marks one in a macro.
 MARK = re.compile(r" *(?:(?:#|//) !$|/\* ! \*/)", re.MULTILINE)
 
+HINTED = "import cupy as cp\ndef f(x: cp.ndarray):\n    return x.min(axis=1), x.argmin(axis=1)\n"  # split-reduction
+
 
 @dataclass(frozen=True)
 class Result:

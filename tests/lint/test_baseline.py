@@ -31,10 +31,34 @@ def baseline(project):
     return project.write("known.json", FORMAT_1)
 
 
-def test_writing_gives_format_1(project, baseline):
-    baseline.unlink()
+@pytest.mark.parametrize("is_there", [False, True])
+def test_writing_gives_format_2(project, baseline, is_there):
+    if not is_there:
+        baseline.unlink()
     assert project.run("check", "--write-baseline", "known.json").status == 0
-    assert baseline.read_text() == FORMAT_1
+    assert baseline.read_text() == FORMAT_1.replace('baseline": 1', 'baseline": 2')
+    assert project.findings() == []
+
+
+@pytest.mark.parametrize("written_by", ["release", "link", "target"])
+def test_links_to_the_project_or_the_baseline_change_nothing(project, baseline, tmp_path, written_by):
+    (linked := tmp_path / "elsewhere/linked").parent.mkdir()
+    linked.symlink_to(project.root)
+    (alias := tmp_path / "elsewhere/alias.json").symlink_to(baseline)
+    if written_by != "release":
+        baseline.write_text("")
+        project.run("check", linked, "--write-baseline", alias if written_by == "link" else baseline)
+        assert [row["path"] for row in json.loads(baseline.read_text())["findings"]][::2] == [
+            "a.cu",
+            "src/b.py",
+        ]
+    for folder in (".", linked):
+        for path in (baseline, linked / baseline.name, alias):
+            result = project.run("check", folder, "--baseline", path)
+            assert (result.status, result.err) == (
+                0,
+                "Checked 2 files: no findings, 4 more in the baseline.\n",
+            )
 
 
 def test_it_survives_moved_lines_and_formatters(project, baseline, monkeypatch):
@@ -81,7 +105,7 @@ def test_a_partial_write_keeps_the_other_entries(project, baseline):
     [
         (FORMAT_1[:90], "is damaged"),
         ("[]", "format version"),
-        (FORMAT_1.replace('baseline": 1', 'baseline": 2'), "upgrade"),
+        (FORMAT_1.replace('baseline": 1', 'baseline": 3'), "upgrade"),
         (FORMAT_1.replace('"count": 1', '"count": "1"'), 'finding 1 has no positive "count"'),
         (FORMAT_1.replace('"scope"', '"scop"'), 'finding 1 has no "scope"'),
         (FORMAT_1.replace("[\n", "[\n<<<<<<< HEAD\n"), "merge conflict"),

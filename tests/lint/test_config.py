@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.lint.harness import HINTED
+
 BOTH = "void f(int* d) {\n  cudaGetDevice(d);\n  cudaSetDevice(1);\n}\n"
 GET, SET = "raw-get-device", "raw-set-device"
 
@@ -25,13 +27,45 @@ def rules(project, *arguments):
         ("", ("rawguard.toml", "--select", GET, "src"), [GET]),
         ('exclude = ["*.cu"]', (), []),
         ('exclude = ["gpu/**", "src/*.cu", "sr"]', (), [GET, SET]),
+        ('exclude = ["*.cu", "!a.cu"]', (), [GET, SET]),
         (f'[per-file-ignores]\n"src/**/a.cu" = ["{SET}"]', (), [GET]),
+        (f'[per-file-ignores]\n"!tests/**" = ["{SET}"]\n"!src/**" = ["{GET}"]', (), [GET]),
+        (f'select = ["{SET}"]', ("--extend-select", GET), [GET, SET]),
+        ('ignore = ["device"]', ("--extend-select", GET), [GET]),
+        ("", ("--select", "overlap", "--extend-select", "device", "--ignore", SET), [GET]),
+        ("", ("--exclude", "gpu"), []),
+        ("", ("--exclude", "other,./src/gpu/*.cu", "src/gpu/a.cu"), []),
+        ('exclude = ["src"]', ("--exclude", "other"), []),
+        ("", ("--exclude", "/gpu"), [GET, SET]),
     ],
 )
 def test_selection(project, config, arguments, expected):
     project.write("rawguard.toml", config)
     project.write("src/gpu/a.cu", BOTH)
     assert rules(project, *arguments) == expected
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "statuses"),
+    [
+        ("", (), [1, 1, 1]),
+        ("", ("--fail-on", "warning"), [1, 1, 0]),
+        ("", ("--fail-on", "error"), [1, 0, 0]),
+        ('fail-on = "error"', (), [1, 0, 0]),
+        ('fail-on = "error"', ("--fail-on", "warning"), [1, 1, 0]),
+        ("", ("--exit-zero",), [0, 0, 0]),
+        ("", ("--exit-zero", "none.cu"), [2, 2, 2]),
+    ],
+)
+def test_the_exit_status_of_an_error_a_warning_and_a_hint(project, config, arguments, statuses):
+    project.write("rawguard.toml", config)
+    restore = "void f() { int s; cudaGetDevice(&s); cudaSetDevice(1); cudaSetDevice(s); }"
+    files = {"error.cu": restore, "warning.cu": BOTH, "hint.py": HINTED}
+    results = [
+        project.run("check", "--select", "all", *arguments, project.write(*file)) for file in files.items()
+    ]
+    assert [result.status for result in results] == statuses
+    assert all(result.out for result in results)
 
 
 def test_the_nearest_config_holds(project, monkeypatch):
@@ -59,6 +93,7 @@ def test_the_nearest_config_holds(project, monkeypatch):
         ('wrappers = { cudaSetDevice = "f(" }', "takes names"),
         ('guards = ["A B"]', "takes names"),
         ('[per-file-ignores]\nexclude = ["x"]', "move it above"),
+        ('fail-on = "errors"', "did you mean `error`?"),
         ("select = [", "not valid TOML"),
     ],
 )
@@ -83,7 +118,7 @@ def test_a_bad_config_names_the_file_and_the_cause(project, config, words):
         (("check", "--diff", "--format", "json"), "--diff prints a patch"),
         (("rule", "late-gaurd"), "did you mean `late-guard`?"),
         (("run",), "expected a script"),
-        (("run", "--select", "devices", "a.py"), "unknown group"),
+        (("run", "--select", "devices", "-c", "pass"), "did you mean `device`?"),
     ],
 )
 def test_a_bad_flag(project, arguments, words):

@@ -2,7 +2,9 @@
 
 import codecs
 import os
+import random
 import subprocess
+from itertools import product
 
 import pytest
 
@@ -22,6 +24,7 @@ CODE = {
         (3, 36),
     ),
 }
+RAW = ("--select", "raw-set-device")
 CALL = "void f() { cudaSetDevice(1); }\n"
 
 
@@ -54,6 +57,27 @@ def test_a_python_coding_line_is_believed(project):
     assert project.findings("--select", "raw-set-device")[0]["column"] == 26
 
 
+@pytest.mark.parametrize("comment", ["表", "機能", "ソ"])
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("a.cu", "void f() {\n  // @\n  cudaSetDevice(1);\n}\n"),
+        ("a.cu", 'void f() {\n  puts("@");\n  puts("@"); cudaSetDevice(1);\n}\n'),
+        ("a.py", "import cupy\ndef f():\n  print('@'); cupy.cuda.Device(1).use()\n"),
+    ],
+)
+def test_a_shift_jis_character_that_ends_in_a_backslash_hides_nothing(project, name, code, comment):
+    path = project.write(name, code.replace("@", comment).encode("shift_jis"))
+    assert [finding["line"] for finding in project.findings()] == [3]
+    assert project.run("check", "--fix", "--unsafe-fixes").status == 0
+    assert path.read_bytes().decode("shift_jis").count(comment) == code.count("@")
+
+
+def test_a_backslash_after_a_latin_1_letter_still_joins_lines(project):
+    project.write("a.cu", "void f() {\n  // café\\\n  cudaSetDevice(1);\n}\n".encode("latin-1"))
+    assert project.findings() == []
+
+
 def test_which_names_are_source(project):
     sources = ["A.CU", "a b/c d.cuh", "a.cu.cc", "a.h.in", "a.inl", "é.hip", ".hidden/a.cpp"]
     others = ["a.txt", "a.in", "cu", "env/a.cpp", ".git/a.cpp"]
@@ -84,6 +108,56 @@ def test_gitignore_agrees_with_git(project):
         expected = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
         assert [finding["path"] for finding in project.findings(folder)] == sorted(expected)
     assert len(project.findings("top.cu")) == 1
+
+
+GLOB_PARTS = [
+    "a",
+    "b",
+    "1",
+    ".cu",
+    "*",
+    "*",
+    "**",
+    "?",
+    "/",
+    "/",
+    "[ab]",
+    "[!a]",
+    "[a-c]",
+    "[[:digit:]]",
+    "[]a]",
+]
+GLOB_PATHS = [f"{'/'.join(parts)}.cu" for n in (1, 2, 3) for parts in product(("a", "b1", "ab"), repeat=n)]
+
+
+def test_random_patterns_agree_with_git_in_a_gitignore_and_in_exclude(project):
+    subprocess.run(["git", "init", "-q"], check=True)
+    for name in GLOB_PATHS:
+        project.write(name, CALL)
+    rng, outcomes = random.Random(0), set()
+    samples = [
+        ["*.cu", "!a.cu"],
+        ["/**"],
+        ["a/**", "!a/b1.cu"],
+        ["a", "!a/a.cu"],
+        ["*[[:digit:]].cu"],
+        ["**/"],
+    ]
+    for _ in range(40):
+        lines = ["".join(rng.choices(GLOB_PARTS, k=rng.randint(1, 4))) for _ in range(rng.randint(1, 4))]
+        samples.append([f"!{line}" if number % 2 else line for number, line in enumerate(lines)])
+    for lines in samples:
+        project.write("rawguard.toml", "")
+        project.write(".gitignore", "\n".join(lines))
+        listing = ["git", "ls-files", "--others", "--exclude-standard", "*.cu"]
+        expected = sorted(subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split())
+        outcomes.add(len(expected))
+        assert [finding["path"] for finding in project.findings(*RAW)] == expected, lines
+        project.write(".gitignore", "")
+        project.write("rawguard.toml", f"exclude = {lines}")
+        assert [finding["path"] for finding in project.findings(*RAW)] == expected, lines
+        assert [finding["path"] for finding in project.findings(*RAW, *GLOB_PATHS)] == expected, lines
+    assert len(outcomes) > 8
 
 
 @pytest.mark.parametrize(

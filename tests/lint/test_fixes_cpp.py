@@ -2,6 +2,7 @@ import pytest
 
 RAWGUARD, C10 = ("--wrappers", "rawguard"), ("--wrappers", "c10")
 INCLUDE = "#include <rawguard/device.h>\n"
+USING_STD = "#include <cuda_runtime.h>\nusing namespace std;\n"
 CALL, FIXED = "void f() { ::cudaSetDevice(1); }\n", "void f() { ::rawguard::SetDevice(1); }\n"
 SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); cudaSetDevice(s); }"
 
@@ -11,7 +12,7 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
     [
         ("a.cpp", SAVE_AND_RESTORE, RAWGUARD, ["safe"] * 3),
         ("a.cpp", SAVE_AND_RESTORE, (), ["unsafe"] * 3),
-        ("a.cpp", SAVE_AND_RESTORE, C10, [None, "unsafe", "safe"]),
+        ("a.cpp", SAVE_AND_RESTORE, C10, [None, "unsafe", "unsafe"]),
         ("a.cpp", "void f(int* n) { cudaGetDeviceCount(n); }", C10, ["safe"]),
         (
             "a.cpp",
@@ -25,7 +26,27 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
         ("a.c", CALL.replace("::", ""), RAWGUARD, [None]),
         ("a.h", CALL.replace("::", ""), RAWGUARD, [None]),
         ("a.h", f"#ifdef __cplusplus\nnamespace n {{}}\n#endif\n{CALL}", RAWGUARD, [None]),
-        ("a.h", CALL, RAWGUARD, ["safe"]),
+        ("a.h", CALL, RAWGUARD, ["unsafe"]),
+        ("a.h", f"#include <vector>\n{CALL.replace('::', '')}", RAWGUARD, ["safe"]),
+        ("a.cpp", f"{CALL}int error() {{ return cudaGetLastError(); }}", RAWGUARD, ["unsafe"]),
+        ("a.cpp", f"#ifdef _WIN32\n#endif\n{CALL}", RAWGUARD, ["unsafe"]),
+        ("a.cpp", f"{USING_STD}int count;\n{CALL}", RAWGUARD, ["safe"]),
+        ("a.cpp", f"{USING_STD}struct string {{}};\n{CALL}", RAWGUARD, [None]),
+        ("a.cpp", f"enum Op {{ add, div }};\n{CALL}", RAWGUARD, [None]),
+        ("a.cpp", f"enum class Op {{ add, div }};\n{CALL}", RAWGUARD, ["safe"]),
+        (
+            "a.cpp",
+            "static int (*cudaSetDevice)(int);\nint f() { return cudaSetDevice(1); }",
+            RAWGUARD,
+            [None],
+        ),
+        ("a.cpp", f"#include <torch/csrc/stable/tensor.h>\n{CALL}", C10, [None]),
+        (
+            "a.cpp",
+            f"{SAVE_AND_RESTORE}\nauto p = &cudaSetDevice;",
+            RAWGUARD,
+            ["safe", "safe", "unsafe", "unsafe"],
+        ),
         ("a.inc", "cudaSetDevice(0);", RAWGUARD, [None]),
         ("a.hip", CALL, RAWGUARD, [None]),
         ("a.cpp", "void f() { hipSetDevice(0); }", C10, [None]),
@@ -47,7 +68,10 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
             C10,
             [None],
         ),
-        ("a.cpp", "void f(int* n) {\n#ifdef GPU\ncudaGetDeviceCount(n);\n#endif\n}", C10, ["unsafe"]),
+        ("a.cpp", "void f(int* n) {\n#ifdef GPU\ncudaGetDeviceCount(n);\n#endif\n}", C10, ["safe"]),
+        ("a.cpp", f'int x;\n#include "config.h"\n#if GPU\n{CALL}#endif', C10, [None]),
+        ("a.cpp", f'int x;\n#include "config.h"\n#if GPU\n{CALL}#endif', RAWGUARD, ["unsafe"]),
+        ("a.cpp", f'{USING_STD}#include "config.h"\n#if GPU\n{CALL}#endif', C10, ["unsafe"]),
     ],
 )
 def test_safety(project, name, code, flags, expected):
@@ -67,12 +91,29 @@ def test_safety(project, name, code, flags, expected):
         ("#include <a>\n", 'extern "C" {\n#include <b.h>\n}\n'),
         ("#include <a>\n#ifdef GPU\n#include <cuda_runtime.h>\n", ""),
         ("#include <a>\n#if CPU\n#else\n", ""),
-        ("", f"#ifdef OTHER\n{INCLUDE}#endif\n"),
+        (f"#ifdef OTHER\n{INCLUDE}#endif\n#include <a>\n", ""),
+        ("#include <a>\n", '#include "ns_open.h"\n'),
+        ("#include <a>\n", "#define check(x) x\n#include <b>\n"),
     ],
 )
 def test_the_include_goes_between(project, above, below):
-    fixed = project.fixed("a.hpp", (above + below + CALL + CALL).encode(), *RAWGUARD)
+    fixed = project.fixed("a.cpp", (above + below + CALL + CALL).encode(), *RAWGUARD)
     assert fixed.decode() == above + INCLUDE + below + FIXED + FIXED
+
+
+def test_the_include_repeats_the_conditions_of_its_calls(project):
+    head, body = "#include <a>\n", "void f() {{\n#ifdef WITH_CUDA\n  {}(1);\n#endif\n}}\n"
+    assert project.fixed("a.cpp", head + body.format("cudaSetDevice"), *RAWGUARD) == (
+        f"{head}#ifdef WITH_CUDA\n{INCLUDE}#endif\n{body.format('rawguard::SetDevice')}"
+    )
+
+
+def test_a_restore_is_not_fixed_while_a_baseline_may_keep_its_switch_raw(project):
+    project.write("a.cpp", SAVE_AND_RESTORE.replace("cudaSetDevice(s);", ""))
+    project.run("check", "--write-baseline", "known.json")
+    flags = (*RAWGUARD, "--baseline", "known.json")
+    assert project.fixed("a.cpp", SAVE_AND_RESTORE, *flags) == SAVE_AND_RESTORE
+    assert "cuda" not in project.fixed("a.cpp", SAVE_AND_RESTORE, *flags, "--no-baseline")
 
 
 def test_an_include_that_is_there_is_not_added(project):

@@ -10,6 +10,17 @@ IMPORTS = "import cupy as cp, ctypes, os\nfrom cuda import cudart\n"
         ("x = cp.cuda.runtime.getDevice()", "x = get_device()", "safe"),
         ("cp.cuda.runtime.setDevice(device=n)", "set_device(index=n)", "safe"),
         ("cp.cuda.Device(n + 1).use()", "set_device(n + 1)", "safe"),
+        ("cp.cuda.Device(xp.gpu).use()", "set_device(xp.gpu)", "unsafe"),
+        ("with cp.cuda.Device(n): x = cp.ones(len(xp))", "with DeviceGuard(n): x = cp.ones(len(xp))", "safe"),
+        ("with cp.cuda.Device(n): x = xp.get()", "with DeviceGuard(n): x = xp.get()", "unsafe"),
+        ("with cp.cuda.Device(n): print(xp)", "with DeviceGuard(n): print(xp)", "unsafe"),
+        ("x = not(cp.cuda.runtime.getDevice)()", "x = not get_device()", "safe"),
+        (
+            "x = cp.cuda.runtime.is_hip or cp.cuda.runtime.getDevice()",
+            "x = cp.cuda.runtime.is_hip or get_device()",
+            "unsafe",
+        ),
+        ("with raises(cp.cuda.runtime.CUDARuntimeError): cp.cuda.Device(n).use()", None, None),
         ("d = cp.cuda.Device(n); d.use()", "d = cp.cuda.Device(n); set_device(d.id)", "safe"),
         ("with cp.cuda.Device(device=n): pass", "with DeviceGuard(n): pass", "safe"),
         ("x = cp.cuda.runtime.getDeviceCount()", "x = device_count()", "unsafe"),
@@ -27,7 +38,7 @@ IMPORTS = "import cupy as cp, ctypes, os\nfrom cuda import cudart\n"
     ],
 )
 def test_spellings(project, before, after, safety):
-    code = f"{IMPORTS}def f(n, xp):\n    {before}\n"
+    code = f"{IMPORTS}def f(n: int, xp):\n    {before}\n"
     project.write("a.py", code)
     assert [finding["fix"] for finding in project.findings(*CHOSEN)] == [safety]
     assert [finding["fix"] for finding in project.findings(*CHOSEN[2:])] == [safety and "unsafe"]

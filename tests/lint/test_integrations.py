@@ -12,8 +12,10 @@ import pytest
 import yaml
 
 from rawguard.findings.source import CPP_SUFFIXES, PYTHON_SUFFIXES
+from tests.lint.harness import HINTED
 
 ROOT = Path(__file__).parents[2]
+COOKIES = ("UTF-8", "utf8", "utf-8-unix", "utf_8")
 RESTORE = "void f(int d) {\r\n  int s;\r\n  cudaGetDevice(&s);\r\n  cudaSetDevice(d);\r\n  cudaSetDevice(s);\r\n}\r\n"
 
 
@@ -67,8 +69,12 @@ def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository,
 
 def test_pre_commit(project, repository):
     revision = run("git", "rev-parse", "HEAD", cwd=repository).strip()
-    hooks = [{"id": "rawguard"}, {"id": "rawguard-fix"}]
-    config = {"repos": [{"repo": str(repository), "rev": revision, "hooks": hooks}]}
+    documented = re.search(r"```yaml\n(repos:.*?)```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL)
+    config = yaml.safe_load(documented[1])
+    (entry,) = config["repos"]
+    assert re.fullmatch("[0-9a-f]{7,40}", entry["rev"])  # pre-commit warns about a branch.
+    lenient = {"id": "rawguard", "alias": "errors", "args": ["--fail-on=error"]}
+    entry.update(repo=str(repository), rev=revision, hooks=[*entry["hooks"], {"id": "rawguard-fix"}, lenient])
     project.write(".pre-commit-config.yaml", yaml.dump(config))
     project.write("rawguard.toml", 'wrappers = "rawguard"\nexclude = ["vendor"]')
     source = project.write("a b.cu", RESTORE.encode())
@@ -77,7 +83,11 @@ def test_pre_commit(project, repository):
     commit_all(project.root)
 
     shown = run("pre-commit", "run", "rawguard", "--all-files", status=1)
-    assert set(re.findall(r"(?m)^(.+):\d+:\d+: raw", shown)) == {"a b.cu", "k.hip"}
+    found = set(re.findall(r"(?m)^(.+):\d+:\d+: raw\S+ \[(\w+)\]", shown))
+    assert found == {("a b.cu", "error"), ("a b.cu", "warning"), ("k.hip", "warning")}
+    assert "[WARNING]" not in shown
+    run("pre-commit", "run", "errors", "--files", "k.hip")
+    run("pre-commit", "run", "errors", "--files", "a b.cu", status=1)
     hip.write_text("")
     assert "files were modified" in run("pre-commit", "run", "rawguard-fix", "--all-files", status=1)
     assert b"rawguard::RestoreDevice(s);\r\n" in source.read_bytes()
@@ -100,12 +110,20 @@ def lint_messages(*arguments, status):
 
 def test_lintrunner_reports_and_applies(project):
     shutil.copy(ROOT / ".lintrunner.toml", project.root)
-    project.write("rawguard.toml", 'wrappers = "rawguard"')
+    project.write("rawguard.toml", 'wrappers = "rawguard"\nselect = ["all"]')
     source = project.write("a b.cu", b"\xef\xbb\xbf" + RESTORE.encode())
     latin = project.write("latin.cu", b"// \xe9\nvoid f() { cudaSetDevice(1); }\n")
+    project.write("hint.py", HINTED)
+    for cookie in COOKIES:
+        project.write(
+            f"{cookie}.py", f"# coding: {cookie}\nimport cupy  # é\ndef f(): cupy.cuda.Device(1).use()\n"
+        )
     commit_all(project.root)
 
     messages = {Path(message["path"]).name: message for message in lint_messages("--all-files", status=1)}
+    severities = [messages[name]["severity"] for name in ("a b.cu", "latin.cu", "hint.py")]
+    assert severities == ["error", "warning", "advice"]
+    assert all("set_device(1)" in messages[f"{cookie}.py"]["replacement"] for cookie in COOKIES)
     assert (messages["latin.cu"]["line"], messages["latin.cu"].get("replacement")) == (2, None)
     assert messages["a b.cu"]["description"].count("Line ") == 3
     run("lintrunner", "-a", source)

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
@@ -36,6 +37,22 @@ def test_a_closed_pipe_ends_it_quietly(project):
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-", "--output-file /dev/full"])
+@pytest.mark.parametrize("arguments", ["", "--format sarif", "--diff --unsafe-fixes"])
+def test_output_that_cannot_be_written_is_an_error(project, arguments, redirection):
+    project.write("a.cu", CALL)
+    command = f"{shlex.join(CHECK)} {arguments} {redirection}"
+    result = subprocess.run(command, shell=True, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert result.stderr.startswith("error: cannot write")
+
+
+def test_with_standard_error_closed_the_output_is_whole_and_alone(project):
+    project.write("a.cu", CALL)
+    result = subprocess.run(f"{shlex.join(CHECK)} 2>&-", shell=True, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, project.run("check").out)
 
 
 @pytest.mark.parametrize("jobs", ["1", "2"])

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import tarfile
 import jsonschema
 import pytest
 
+from tests.lint.harness import HINTED
+
 RESTORE = (
     "void f(int d) {\n\tint s;\n\tcudaGetDevice(&s);\n\tcudaSetDevice(d);\n\t/* 表 */ cudaSetDevice(s);\n}\n"
 )
@@ -15,17 +18,70 @@ ODD_NAME = "a b,c:%0A\n::error ::é#.cu"
 ODD_CODE = "void f() { /* \x1b[2J\u202e */ cudaSetDevice(1); }\n"
 
 
-def test_text_frames_both_places_and_gives_the_cure(project):
-    project.write("a.cu", RESTORE)
-    result = project.run("check", "--wrappers", "rawguard")
-    assert result.out.split("\n\n")[2].splitlines()[1:5] == [
+def test_text_gives_errors_first_and_in_full_then_warnings_at_a_line_each(project):
+    project.write("a.cu", "void g() { cudaSetDevice(0); }")
+    project.write("b.cu", RESTORE)
+    error, gets, sets = project.run("check", "--wrappers", "rawguard").out.strip().split("\n\n")
+    assert error.startswith("b.cu:5:10: raw-set-device [error] restoring")
+    assert error.splitlines()[1:5] == [
         "3 |     cudaGetDevice(&s);",
         "  |     ------------- saved here",
         "5 |     /* 表 */ cudaSetDevice(s);",
         "  |              ^^^^^^^^^^^^^ restored here",
     ]
-    assert "help: Use `rawguard::RestoreDevice`" in result.out
-    assert result.err == "Checked 1 file: 3 findings, 3 fixable with --fix.\n"
+    assert "help: Use `rawguard::RestoreDevice`" in error
+    assert [line.split(" raw `")[0] for line in sets.splitlines()[:2]] == [
+        "a.cu:1:12: raw-set-device [warning]",
+        "b.cu:4:2: raw-set-device [warning]",
+    ]
+    assert (sets.count("help:"), "|" in gets + sets, "wrappers" in gets) == (1, False, False)
+
+
+def test_the_summary_says_what_to_do_next(project):
+    project.write("a.cu", "")
+    assert project.run("check").err == "Checked 1 file: no findings.\n"
+    project.write("a.cu", RESTORE)
+    tally, first, *others = project.run("check", "--wrappers", "rawguard").err.splitlines()
+    assert tally == "Checked 1 file: 3 findings (1 error, 2 warnings), 3 fixable with --fix."
+    assert first == "Next: fix the error. `rawguard rule raw-set-device` explains that rule."
+    assert [line.split("`")[1] for line in others] == ["--diff", "--fail-on error"]
+    project.write("a.cu", RESTORE * 10)
+    assert "--write-baseline" in project.run("check").err
+
+
+@pytest.mark.parametrize(
+    ("format", "pattern", "levels"),
+    [
+        ("json", r'"severity": "(\w+)"', ["warning", "warning", "error", "hint"]),
+        ("concise", r"\[(\w+)\]", ["warning", "warning", "error", "hint"]),
+        ("github", r"(?m)^::(\w+) ", ["warning", "warning", "error", "notice"]),
+        ("gitlab", r'"severity": "(\w+)"', ["minor", "minor", "major", "info"]),
+        ("sarif", r'"ruleId": .*\s*"level": "(\w+)"', ["warning", "warning", "error", "note"]),
+    ],
+)
+def test_each_format_carries_the_severity(project, format, pattern, levels):
+    project.write("a.cu", RESTORE)
+    project.write("b.py", HINTED)
+    out = project.run("check", "--extend-select", "split-reduction", "--output-format", format).out
+    assert re.findall(pattern, out) == levels
+
+
+def test_quiet_keeps_findings_and_errors(project):
+    project.write("a.cu", RESTORE)
+    loud, quiet = (project.run("check", "a.cu", "none.cu", *flags) for flags in ((), ("--quiet",)))
+    assert (quiet.status, quiet.out) == (2, loud.out)
+    assert quiet.err == "error: none.cu: no such file or directory\n" != loud.err
+
+
+def test_the_output_file_gets_what_standard_output_would(project, monkeypatch):
+    source = project.write("a.cu", RESTORE)
+    for flags in (("--format", "sarif"), ("--format", "text"), ("--diff", "--unsafe-fixes")):
+        result = project.run("check", *flags, "--output-file", "out/new/report")
+        assert (result.status, result.out) == (1, "")
+        assert (project.root / "out/new/report").read_text() == project.run("check", *flags).out
+    for path, words in (("a.cu", "would overwrite a.cu"), ("out", "cannot write out: is a directory")):
+        result = project.run("check", "--output-file", path)
+        assert (result.status, words in result.err, source.read_text()) == (2, True, RESTORE)
 
 
 def test_json_fields(project):
@@ -35,7 +91,7 @@ def test_json_fields(project):
     position = {"line": 1, "column": 12, "end_line": 1, "end_column": 25}
     assert finding == {
         "rule": "raw-set-device",
-        "severity": "error",
+        "severity": "warning",
         "path": "src/a.cu",
         **position,
         "fix": "unsafe",
@@ -51,7 +107,7 @@ def test_colour_follows_the_environment(project, monkeypatch):
     assert "\x1b" not in project.run("check").out
 
 
-@pytest.mark.parametrize(("format", "lines"), [("concise", 1), ("github", 1), ("text", 5)])
+@pytest.mark.parametrize(("format", "lines"), [("concise", 1), ("github", 1), ("text", 2)])
 def test_paths_and_source_stay_text(project, format, lines):
     project.write(ODD_NAME, ODD_CODE)
     out = project.run("check", "--format", format, "--wrappers", "rawguard").out
@@ -100,6 +156,17 @@ def test_sarif_is_valid(project, sarif_schema):
     assert result["relatedLocations"][0]["message"]["text"] == "saved here"
 
 
+def test_the_line_hashes_are_those_of_githubs_uploader(project):
+    """The expected values come from `hash` in src/fingerprints.ts of github/codeql-action."""
+    project.write(
+        "a.cu", ("\ufeffvoid f() { cudaSetDevice(1); } // 表😀\r\n" + "\tcudaSetDevice(2);\n" * 8).encode()
+    )
+    results = json.loads(project.run("check", "--format", "sarif").out)["runs"][0]["results"]
+    hashes = [result["partialFingerprints"]["primaryLocationLineHash"] for result in results]
+    assert hashes[:3] == ["7c6317474968346f:1", "c9582afb1ae088e1:1", "c9582afb1ae088e1:2"]
+    assert hashes[-1] == "8149b2b60795cb2c:1"
+
+
 def test_statistics(project):
     project.write("a.cu", RESTORE)
     result = project.run("check", "--statistics")
@@ -133,19 +200,3 @@ def test_standard_input(project, monkeypatch):
     )
     project.write("rawguard.toml", 'exclude = ["src"]')
     assert piped().status == 0
-
-
-def test_notebooks(project):
-    sources = [
-        ("markdown", ["cp.cuda.runtime.setDevice(0)"]),
-        ("code", ["%pip install cupy\n", "import cupy as cp\n", "cp.cuda.Device(1)"]),
-        ("code", ["%%bash\n", "cp.cuda.runtime.setDevice(0)"]),
-        ("code", ["%%time\n", "!nvidia-smi\n", "cp.cuda.runtime.setDevice(1)"]),
-    ]
-    text = json.dumps({"cells": [{"cell_type": kind, "source": lines} for kind, lines in sources]}, indent=1)
-    path = project.write("a.ipynb", text)
-    assert [(f["cell"], f["line"], f["column"], f["fix"]) for f in project.findings()] == [(4, 3, 17, None)]
-    assert project.run("check", "--fix", "--unsafe-fixes").out.startswith("a.ipynb:cell 4:3:17")
-    assert path.read_text() == text
-    (row,) = json.loads(project.run("check", "--format", "gitlab").out)
-    assert "setDevice(1)" in text.splitlines()[row["location"]["lines"]["begin"] - 1]

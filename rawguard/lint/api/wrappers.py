@@ -30,8 +30,8 @@ STATUS_MACROS = word_set(
 )
 # What <rawguard/device.h> brings that a program may have named a global after: from C, and in `std`.
 C_NAMES_BROUGHT = word_set(
-    "abort abs clock daylight div errno exit free getline labs rand random remove rename rewind select "
-    "stderr stdin stdout system time timezone tm"
+    "BUFSIZ EOF FILE abort abs clock daylight div errno exit free getline labs rand random remove rename "
+    "rewind select stderr stdin stdout system time timezone tm"
 )
 STD_NAMES_BROUGHT = word_set(
     "advance allocator array begin byte copy data distance empty end equal exception fill forward "

@@ -8,6 +8,7 @@ from rawguard.findings.source import Span
 from rawguard.lint.finding import Edit
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import outermost, text
+from rawguard.lint.syntax.text import WORD_BYTES
 from rawguard.lint.syntax.trees import descendants, encloses, span_of
 
 
@@ -26,6 +27,8 @@ def rewrite_call(
         (comment.start_byte, f"  {text(comment).rstrip()}\n{indent}")
         for comment in descendants(old, "comment")
     ]
+    if old.start_byte and file.source.data[old.start_byte - 1] in WORD_BYTES:  # as in `not(call)()`
+        head = f" {head}"
     before = head + "".join(comment for start, comment in comments if start < middle.start)
     after = tail + "".join(comment for start, comment in comments if start >= middle.end) + ")"
     if kept is None or kept == old:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -31,7 +32,8 @@ def spell(file: PythonFile, module: str, name: str, at: int) -> Spelling:
         if len(bindings) == 1 and bindings[0].imported == f"{module}.{name}" and bindings[0].start < at:
             place = file.root.descendant_for_byte_range(at, at) or file.root
             is_shadowed = any(alias in scope.bindings for scope in list(file.scopes.around(place))[:-1])
-            if bindings[0].statement.parent == file.root and not is_shadowed:
+            may_change = re.search(rb"\b(?:del|global)\b[^\n]*\b%s\b" % alias.encode(), file.text.code)
+            if bindings[0].statement.parent == file.root and not is_shadowed and not may_change:
                 return Spelling(alias, ())
         alias = prefix + alias
 

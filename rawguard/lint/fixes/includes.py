@@ -8,6 +8,7 @@ CUDA does not meet the header.
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, bisect_right
 from functools import cache
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _CPP_ONLY = re.compile(
 )
 _PYTORCH_HEADER = re.compile(r"(ATen|c10|torch)/(?!csrc/stable/|csrc/inductor/aoti_torch/|headeronly/)")
 _CPP_HEADER = re.compile(rf"{_PYTORCH_HEADER.pattern}|[^.]+$|.*\.(hh|hpp|hxx|cuh)$")
+_CUDA_HEADER = re.compile(r"(ATen|c10)/cuda/|cuda(_\w+)?\.h$")
 _OPENS_SOMETHING = re.compile(r"(?i)(^|[\W_])(begin|open|push|start|enter|prefix|prolog(ue)?)\.|\.(inc|def)$")
 _PRECOMPILED = re.compile(r"(?i)pch|stdafx|precomp")
 _MODULE_FRAGMENT = re.compile(rb"\s*module\s*;")
@@ -32,9 +34,8 @@ class _Condition(NamedTuple):
     """What one `#if`, `#elif` or `#else` asks."""
 
     test: str  # as the operand of an #if
-    line: (
-        int  # the line's offset if the file changes a macro in the test, which then differs by place; else -1
-    )
+    # The line's offset if the file changes a macro in the test, which then differs by place; else -1.
+    line: int
 
 
 class _Spot(NamedTuple):
@@ -95,6 +96,9 @@ class Placer:
     def __init__(self, file: CppFile) -> None:
         self._file = file
         self._directives = file.directives.all
+        self._lines: dict[str, list[int]] = {}  # by keyword
+        for directive in self._directives:
+            self._lines.setdefault(directive.keyword, []).append(directive.span.start)
         self._changed = {self._macro_name(d) for d in self._directives if d.keyword in ("define", "undef")}
         self._tests = self._read_conditions()
         self._conditions = cache(lambda branch: frozenset(c for line in branch for c in self._tests[line]))
@@ -103,6 +107,7 @@ class Placer:
             spot = _Spot(include.span.start, self._conditions(include.branch))
             self._included.setdefault(include.header, []).append(spot)
         self._spots = self._find_spots()
+        self._plans: dict[tuple[Branch, int], tuple[_Spot, list[_Condition]]] = {}
 
     def asked(self, use: int) -> frozenset[_Condition]:
         """Return the conditions under which the code at this offset is compiled."""
@@ -119,6 +124,19 @@ class Placer:
         spot, repeated = self._plan(use)
         return spot.conditions.union(repeated) == self.asked(use)
 
+    def spares_cpu_builds(self, header: str, use: int) -> bool:
+        """Tell whether every build that would meet this header of CUDA's has CUDA's headers."""
+        file = self._file
+        if suffix_of(file.source.path) in ("cu", "cuh"):
+            return True
+        # A macro needs nothing until it is used.
+        if self.keeps_conditions(header, use) and not file.directives.macro_at(use):
+            return True
+        spot, repeated = self._plan(use)
+        held = spot.conditions.union(repeated)
+        cuda = (spots for name, spots in self._included.items() if _CUDA_HEADER.match(name))
+        return any(other.conditions <= held for spots in cuda for other in spots)
+
     def add(self, header: str, use: int) -> tuple[int, str]:
         """Return where the header's lines go, and the lines."""
         spot, repeated = self._plan(use)
@@ -130,8 +148,15 @@ class Placer:
 
     def _plan(self, use: int) -> tuple[_Spot, list[_Condition]]:
         """Return the best spot, and the conditions that must be written out again there."""
-        asked, branch = self.asked(use), self._file.directives.branch_at(use)
-        spots = [spot for spot in self._spots if spot.offset <= use and spot.conditions <= asked]
+        above = bisect_right(self._spots, use, key=lambda spot: spot.offset)
+        key = self._file.directives.branch_at(use), max(above, 1)
+        if key not in self._plans:
+            self._plans[key] = self._plan_for(*key)
+        return self._plans[key]
+
+    def _plan_for(self, branch: Branch, spots_above: int) -> tuple[_Spot, list[_Condition]]:
+        asked = self._conditions(branch)
+        spots = [spot for spot in self._spots[:spots_above] if spot.conditions <= asked]
         spot = max(spots, key=lambda spot: (len(spot.conditions), spot.follows_include, spot.offset))
         if spot.conditions == asked:
             return spot, []
@@ -149,12 +174,10 @@ class Placer:
     def _is_settled(self, condition: _Condition, start: int, end: int) -> bool:
         """Tell whether the test gives the same at `start` as at `end`, and in all of nvcc's passes."""
         words = set(re.findall(r"\w+", condition.test))
-        for directive in self._directives:
-            if start <= directive.span.start < end:
-                if directive.keyword == "include":
-                    return False
-                if directive.keyword in ("define", "undef") and condition.line >= 0:
-                    return False
+        for keyword in ("include", "define", "undef") if condition.line >= 0 else ("include",):
+            lines = self._lines.get(keyword, [])
+            if bisect_left(lines, start) < bisect_left(lines, end):
+                return False
         return not words & {"__CUDA_ARCH__", "__HIP_DEVICE_COMPILE__", "__LINE__", "__COUNTER__"}
 
     def _read_conditions(self) -> dict[int, list[_Condition]]:

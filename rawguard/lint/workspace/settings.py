@@ -22,6 +22,7 @@ class Flags(NamedTuple):
     extend_select: list[str] | None = None
     exclude: list[str] | None = None
     fail_on: Severity | None = None
+    no_baseline: bool = False
 
 
 class Settings:
@@ -81,10 +82,11 @@ class Settings:
         ignore = (
             config.ignore.difference(self.flags.select or (), self.flags.extend_select or ()) | self._ignore
         )
+        baseline = os.path.abspath(self.flags.baseline) if self.flags.baseline else config.baseline
         return config._replace(
             select=(select | self._extension | {UNUSED_IGNORE}) - ignore,
             wrappers=BUILT_IN[self.flags.wrappers] if self.flags.wrappers else config.wrappers,
-            baseline=os.path.abspath(self.flags.baseline) if self.flags.baseline else config.baseline,
+            baseline=None if self.flags.no_baseline else baseline,
             fail_on=self.flags.fail_on or config.fail_on,
         )
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import builtins
 import re
 from functools import lru_cache
+from itertools import islice
 
 from tree_sitter import Node
 
+from rawguard.findings.source import Span
+from rawguard.lint.api.array_names import FLOAT64_BY_DEFAULT
 from rawguard.lint.api.wrappers import CUPY_DEVICE
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
@@ -32,6 +35,8 @@ _GIVE_INTEGERS = frozenset(
         "torch.distributed.get_rank",
     }
 )
+_SELECT_NOTHING = _GIVE_INTEGERS - {"builtins.int"} | {f"cupy.{name}" for name in FLOAT64_BY_DEFAULT}
+_OPENING = re.compile(rb"\(")
 _MAX_STEPS = 6
 # CuPy's error is a RuntimeError, and the wrappers' are any of these.
 _ERRORS_THAT_DIFFER = ("RuntimeError", "TypeError", "ValueError")
@@ -86,6 +91,25 @@ def _binds_integer(file: PythonFile, binding: Binding, steps: int) -> bool:
     loop = binding.target.parent
     source = field(loop, "right") if loop and loop.type in ("for_statement", "for_in_clause") else None
     return source is not None and file.callee_of(unwrapped(source)) == "builtins.range"
+
+
+def calls_only(file: PythonFile, within: Span, *also: str) -> bool:
+    """Tell whether each call there is one of `also`, or is known to select no device.
+
+    CuPy makes raw switches of its own, as in any copy to the host. Its runtime returns to the last of those
+    when a wrapper puts back device 0 without a context.
+    """
+    for bracket in _OPENING.finditer(file.text.code, *within):
+        token = file.root.descendant_for_byte_range(*bracket.span())
+        call = next((up for up in islice(ancestors(token), 2) if up.type == "call"), None) if token else None
+        callee = file.callee_of(call) if call else ""
+        if call and callee == "builtins.print":
+            shown = arguments_of(call).positional
+            if not all(isinstance(literal(a), str) or _is_integer(file, a, _MAX_STEPS) for a in shown):
+                return False
+        elif call and callee not in _SELECT_NOTHING and callee not in also:
+            return False
+    return True
 
 
 def names_cupys_error(file: PythonFile) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from rawguard.findings.source import Span
 from rawguard.lint.api.wrappers import RAWGUARD
 from rawguard.lint.facts.python import cupy_devices
 from rawguard.lint.finding import Finding, Fix
@@ -58,6 +59,7 @@ def _fix(file: PythonFile, item: WithItem, *, is_chosen: bool) -> Fix | None:
         is_chosen
         and cupy_devices.is_surely_an_index(file, item.value)
         and cupy_devices.wrappers_behave_alike(file, item.value)
+        and cupy_devices.calls_only(file, Span(item.value.end_byte, item.statement.end_byte))
         and not may_suspend
     )
     return Fix(rewrite_call(file, item.value, f"{name}(", *index), is_safe, needs)

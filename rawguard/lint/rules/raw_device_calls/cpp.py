@@ -41,7 +41,7 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
             )
         else:
             findings.append(verdicts.raw_call(RAW_CALLS[name], span, name, advice, fix))
-    yield from verdicts.fixed_together(findings, file.source)
+    yield from verdicts.fixed_together(findings, file.source, context.config)
 
 
 def _is_redeclared(file: CppFile, span: Span, declared: set[Span]) -> bool:

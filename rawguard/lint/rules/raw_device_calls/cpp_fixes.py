@@ -20,7 +20,6 @@ from rawguard.lint.fixes import includes
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restore
 from rawguard.lint.rules.raw_device_calls.cpp_surroundings import Safety, Surroundings, code_before, lead
 from rawguard.lint.syntax.cpp import lexing
-from rawguard.lint.syntax.cpp.directives import Branch
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.outline import Function
 
@@ -33,9 +32,8 @@ _HOST_MACRO = re.compile(r"(?:^|_)(?:API|EXPORT|EXTERN|DLL|HOST|NODISCARD|DEPREC
 _RUNTIME_ONLY = (
     re.compile(rb"ROCM|__HIP|USE_HIP|hip_runtime|\bhip[A-Z]"),  # hipify renames the raw calls, and not ours
     re.compile(rb"_WIN(?:32|64)|_MSC_VER|[Ww]indows\.h"),  # they need dlopen
-    re.compile(
-        rb"(?i)last_?(?:cuda_?)?err|launch_?check|check_?(?:cuda_?)?err\w*\s*\(\s*[)\"]"
-    ),  # they set none
+    # They leave nothing for cudaGetLastError.
+    re.compile(rb"(?i)last_?(?:cuda_?)?err|launch_?check|check_?(?:cuda_?)?err\w*\s*\(\s*[)\"]"),
 )
 _COMPILED_SUFFIXES = ("c", "cc", "cpp", "cxx", "c++", "cu", "hip")
 _GUARDS = {RAWGUARD.name: "rawguard::DeviceGuard", C10.name: "c10::cuda::CUDAGuard"}
@@ -47,7 +45,6 @@ class Fixer:
         self._file = file
         self._redeclared = redeclared
         self._around = Surroundings(file)
-        self._kept_branches: dict[Branch, bool] = {}
         self._is_chosen = chosen is not None
         self._wrappers = chosen or (C10 if includes.uses_pytorch(file) else RAWGUARD)
 
@@ -140,6 +137,8 @@ class Fixer:
             return False
         if wrappers is C10 and name == "cudaGetDevice":
             return False  # It takes a DeviceIndex*, and the raw call's argument is an int*.
+        if wrappers is C10 and not self._placer.spares_cpu_builds(C10.include or "", span.start):
+            return False
         if file.argument_list(span.end) is not None:
             return True
         # Only a plain address is sure to be used as a function, and c10's have other types.
@@ -166,16 +165,13 @@ class Fixer:
         return any(pattern.search(self._file.code) or pattern.search(headers) for pattern in _RUNTIME_ONLY)
 
     def _include_is_harmless(self, span: Span) -> bool:
-        file, include = self._file, self._wrappers.include
-        if include is None:
+        file = self._file
+        if self._wrappers.include is None:
             return True
         # A header that includes nothing may itself be included inside a namespace or a function.
         if not file.directives.includes and suffix_of(file.source.path) not in _COMPILED_SUFFIXES:
             return False
-        branch = file.directives.branch_at(span.start)
-        if branch and branch not in self._kept_branches:
-            self._kept_branches[branch] = self._placer.keeps_conditions(include, span.start)
-        return self._kept_branches.get(branch, True)
+        return self._placer.keeps_conditions(self._wrappers.include, span.start)
 
     @cached_property
     def _placer(self) -> includes.Placer:

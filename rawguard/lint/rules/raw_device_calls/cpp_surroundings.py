@@ -17,6 +17,10 @@ from rawguard.lint.syntax.text import find_words
 
 # Macros from other files that are named so take a status, though they may quote the call too.
 _CHECKS = re.compile(r"(?i)check|chk|err|try|assert|expect|require|verify|throw|safe|(cuda|hip|gpu|rt)_?call")
+_AFTER_A_TYPE = re.compile(rb"::|[<\w*&]")
+_BEFORE_A_NEW_NAME = re.compile(rb"(?<!namespace)(?<=[\w*&,>{}])$")
+# The head of a block whose names are seen outside it.
+_OPEN_BLOCK = re.compile(rb'\b(?:namespace|extern ?" ?"|enum(?! (?:class|struct)\b)[\w :]*)$')
 _LEAD_LENGTH = 200
 
 
@@ -160,13 +164,14 @@ class Surroundings:
         file = self._file
         for word in file.words(*names):
             before = lead(file.flat, word.start)
-            is_nested = any(file.blocks_around(word.start)) or any(self._parentheses_around(word.start))
-            is_type = re.match(
-                rb"\s*(?:::|<|[\w*&])", file.flat[word.end : lexing.skip_space(file.flat, word.end) + 2]
-            )
-            if not is_nested and not is_type and re.search(rb"(?<!namespace)(?<=[\w*&,>}])$", before):
+            is_type = _AFTER_A_TYPE.match(file.flat, lexing.skip_space(file.flat, word.end))
+            if not is_type and _BEFORE_A_NEW_NAME.search(before) and self._is_global(word.start):
                 return True
         return False
+
+    def _is_global(self, offset: int) -> bool:
+        heads = (lead(self._file.flat, block.start) for block in self._file.blocks_around(offset))
+        return all(map(_OPEN_BLOCK.search, heads)) and next(self._parentheses_around(offset), None) is None
 
     def hides_namespace(self, name: str) -> bool:
         """Tell whether an inner scope has something of this name, so that the global one needs a `::`."""
@@ -176,7 +181,6 @@ class Surroundings:
             if re.search(rb"namespace [\w: ]+:: ?$", before):
                 return True
             is_declared = before.endswith(b"namespace") or not file.flat.startswith(b"::", after)
-            is_nested = any(file.blocks_around(word.start)) or any(self._parentheses_around(word.start))
-            if is_declared and is_nested and not before.endswith(b"using namespace"):
+            if is_declared and not self._is_global(word.start) and not before.endswith(b"using namespace"):
                 return True
         return False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from rawguard.findings.source import Span
-from rawguard.lint.api.wrappers import CUPY_CALLS, CUPY_SELECT, RAW_CALLS, RAWGUARD
+from rawguard.lint.api.wrappers import CUPY_CALLS, CUPY_DEVICE, CUPY_SELECT, RAW_CALLS, RAWGUARD
 from rawguard.lint.facts.python import cupy_devices
 from rawguard.lint.finding import Edit, Finding, Fix
 from rawguard.lint.fixes import imports
@@ -52,6 +52,12 @@ _WRAPPED_READS = (
     "rawguard.runtime.exchange_device",
     "torch.cuda.current_device",
 )
+_FIXED_SWITCHES = (
+    "cupy.cuda.runtime.setDevice",
+    "rawguard.runtime.set_device",
+    CUPY_DEVICE,
+    f"{cupy_devices.DEVICE}.{CUPY_SELECT}",
+)
 _SWITCH = re.compile(rb"(?:[Ss]et_?[Dd]evice|exchange_device|\.\s*use)\s*\(")
 _WORK = re.compile(rb"[\w)\]]\s*\(|\byield\b")
 _UNDOES = re.compile(r"(?i)exit|restore|reset|clean|close|tear_?down|__del__")
@@ -84,7 +90,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
         for reference in file.references(*_RULES)
         if (use := _raw_use(file, reference)) and _is_called_or_passed(reference)
     ]
-    yield from verdicts.fixed_together(findings, file.source)
+    yield from verdicts.fixed_together(findings, file.source, context.config)
     if any(name.encode() in file.source.data for name in RAW_CALLS):
         yield from check_embedded(file, context, cpp.check)
 
@@ -137,7 +143,10 @@ def _finding(file: PythonFile, use: _Use, *, is_chosen: bool) -> Finding:
     )
     if save is None:
         return verdicts.raw_call(rule, span, name, f"{advice}.", fix)
-    fix = fix and fix._replace(safe=fix.safe and save.is_certain)
+    if fix and fix.safe and call:
+        between = Span(save.name.end_byte, call.start_byte)
+        is_plain = file.function_around(save.name) == file.function_around(call) and save.is_certain
+        fix = fix._replace(safe=is_plain and cupy_devices.calls_only(file, between, *_FIXED_SWITCHES))
     return verdicts.restore(span, name, f"{advice}.", fix, span_of(save.name), is_certain=save.is_certain)
 
 

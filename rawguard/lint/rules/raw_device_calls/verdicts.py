@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from rawguard.findings.ignores import may_hold_directives
 from rawguard.findings.source import Source, Span
 from rawguard.lint.finding import Finding, Fix, Label
+
+if TYPE_CHECKING:
+    from rawguard.lint.workspace.config import Config
 
 _FAULTS = {
     "raw-set-device": "creates a context at once, and leaves its device selected",
@@ -32,13 +37,14 @@ def restore(span: Span, call: str, advice: str, fix: Fix | None, save: Span, *, 
     )
 
 
-def fixed_together(findings: list[Finding], source: Source) -> list[Finding]:
+def fixed_together(findings: list[Finding], source: Source, config: Config) -> list[Finding]:
     """Make the fixes of a file's restores unsafe if one of its raw switches may stay.
 
     A restore that creates no context leaves the runtime on the device of the last raw switch.
     """
     switches = (finding for finding in findings if finding.rule == "raw-set-device" and not finding.labels)
-    if all(finding.fix and finding.fix.safe for finding in switches) and not may_hold_directives(source.data):
+    may_be_hidden = config.baseline is not None or may_hold_directives(source.data)
+    if not may_be_hidden and all(finding.fix and finding.fix.safe for finding in switches):
         return findings
     return [
         finding._replace(fix=finding.fix._replace(safe=False)) if finding.fix and finding.labels else finding
