@@ -12,8 +12,8 @@ INDEX = """\
 `rawguard rule NAME` prints the same pages. They are made from the rules' source by
 `python docs/make_rule_pages.py`.
 
-| Group | Rule | Finds |
-|---|---|---|
+| Group | Rule | Severity | Finds |
+|---|---|---|---|
 """
 
 

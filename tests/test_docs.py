@@ -48,16 +48,20 @@ def test_cpp_examples(code, needs_gpu, tmp_path):
     (tmp_path / "example.cpp").write_text(code)
     flags = ("-std=c++17", "-Wall", "-Wextra", "-Werror", "-I", rawguard.get_include())
     run("g++", *flags, "example.cpp", "-ldl", cwd=tmp_path)
-    if not needs_gpu or has_gpu():
-        run("./a.out", cwd=tmp_path)
+    if needs_gpu and not has_gpu():
+        pytest.skip("it compiles, but needs an NVIDIA GPU to run")
+    run("./a.out", cwd=tmp_path)
 
 
 @pytest.mark.parametrize(("code", "needs_gpu"), list(blocks("toml")))
 def test_config_examples(code, needs_gpu, tmp_path):
-    if "linter" not in tomllib.loads(code):
+    (tmp_path / "a.cu").write_text("void f() { cudaSetDevice(1); }")
+    if linters := tomllib.loads(code).get("linter"):
+        command = [word.replace("@{{PATHSFILE}}", "a.cu") for word in linters[0]["command"]]
+    else:
         (tmp_path / "rawguard.toml").write_text(code)
-        (tmp_path / "a.cu").touch()
-        run(sys.executable, "-m", "rawguard", "check", "--no-baseline", cwd=tmp_path)
+        command = ["rawguard", "check", "--no-baseline", "--exit-zero"]
+    assert "raw-set-device" in run(*command, cwd=tmp_path)
 
 
 def test_the_readme_shows_what_the_linter_prints(tmp_path):

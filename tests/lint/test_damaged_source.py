@@ -51,4 +51,7 @@ def test_no_crash(project, rule):
         project.write(f"{number}/a.{'py' if language == 'python' else 'cu'}", damaged(code.encode(), rng))
     first = project.run("check", "--select", "all", "--fix", "--unsafe-fixes")
     assert first.status in (0, 1), first.err
-    assert project.run("check", "--select", "all", "--diff", "--unsafe-fixes").out == ""
+    assert first.err.startswith("Checked 120 files")
+    again = project.run("check", "--select", "all", "--diff", "--unsafe-fixes")
+    assert (again.status, again.out) == (first.status, "")
+    assert again.err.startswith("Would fix 0 of")

@@ -23,6 +23,8 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
         ("a.cpp", "auto p = &cudaSetDevice;", RAWGUARD, ["unsafe"]),
         ("a.cpp", "auto p = &cudaSetDevice;", C10, [None]),
         ("a.cpp", "void f() { CALL(cudaSetDevice, 0); }", RAWGUARD, [None]),
+        ("a.cpp", "void f() { DISPATCH(t, { LIB_CHECK(cudaSetDevice(0)); }); }", RAWGUARD, ["unsafe"]),
+        ("a.cpp", "void f() { DISPATCH(t, ::cudaSetDevice(0)); }", RAWGUARD, [None]),
         ("a.c", CALL.replace("::", ""), RAWGUARD, [None]),
         ("a.h", CALL.replace("::", ""), RAWGUARD, [None]),
         ("a.h", f"#ifdef __cplusplus\nnamespace n {{}}\n#endif\n{CALL}", RAWGUARD, [None]),

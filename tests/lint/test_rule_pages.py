@@ -23,9 +23,19 @@ def test_example_is_reported_and_its_fix_cures_it(project, rule, name, code):
     project.write(name, code)
     findings = [finding for finding in project.findings("--select", "all") if finding["rule"] == rule]
     assert findings
-    if all(finding["fix"] for finding in findings):
-        project.fixed(name, code, "--select", rule, "--unsafe-fixes")
-        assert project.findings("--select", rule) == []
+    project.fixed(name, code, "--select", rule, "--unsafe-fixes")
+    left = [finding["message"] for finding in project.findings("--select", "all") if finding["rule"] == rule]
+    assert left == [finding["message"] for finding in findings if not finding["fix"]]
+
+
+@pytest.mark.parametrize("rule", all_rules())
+def test_a_page_describes_a_fix_if_and_only_if_an_example_has_one(project, rule):
+    for number, example in enumerate(examples("Example")):
+        if example.values[0] == rule:
+            project.write(f"{number}/.git/HEAD", "")
+            project.write(f"{number}/{example.values[1]}", example.values[2])
+    has_fix = any(finding["fix"] for finding in project.findings("--select", rule))
+    assert has_fix == ("\n## Fix\n" in all_rules()[rule].page)
 
 
 @pytest.mark.parametrize(("rule", "name", "code"), list(examples("Use instead")))

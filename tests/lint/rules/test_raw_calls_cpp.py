@@ -116,6 +116,24 @@ def restores(project, code):
             "G::~G() { cudaSetDevice(this->s); }\nG::G(int d) { cudaGetDevice(&s); cudaSetDevice(d); }",
             [(2, 1)],
         ),
+        (
+            "void f() { int a, s;\ncudaGetDevice(&s);\nauto undo = [&a, &s] { cudaSetDevice(s); };\ncudaSetDevice(1); }",
+            [(2, 3)],
+        ),
+        # A new thread that takes its creator's device, and a restore that first looks for a context.
+        (
+            "void f() { int s;\ncudaGetDevice(&s); log();\nstd::thread t([s] { cudaSetDevice(s); go(); }); }",
+            [],
+        ),
+        (
+            "void f() { int s;\ncudaGetDevice(&s);\nauto w = [=] { cudaSetDevice(s); go(); };\nstd::thread t(w); }",
+            [],
+        ),
+        ("void f() { int s;\ncudaGetDevice(&s); log();\n#pragma omp parallel\n{ cudaSetDevice(s); } }", []),
+        (
+            "void f() { int s;\ncudaGetDevice(&s); cudaSetDevice(1);\nif (HasPrimaryContext(s)) cudaSetDevice(s); }",
+            [],
+        ),
         # Binding a context on purpose, a changed variable, another variable, and an object's own device.
         ("void f() { int s;\ncudaGetDevice(&s);\ncudaSetDevice(s); }", []),
         ("void f() { int s;\ncudaGetDevice(&s); work();\ns = (s + 1) % 2;\ncudaSetDevice(s); }", []),
@@ -127,3 +145,24 @@ def restores(project, code):
 )
 def test_restores(project, code, expected):
     assert restores(project, code) == expected
+
+
+@pytest.mark.parametrize(
+    ("between", "api", "severity"),
+    [
+        ("@SetDevice(d); work();", "cuda", "error"),
+        ("for (int i = 0; i < 2; ++i) { @SetDevice(d); }", "cuda", "error"),
+        ("for (int i : chosen) @SetDevice(i);", "cuda", "error"),
+        ("for (int i = 0; i < d; ++i) @SetDevice(i);", "cuda", "warning"),
+        ("for (int i = 0; i < d; ++i) { if (has(i)) { @SetDevice(i); } }", "cuda", "warning"),
+        ("work();", "cuda", "warning"),
+        ("@SetDevice(d); work();", "hip", "warning"),
+    ],
+)
+def test_a_restore_is_an_error_where_it_alone_takes_up_gpu_0(project, between, api, severity):
+    project.write(
+        "a.cpp", f"void f(int d) {{ int s; @GetDevice(&s); {between} @SetDevice(s); }}".replace("@", api)
+    )
+    *others, restore = project.findings("--select", RAW)
+    assert (restore["severity"], "restoring" in restore["message"]) == (severity, True)
+    assert {finding["severity"] for finding in others} == {"warning"}

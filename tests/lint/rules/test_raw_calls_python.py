@@ -151,3 +151,18 @@ def test_a_restore_labels_its_save(project, save, restore):
     last = project.findings("--select", RULES)[-1]
     assert (last["line"], last["related"][0]["line"]) == (4, 2)
     assert "restore_device" in last["help"]
+
+
+@pytest.mark.parametrize(
+    ("code", "severities"),
+    [
+        ("def f(n):\n s = rt.getDevice()\n rt.setDevice(n)\n rt.setDevice(s)", ["error"]),
+        ("def f():\n s = rt.getDevice()\n work()\n rt.setDevice(s)", ["warning"]),
+        ("class G:\n def __enter__(self):\n  self.s = rt.getDevice(); rt.setDevice(1)\n def __exit__(self, *e):\n  rt.setDevice(self.s)", ["error"]),
+        ("def f():\n s = rt.getDevice()\n def work(): rt.setDevice(s)\n Thread(target=work).start()", []),
+        ("def f(pool):\n s = rt.getDevice()\n pool.submit(lambda: rt.setDevice(s))", []),
+    ],
+)  # fmt: skip
+def test_which_calls_restore_and_how_gravely(project, code, severities):
+    project.write("a.py", f"from cupy.cuda import runtime as rt\n{code}\n")
+    assert [f["severity"] for f in project.findings("--select", RULES) if "related" in f] == severities

@@ -40,8 +40,9 @@ def upload(host, rank):
 
 ## Fix
 
-Replaces the item with `DeviceGuard(n)`. There is none for `with Device(n) as d`, where `d` must stay
-a `Device`.
+Replaces the item with `DeviceGuard(n)`. That is mostly unsafe: if the block copies to the host, a thread
+that had no context stays on device `n` afterwards. There is no fix for `with Device(n) as d`, where `d`
+must stay a `Device`.
 """
 
 

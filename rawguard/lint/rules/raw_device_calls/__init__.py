@@ -17,11 +17,12 @@ or `RawKernel` counts too. `torch.cuda.set_device` is not raw.
 Since CUDA 12, `cudaSetDevice` creates a context, which takes about 500 MiB. A thread that never
 chose a device reports device 0, so code that saves the device and puts it back makes every process
 of a job hold a context on GPU 0. Such a restore is an error, and the finding labels its save too.
-A new thread that takes the device of the one that started it restores nothing.
+A new thread that takes the device of the one that started it restores nothing, and code that first
+asks whether the device has a context does no harm.
 
-Any other use is a warning, as is a restore on HIP or with no switch in sight. It leaves its device
-selected for the caller, and after it PyTorch may still allocate on the device that it believes is
-current.
+Any other use is a warning. It leaves its device selected for the caller, and after it PyTorch may
+still allocate on the device that it believes is current. A restore is only a warning too if no
+switch is in sight, if it ends a loop over all devices, or on HIP.
 
 ## Example
 

@@ -37,7 +37,9 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
         advice, fix = fixer.advice(name, restore), fixer.fix(span, restore)
         if restore:
             findings.append(
-                verdicts.restore(span, name, advice, fix, restore.save, is_certain=bool(restore.switch))
+                verdicts.restore(
+                    span, name, advice, fix, restore.save, is_certain=restores.is_certain(restore)
+                )
             )
         else:
             findings.append(verdicts.raw_call(RAW_CALLS[name], span, name, advice, fix))

@@ -19,12 +19,15 @@ _PLACE = rb"(?:this\s*->\s*)?(\w++(?:\s*+(?:\.|->)\s*+\w++)*+)"
 _READ_INTO = re.compile(rb"GetDevice\s*\(\s*&\s*\(?\s*" + _PLACE + rb"\s*\)")
 _READERS = ("current_device", "get_current_device", "getCurrentDevice", "CurrentDevice", "ExchangeDevice")
 _ASSIGNED = re.compile(rb"(?<!\w)" + _PLACE + rb" ?[=({] ?(?:\w* ?:: ?)*$")
+# An assignment with its value if that is a name, a step, or an address that is passed on and not captured.
 _STORE = re.compile(
-    rb"(?<![\w.>])%s\s*+(?:[-+*/%%]?=(?!=)(?=\s*+([\w.>-]++)\s*+;|)|\+\+|--)|(?:\+\+|--|[(,]\s*+&)\s*+(?=%s)"
-    % (_PLACE, _PLACE)
+    rb"(?<![\w.>])%s\s*+(?:[-+*/%%]?=(?!=)(?=\s*+([\w.>-]++)\s*+;|)|\+\+|--)"
+    rb"|(?:\+\+|--|[(,]\s*+&(?![\w\s,&=*]*+\]))\s*+(?=%s)" % (_PLACE, _PLACE)
 )
 _SWITCH = re.compile(rb"(?:[Ss]et_?[Dd]evice|ExchangeDevice)\w*\s*\(")
+_CONTEXT_TEST = re.compile(rb"rimary(?:CtxGetState|Context|_context)")
 _CALL = re.compile(rb"(?<!\w)(?!(?:if|while|for|switch|return|assert|void)\b)\w*[a-z]\w*\s*(?:\(|<<<)")
+_COUNTS_FROM_ZERO = re.compile(rb"\bfor ?\([\w: ]*\b(\w+) ?= ?0 ?;(?=[^{}]*$)")
 _CAST = re.compile(r"^(?:static_cast<[\w: ]+>|\(int\)|int(?=\())")
 # What stands before a lambda's body: the start of its statement, its captures and the rest of its head.
 _LAMBDA = re.compile(rb"([^;{}]*?)(?<![\w\]])\[[^\[\]]*\] ?(?:\([^;{}]*\))?[\w :<>*&-]*$")
@@ -52,6 +55,7 @@ class Restores:
         self._saves: dict[str, list[_Save]] = {}
         self._stores: dict[Span, dict[str, list[tuple[int, str]]]] = {}
         self._saves_by_scope: dict[tuple[str, tuple[str, ...]], dict[Function, _Save]] = {}
+        self._context_tests = [match.start() for match in _CONTEXT_TEST.finditer(code)]
         for match in _READ_INTO.finditer(code):
             name = lexing.word_around(code, match.start())
             self._saves.setdefault(_name_of(match[1]), []).append(_Save(name, match.end()))
@@ -74,7 +78,19 @@ class Restores:
         place = (
             _CAST.sub("", self._file.text(arguments[0]).replace(" ", "")).strip("()").removeprefix("this->")
         )
+        # Code that asks whether the device has a context does what a wrapper would.
+        asked = bisect_left(self._context_tests, call.start)
+        if asked and self._region(call.start).holds(self._context_tests[asked - 1]):
+            return None
         return self._restoring(place, call, may_be_copy=True)
+
+    def is_certain(self, restore: Restore) -> bool:
+        """Tell whether a switch is in sight, other than one that gives every device a context anyway."""
+        if restore.switch is None:
+            return False
+        index = self._file.text(self._file.argument_list(restore.switch.end) or Span(0, 0)).encode()
+        starts = (restore.switch.start, *(b.start for b in self._file.blocks_around(restore.switch.start)))
+        return not any(index in _COUNTS_FROM_ZERO.findall(lead(self._code, start)) for start in starts)
 
     def _restoring(self, place: str, call: Span, *, may_be_copy: bool) -> Restore | None:
         file, saves = self._file, self._saves.get(place, [])

@@ -16,7 +16,10 @@ from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.text import find_words
 
 # Macros from other files that are named so take a status, though they may quote the call too.
-_CHECKS = re.compile(r"(?i)check|chk|err|try|assert|expect|require|verify|throw|safe|(cuda|hip|gpu|rt)_?call")
+_CHECKS = re.compile(
+    r"(?i)check|chk|err|try|assert|expect|require|verify|throw|safe|stringi[fz]|(cuda|hip|gpu|rt)_?call"
+)
+_NO_NAME = re.compile(rb"[\s\\:]*")
 _AFTER_A_TYPE = re.compile(rb"::|[<\w*&]")
 _BEFORE_A_NEW_NAME = re.compile(rb"(?<!namespace)(?<=[\w*&,>{}])$")
 # The head of a block whose names are seen outside it.
@@ -98,9 +101,9 @@ class Surroundings:
         file = self._file
         end = lexing.skip_space_back(file.code, opening)
         callee = lexing.word_ending_at(file.code, end).decode(errors="replace")
+        arguments = self._arguments_at(opening)
+        position = max(bisect_left(arguments, offset + 1, key=lambda argument: argument.start) - 1, 0)
         if callee in self._macros:
-            arguments = self._arguments_at(opening)
-            position = max(bisect_left(arguments, offset + 1, key=lambda argument: argument.start) - 1, 0)
             return self._as_parameter(callee, position)
         if callee in STATUS_MACROS or file.functions_named(callee):
             return Safety.SAFE
@@ -108,7 +111,8 @@ class Surroundings:
             return Safety.UNSAFE
         if not lexing.is_macro_name(callee):
             return Safety.SAFE
-        is_first_token = code_before(file, offset).removesuffix(b"::").rstrip().endswith((b"(", b","))
+        # An unknown macro may paste or qualify the first token of an argument.
+        is_first_token = arguments and _NO_NAME.fullmatch(file.code, arguments[position].start, offset)
         return Safety.NO_FIX if is_first_token else Safety.UNSAFE
 
     def _as_parameter(self, name: str, position: int) -> Safety:

@@ -16,24 +16,36 @@ _FAULTS = {
     "raw-get-device": "says 0 on a thread that chose no device, so selecting its result may take up GPU 0",
     "raw-device-count": "initialises CUDA, which breaks fork, and fails where there is no GPU",
 }
+_STRAY_CONTEXT = "makes every process of a job hold a context on GPU 0"
+# On AMD's GPUs selecting a device allocates nothing.
+_HIP_FAULTS = {
+    "raw-set-device": "leaves its device selected for the caller",
+    "raw-get-device": "says 0 on a thread that chose no device",
+    "raw-device-count": "initialises HIP, which breaks fork, and fails where there is no GPU",
+}
 
 
 def raw_call(rule: str, span: Span, call: str, advice: str, fix: Fix | None) -> Finding:
-    return Finding(rule, span, f"raw `{call}` {_FAULTS[rule]}", advice, fix)
+    faults = _HIP_FAULTS if call.startswith("hip") else _FAULTS
+    return Finding(rule, span, f"raw `{call}` {faults[rule]}", advice, fix)
 
 
 def restore(span: Span, call: str, advice: str, fix: Fix | None, save: Span, *, is_certain: bool) -> Finding:
-    """Return the finding for a call that puts back a saved device. `is_certain`: a switch is in sight."""
+    """Return the finding for a call that puts back a saved device.
+
+    `is_certain`: a switch is in sight, and nothing else there gives GPU 0 a context.
+    """
+    is_hip = call.startswith("hip")
+    harm = "creates a context on GPU 0 where HIP runs on CUDA" if is_hip else _STRAY_CONTEXT
     return Finding(
         "raw-set-device",
         span,
-        f"restoring a saved device with `{call}` makes every process of a job hold a context on GPU 0",
+        f"restoring a saved device with `{call}` {harm}",
         advice,
         fix,
         labels=(Label(save, "saved here"),),
         caption="restored here",
-        # On AMD's GPUs selecting a device allocates nothing.
-        severity="error" if is_certain and not call.startswith("hip") else None,
+        severity="error" if is_certain and not is_hip else None,
     )
 
 
