@@ -46,6 +46,8 @@ class Callee:
     takes_broadcast_output: bool = False  # it stores one value everywhere, or writes no element at all
     only_stores: bool = False  # it never reads the output, so storing one value twice does no harm
     joins: bool = False  # it concatenates, so a piece that already lies in its place does no harm
+    writes_nothing: bool = False  # it changes a tensor's description, not its elements
+    picks_from: str | None = None  # the parameter of which an index or a mask picks only some elements
 
     def tolerance(self, parameter: str) -> Takes:
         return self.exceptions.get(parameter, self.takes)
@@ -87,6 +89,16 @@ def _filling(names: str, parameters: str = "", outputs: str = "out") -> dict[str
     return {name: replace(callee, takes_broadcast_output=True) for name, callee in rows.items()}
 
 
+def _describing(names: str) -> dict[str, Callee]:
+    return {
+        name: replace(callee, writes_nothing=True) for name, callee in _filling(names, "self", "self").items()
+    }
+
+
+def _picking(rows: dict[str, Callee]) -> dict[str, Callee]:
+    return {name: replace(callee, picks_from=callee.parameters[0]) for name, callee in rows.items()}
+
+
 def _assignment(name: str, takes: Takes, unless: Unless | None = None) -> dict[str, Callee]:
     return _storing({name: Callee(takes, ("target", "value"), ("target",))}, unless)
 
@@ -115,12 +127,9 @@ _TORCH = {
     **_storing(_rows("masked_fill_", IDENTICAL, "self mask value", "self", value=ANY)),
     **_filling("fill_ zero_ constant_ zeros_ ones_", "self value", "self"),
     **_filling("zeros ones full empty"),
-    # These change a tensor's description, not its elements.
-    **_filling(
+    **_describing(
         "as_strided_ detach_ rename_ requires_grad_ resize_ resize_as_ set_ share_memory_ squeeze_ swapaxes_ "
-        "swapdims_ t_ transpose_ unsqueeze_ resize_as_sparse_ sparse_resize_ sparse_resize_and_clear_",
-        "self",
-        "self",
+        "swapdims_ t_ transpose_ unsqueeze_ resize_as_sparse_ sparse_resize_ sparse_resize_and_clear_"
     ),
     # Scans and row-wise operations that read an element before they write it.
     **_rows("cumsum cumprod sort softmax log_softmax tril triu fft.fft fft.ifft", IDENTICAL, "input"),
@@ -146,6 +155,16 @@ _TORCH = {
     **_rows("linalg.ldl_solve", NOTHING, "LD pivots B", B=IDENTICAL),
     **_rows("lu_solve", NOTHING, "b LU_data LU_pivots", b=IDENTICAL),
     **_rows("ormqr", NOTHING, "input tau other", other=IDENTICAL),
+    **_rows("lu_unpack", NOTHING, "LU_data LU_pivots"),
+    # These write an output before they read their parameters.
+    **_rows("normal", NOTHING, "mean std"),
+    **_rows("histogram", NOTHING, "input bins", bins=IDENTICAL),
+    **_rows(
+        "native_batch_norm _native_batch_norm_legit",
+        NOTHING,
+        "input weight bias running_mean running_var",
+        input=IDENTICAL,
+    ),
     # Reductions and selections. `min` and `max` of two tensors are elementwise, so they are not here.
     **_rows(
         "sum nansum prod mean nanmean amax amin aminmax argmax argmin all any std var norm logsumexp "
@@ -156,22 +175,26 @@ _TORCH = {
     "topk": Callee(NOTHING, ("input", "k"), unless=Unless.IDENTICAL_ON_HOST),
     # Operations that move elements.
     **_joining("cat concat concatenate stack hstack vstack dstack column_stack row_stack", "tensors"),
-    **_rows("index_select gather", NOTHING, "input dim index", index=IDENTICAL),
-    **_rows("take", NOTHING, "input index", index=IDENTICAL),
-    **_rows("take_along_dim", NOTHING, "input indices", indices=IDENTICAL),
-    **_rows("masked_select", NOTHING, "input mask"),
+    **_picking(_rows("index_select gather", NOTHING, "input dim index", index=IDENTICAL)),
+    **_picking(_rows("take", NOTHING, "input index", index=IDENTICAL)),
+    **_picking(_rows("take_along_dim", NOTHING, "input indices", indices=IDENTICAL)),
+    **_picking(_rows("masked_select", NOTHING, "input mask")),
     **_rows(
         "index_add index_copy index_reduce", NOTHING, "input dim index source", input=IDENTICAL, **_SCALARS
     ),
     **_rows(
         "scatter scatter_add scatter_reduce", NOTHING, "input dim index src", input=IDENTICAL, **_SCALARS
     ),
-    **_rows("index_add_ index_copy_ index_reduce_", NOTHING, "self dim index source", "self", **_SCALARS),
-    **_rows("scatter_ scatter_add_ scatter_reduce_", NOTHING, "self dim index src", "self", **_SCALARS),
+    **_picking(
+        _rows("index_add_ index_copy_ index_reduce_", NOTHING, "self dim index source", "self", **_SCALARS)
+    ),
+    **_picking(
+        _rows("scatter_ scatter_add_ scatter_reduce_", NOTHING, "self dim index src", "self", **_SCALARS)
+    ),
     **_rows("index_fill_", NOTHING, "self dim index value", "self", value=ANY),
-    **_rows("index_put_", NOTHING, "self indices values", "self", indices=ANY),
-    **_rows("put_", NOTHING, "self index source", "self"),
-    **_rows("masked_scatter_", NOTHING, "self mask source", "self", mask=IDENTICAL),
+    **_picking(_rows("index_put_", NOTHING, "self indices values", "self", indices=ANY)),
+    **_picking(_rows("put_", NOTHING, "self index source", "self")),
+    **_picking(_rows("masked_scatter_", NOTHING, "self mask source", "self", mask=IDENTICAL)),
 }
 
 # Operators of `torch.ops` for which one buffer in two roles is the contract, as in an in-place all-gather.
@@ -182,10 +205,10 @@ _CUPY = {
     **_assignment(ASSIGN_INDEXED, NOTHING),
     **_storing(_rows("copyto", IDENTICAL, "dst src", "dst", where=ANY), Unless.NOT_CONTIGUOUS),
     **_filling("fill", "self value", "self"),
-    **_rows("take", NOTHING, "a indices axis out", indices=IDENTICAL),
+    **_picking(_rows("take", NOTHING, "a indices axis out", indices=IDENTICAL)),
     **_rows("compress", NOTHING, "condition a axis out", condition=ANY),
     **_joining("concatenate concat stack", "tup axis out"),
-    **_rows("put", NOTHING, "a ind v", "a"),
+    **_picking(_rows("put", NOTHING, "a ind v", "a")),
     **_rows("putmask", IDENTICAL, "a mask values", "a"),
     **_rows("place", NOTHING, "arr mask vals", "arr", mask=ANY),
     **_rows("sum prod mean nansum nanprod nanmean", NOTHING, "a axis dtype out"),

@@ -1,4 +1,4 @@
-"""One strided view type for every array library. No other module tells the libraries apart.
+"""One strided view type for every array library. Only it and its two helpers tell the libraries apart.
 
 Nothing here imports them, reads an array's data or waits for a device.
 """
@@ -131,7 +131,8 @@ def parts(array: object, name: str) -> list[tuple[str, View]]:
     """The named views that make up an array, good for comparing addresses and nothing else.
 
     Unlike `describe`, it takes every tensor. Sparse, nested and wrapper tensors give their components.
-    Meta and fake ones get made-up addresses that keep their offsets within each storage.
+    Meta, fake and functional ones get made-up addresses that keep their offsets within each storage.
+    The axes that `vmap` hides come first.
     """
     library = library_of(array)
     if library == "torch":
@@ -199,32 +200,22 @@ _NEVER_ARRAYS = frozenset({type(None), bool, int, float, complex, str, list, tup
 
 _TORCH_DTYPES: dict[object, tuple[str, int]] = {}
 _BYTE_STRIDES: dict[tuple[tuple[int, ...], int], tuple[int, ...]] = {}
-_SPARSE_COMPONENTS = {
-    "torch.sparse_coo": ("_values", "_indices"),
-    "torch.sparse_csr": ("values", "crow_indices", "col_indices"),
-    "torch.sparse_bsr": ("values", "crow_indices", "col_indices"),
-    "torch.sparse_csc": ("values", "ccol_indices", "row_indices"),
-    "torch.sparse_bsc": ("values", "ccol_indices", "row_indices"),
-}
 
 
 def _describe_tensor(tensor: Any, name: str) -> View:
     if type(tensor) in _QUICK_BOUNDS or not _lacks_data(tensor):
         try:
-            if tensor.is_cuda:
-                view = _tensor_view(tensor, tensor.data_ptr(), tensor.get_device())
-            elif tensor.is_cpu:
-                view = _tensor_view(tensor, tensor.data_ptr(), None)
+            if tensor.is_cuda or tensor.is_cpu:
+                pointer = tensor.data_ptr()
+                # A functional tensor gives its offset, which only a low address can be.
+                if pointer >> 40 or (not _is_functional(tensor) and (pointer or not tensor.numel())):
+                    return _tensor_view(tensor, pointer, tensor.get_device() if tensor.is_cuda else None)
             elif not tensor.is_meta:
                 raise InvalidValueError(
                     f"{name} is on {tensor.device}; only CPU and CUDA tensors are supported"
                 )
-            else:
-                view = None
         except RuntimeError:  # no storage or no strides
-            view = None
-        if view is not None and (view.pointer or 0 in view.shape):
-            return view
+            pass
     raise InvalidTypeError(f"{name} is {_unusual_kind(tensor)}; pass a dense tensor that holds real data")
 
 
@@ -247,9 +238,14 @@ def _is_fake(tensor: Any) -> bool:
     return isinstance(tensor, sys.modules["torch"]._subclasses.FakeTensor)
 
 
+def _is_functional(tensor: Any) -> bool:
+    """Whether it stands for another under `functionalize`, or under the compiler's own version of that."""
+    return sys.modules["torch"]._is_functional_tensor(tensor) or type(tensor).__name__ == "FunctionalTensor"
+
+
 def _lacks_data(tensor: Any) -> bool:
     """For subclasses, on which `data_ptr` may warn or lie."""
-    return _is_fake(tensor) or hasattr(tensor, "__tensor_flatten__")
+    return _is_fake(tensor) or _is_functional(tensor) or hasattr(tensor, "__tensor_flatten__")
 
 
 def _unusual_kind(tensor: Any) -> str:
@@ -268,32 +264,14 @@ def _tensor_parts(tensor: Any, name: str) -> list[tuple[str, View]]:
     try:
         return [(name, _describe_tensor(tensor, name))]
     except InvalidTypeError:
-        components = _components(tensor)
-        if components is not None:
-            return [part for label, inner in components for part in _tensor_parts(inner, name + label)]
-        if not (tensor.is_meta or _is_fake(tensor)):
+        from rawguard.runtime.unusual_tensors import parts_of
+
+        found = parts_of(
+            tensor, name, lacks_memory=tensor.is_meta or _is_fake(tensor) or _is_functional(tensor)
+        )
+        if found is None:
             raise
-    itemsize = tensor.element_size()
-    # Above every real address, and a whole address space apart for each storage.
-    pointer = (tensor.untyped_storage()._cdata << 64) + int(tensor.storage_offset()) * itemsize
-    strides = tuple(int(stride) * itemsize for stride in tensor.stride())
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return [(name, View(pointer, tuple(map(int, tensor.shape)), strides, itemsize, dtype, None, "torch"))]
-
-
-def _components(tensor: Any) -> list[tuple[str, Any]] | None:
-    """The tensors that hold this one's data, each with the expression that reaches it."""
-    functorch = sys.modules["torch"]._C._functorch
-    if tensor.is_nested:
-        return [(".values()", tensor.values())]  # ragged tensors share their offsets by design
-    if hasattr(tensor, "__tensor_flatten__"):
-        inner = ((f".{label}", getattr(tensor, label)) for label in tensor.__tensor_flatten__()[0])
-        return [(label, value) for label, value in inner if library_of(value) == "torch"]
-    if functorch.is_functorch_wrapped_tensor(tensor):
-        return [("", functorch.get_unwrapped(tensor))]
-    if getters := _SPARSE_COMPONENTS.get(str(tensor.layout)):
-        return [(f".{getter}()", getattr(tensor, getter)()) for getter in getters]
-    return None
+        return found
 
 
 def _tensor_bounds(tensor: Any, written: bool) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Checks each `cupy.RawKernel` launch that the program's own code makes, and then lets it go ahead."""
+"""The kernel group: check Triton's launches, and those of `cupy.RawKernel` in the program's own code."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import sys
 from types import FrameType
 from typing import Any
 
-from rawguard.watch import faults, frames, imports
+from rawguard.watch import faults, frames, imports, triton
 
 
 def install() -> None:
+    triton.install()
     imports.when_imported("cupy", _replace_classes)
 
 

@@ -3,14 +3,44 @@
 from __future__ import annotations
 
 import importlib
+from types import ModuleType
+from typing import Any
 
-from rawguard.watch import imports
+from rawguard.watch import imports, triton
+
+OLDEST_TORCH = (2, 4)
+
+_torch_hooks: ModuleType | None = None
+_is_paused = False
 
 
 def install() -> None:
-    imports.when_imported(
-        "torch", lambda _: importlib.import_module(f"{__package__}.overlap.torch_mode").install()
-    )
+    triton.install()
+    imports.when_imported("torch", _watch_torch)
     imports.when_imported(
         "cupy", lambda _: importlib.import_module(f"{__package__}.overlap.cupy_calls").install()
     )
+
+
+def pause() -> None:
+    global _is_paused
+    _is_paused = True
+    if _torch_hooks:
+        _torch_hooks.pause()
+
+
+def resume() -> None:
+    global _is_paused
+    _is_paused = False
+    if _torch_hooks:
+        _torch_hooks.resume()
+
+
+def _watch_torch(torch: Any) -> None:
+    global _torch_hooks
+    if tuple(int(number) for number in torch.__version__.split(".")[:2]) < OLDEST_TORCH:
+        raise RuntimeError("it is {}, and {}.{} or later is needed".format(torch.__version__, *OLDEST_TORCH))
+    hooks = importlib.import_module(f"{__package__}.overlap.torch_hooks")
+    if not _is_paused:
+        hooks.resume()
+    _torch_hooks = hooks

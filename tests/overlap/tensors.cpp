@@ -73,5 +73,12 @@ int main() {
   assert(refused({memory, {-1}, {4}, 4}, "negative size"));
   assert(refused({nullptr, {1}, {4}, 4}, "null pointer"));
   assert(refused({memory, {INT64_MAX}, {INT64_MAX}, 4}, "spans more"));
+  assert(refused({memory, {2}, {INT64_MIN}, 4}, "spans more"));
+  const View odd_row{memory + 1, {1, 8}, {INT64_MIN, 8}, 4};  // an axis of one element may have any stride
+  assert(rawguard::overlap(odd_row, even) == Overlap::none && rawguard::overlap(even, odd_row) == Overlap::none);
+  assert(rawguard::overlap(odd, odd_row) == Overlap::partial && !rawguard::has_internal_overlap(odd_row));
+  strides[0] = INT64_MIN;
+  exported.strides = strides;
+  assert(throws<std::invalid_argument>([&] { rawguard::overlap(exported, flat); }, "spans more"));
   rawguard::assert_no_overlap(flat, View{nullptr, {0}, {}, 4});
 }

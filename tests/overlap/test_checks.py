@@ -157,6 +157,28 @@ def blend(
     return "ran"
 
 
+@pytest.mark.parametrize("remove", ["mutations", "mutations_and_views"])
+def test_checks_hold_under_functionalize(torch, remove):
+    def look(x):
+        x.add_(1)
+        found.extend(overlap(a, b).name for a, b in [(x[1:], x[:-1]), (x, x.view(3, 4)), (x, x + 1)])
+        return x
+
+    found = []
+    torch.func.functionalize(look, remove=remove)(torch.zeros(12))
+    # With no views, each slice is a copy by the time that a kernel sees it.
+    assert found == (["PARTIAL", "FULL", "NONE"] if remove == "mutations" else ["NONE"] * 3)
+
+
+def test_a_list_that_holds_itself():
+    inputs = [Y]
+    inputs += [inputs, {"again": inputs}]
+    check_outputs([X], inputs)
+    checked_outputs("out")(lambda out, rest: None)(X, inputs)
+    with pytest.raises(OverlapError, match=r"outputs\[0\] overlaps inputs\[0\]"):
+        check_outputs([Y[1:]], inputs)
+
+
 def test_the_decorator_keeps_the_signature():
     assert str(inspect.signature(blend)).startswith("(x: numpy.ndarray, /, out, *more, scale: float = 1.0, ")
     assert (blend.__name__, blend.__doc__, blend.__annotations__["return"]) == ("blend", "Blends.", str)

@@ -22,7 +22,8 @@ def build_and_run(command, tmp_path):
 
 
 def test_plain_tensors(tmp_path):
-    build_and_run(["g++", *CXX_FLAGS, "-fno-rtti", HERE / "tensors.cpp"], tmp_path)
+    overflow_traps = ["-fsanitize=signed-integer-overflow", "-fsanitize-undefined-trap-on-error"]
+    build_and_run(["g++", *CXX_FLAGS, *overflow_traps, "-fno-rtti", HERE / "tensors.cpp"], tmp_path)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

@@ -31,7 +31,7 @@ def test_basic_indices():
         ]
         for extra in generator.sample([None, None, ...], generator.randrange(3)):
             index.insert(generator.randint(0, len(index)), extra)
-        view, chosen = indexed(describe(ARRAY), tuple(index))
+        view, chosen, _ = indexed(describe(ARRAY), tuple(index))
         expected = ARRAY[tuple(index)]
         assert view.shape == expected.shape and not chosen
         assert not expected.size or (elements(view) == expected).all()
@@ -44,7 +44,7 @@ def test_axes_chosen_by_arrays_stay_whole():
         ((1, ARRAY[0] > 3), ARRAY[1], {0, 1}),
         (([[True] * 5] * 4, slice(2)), ARRAY[..., :2], {0, 1}),
     ]:
-        view, chosen = indexed(describe(ARRAY), index)
+        view, chosen, _ = indexed(describe(ARRAY), index)
         assert chosen == axes and numpy.array_equal(elements(view), whole)
 
 

@@ -15,8 +15,8 @@ needs_cupy = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="ne
 ON_GPU = [pytest.mark.gpu, needs_torch]
 
 
-def run(program, *arguments, watched=True):
-    watcher = ["-m", "rawguard", "run", "--select", "overlap"] if watched else []
+def run(program, *arguments, watched=True, select="overlap"):
+    watcher = ["-m", "rawguard", "run", "--select", select] if watched else []
     command = [sys.executable, *watcher, HERE / "programs" / program, *arguments]
     ran = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "Traceback" not in ran.stderr and "rawguard: cannot" not in ran.stderr, ran.stderr
@@ -61,6 +61,34 @@ def test_names_the_line_wherever_pytorch_is_called():
     assert "torch.ops.contexts.scale: result overlaps source: result[" in ran.stderr
     assert "TracerWarning" not in ran.stderr and ran.stderr.count("under torch.compile is not checked") == 1
     assert "error[broadcast-output]: torch.ops.contexts.swap: only overlaps itself" in ran.stderr
+
+
+@needs_torch
+def test_writes_that_one_call_does_not_settle():
+    ran = run("subtle_writes.py")
+    assert sorted(int(line) for _, line, _ in reports(ran)) == marked_lines("subtle_writes.py")
+    assert "target[1, 0] and value[1, 0] share memory" in ran.stderr  # an element that the indices do pick
+
+
+@needs_torch
+def test_transforms_give_the_same_graphs_and_results():
+    plain, watched = (run("transforms.py", watched=watched) for watched in (False, True))
+    assert (watched.returncode, reports(watched)) == (0, [])
+    assert json.loads(watched.stdout) == json.loads(plain.stdout)
+
+
+@needs_torch
+def test_warnings_and_tracebacks_keep_their_places():
+    plain, watched = (run("complaints.py", watched=watched) for watched in (False, True))
+    assert json.loads(watched.stdout) == json.loads(plain.stdout)
+    assert len(json.loads(plain.stdout)["warnings"]) == 5
+
+
+def test_a_pytorch_that_is_too_old_fails_the_run(tmp_path):
+    (tmp_path / "torch.py").write_text("__version__ = '2.3.1+cu121'")
+    command = [sys.executable, "-m", "rawguard", "run", "-c", "import torch; print('ran')"]
+    ran = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
+    assert ran.returncode and ran.stdout == "ran\n" and "2.4 or later is needed" in ran.stderr, ran.stderr
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,7 @@ inline Strided measured(View view, const char* name, const void* meta_storage = 
   std::int64_t low = 0, high = static_cast<std::int64_t>(view.itemsize);
   for (std::size_t k = rank; k-- > 0;) {
     if (dense) view.byte_strides[k] = high;
+    if (view.shape[k] == 1) view.byte_strides[k] = std::clamp(view.byte_strides[k], -largest, largest);  // unused
     std::int64_t step = 0;
     if (__builtin_mul_overflow(view.byte_strides[k], view.shape[k] - 1, &step) || step < -largest ||
         step > largest || high - low + std::abs(step) > largest || view.shape[k] > largest) {
@@ -116,6 +117,12 @@ inline Strided measured(View view, const char* name, const void* meta_storage = 
     (step < 0 ? low : high) += step;
   }
   return {std::move(view), low, high, meta_storage};
+}
+
+// A stride in bytes. One that overflows stays too large, for `measured` to refuse.
+inline std::int64_t in_bytes(std::int64_t stride, std::int64_t itemsize) {
+  std::int64_t bytes = 0;
+  return __builtin_mul_overflow(stride, itemsize, &bytes) ? INT64_MAX : bytes;
 }
 
 template <class Tensor>
@@ -153,7 +160,7 @@ Strided describe_tensor(const Tensor& tensor, const char* name) {
   const auto& strides = tensor.strides();
   view.shape.assign(sizes.begin(), sizes.end());
   view.byte_strides.assign(strides.begin(), strides.end());
-  for (std::int64_t& stride : view.byte_strides) stride *= itemsize;
+  for (std::int64_t& stride : view.byte_strides) stride = in_bytes(stride, itemsize);
   return measured(std::move(view), name, meta_storage);
 }
 
@@ -166,7 +173,7 @@ Strided describe_dlpack(const Tensor& tensor, const char* name) {
             {},
             static_cast<std::size_t>(bits / 8)};
   for (int k = 0; tensor.strides != nullptr && k < tensor.ndim; ++k) {
-    view.byte_strides.push_back(tensor.strides[k] * (bits / 8));
+    view.byte_strides.push_back(in_bytes(tensor.strides[k], bits / 8));
   }
   return measured(std::move(view), name);
 }

@@ -100,14 +100,12 @@ def all_plainly_apart(outputs: Any, inputs: Any) -> bool:
     return True
 
 
-def named_views(value: object, name: str, *, strict: bool) -> Iterator[Named]:
+def named_views(value: object, name: str, *, strict: bool, holders: tuple[int, ...] = ()) -> Iterator[Named]:
     """The arrays in a value, through lists, tuples and dicts. With `strict`, other objects are errors."""
-    if isinstance(value, _SEQUENCES):
-        for position, item in enumerate(value):
-            yield from named_views(item, f"{name}[{position}]", strict=strict)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from named_views(item, f"{name}[{key!r}]", strict=strict)
+    if isinstance(value, (list, tuple, dict)):
+        if id(value) not in holders:  # a list may hold itself
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from named_views(item, f"{name}[{key!r}]", strict=strict, holders=(*holders, id(value)))
     elif is_array(value) or (strict and not (value is None or isinstance(value, (int, float, complex)))):
         yield from parts(value, name)
 
@@ -129,8 +127,13 @@ def _check_parts(out: object, x: object, elementwise: bool) -> None:
 
 def _side(arrays: object, name: str) -> list[Named]:
     if isinstance(arrays, Mapping):
-        return [view for key, item in arrays.items() for view in named_views(item, str(key), strict=True)]
+        holders = (id(arrays),)
+        return [
+            view
+            for key, item in arrays.items()
+            for view in named_views(item, str(key), strict=True, holders=holders)
+        ]
     # A bare array is iterable too, but its rows are not what the caller means.
-    if isinstance(arrays, Iterable) and not isinstance(arrays, str) and not is_array(arrays):
+    if isinstance(arrays, Iterable) and not isinstance(arrays, (str, list)) and not is_array(arrays):
         arrays = list(arrays)
     return list(named_views(arrays, name, strict=True))

@@ -43,7 +43,8 @@ def internal_error(out: Named, found: Finding, hint: str = "") -> OverlapError:
     if witness is None:
         problem = f"{name} may overlap itself: {_GAVE_UP}."
     else:
-        problem = f"{name} overlaps itself: {_at(name, witness[0])} and {_at(name, witness[1])} share memory."
+        pair = " and ".join(element_of(name, index) for index in witness)
+        problem = f"{name} overlaps itself: {pair} share memory."
     cure = f"Write to an array in which each element has its own memory, such as a contiguous copy of {name}."
     return OverlapError(_message(problem, [(name, view)], cure, hint), witness)
 
@@ -57,7 +58,7 @@ def pair_error(
         problem = f"{name} may overlap {other_name}: {_GAVE_UP}."
     else:
         relation = "is the same memory as" if kind is Overlap.FULL else "overlaps"
-        pair = f"{_at(name, witness[0])} and {_at(other_name, witness[1])}"
+        pair = f"{element_of(name, witness[0])} and {element_of(other_name, witness[1])}"
         problem = f"{name} {relation} {other_name}: {pair} share memory."
     if both_written:
         cure = "Both are written, so give each its own memory."
@@ -71,7 +72,7 @@ def pair_error(
 _GAVE_UP = f"the search gave up after {WORK_LIMIT:,} steps"
 
 
-def _at(name: str, index: Index) -> str:
+def element_of(name: str, index: Index) -> str:
     return f"{name}[{', '.join(map(str, index)) or '()'}]"
 
 

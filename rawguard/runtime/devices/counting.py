@@ -91,6 +91,8 @@ def predict() -> int | Cause | None:
         return None
     if len(set(listed)) < len(listed):
         return causes.of_status(causes.INVALID_DEVICE)
+    if listed and driver.shows_second_gpu():
+        return 2
     return len(listed) or causes.of_status(causes.NO_DEVICE)
 
 

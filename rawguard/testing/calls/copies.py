@@ -74,9 +74,11 @@ def _padding(array: Array, size: int) -> Any:
         buffer = libraries.allocate(view, _aligned(count * view.itemsize))
         elements = libraries.laid_over(buffer, array.value.dtype, 0, (count,), (view.itemsize,))
         if is_inexact(view.dtype):
-            elements[...] = _INEXACT_PADDING
+            libraries.fill(elements, _INEXACT_PADDING)
         else:  # Integers may be indices, so these are the least that differ from the array's own.
-            elements[...] = int("int" in view.dtype or view.dtype == "bool") and int(_is_all_zero(array))
+            libraries.fill(
+                elements, int(("int" in view.dtype or view.dtype == "bool") and _is_all_zero(array))
+            )
     return buffer
 
 

@@ -39,6 +39,13 @@ def laid_over(buffer: Any, dtype: Any, offset: int, shape: tuple[int, ...], stri
     return tensor.set_(buffer.untyped_storage(), offset // dtype.itemsize, shape, steps)
 
 
+def fill(array: Any, number: int) -> None:
+    if library_of(array) == "torch":  # whose older releases cannot fill 8-bit floats
+        array.copy_(sys.modules["torch"].tensor(number, device="cpu").to(array.dtype).to(array.device))
+    else:
+        array[...] = number
+
+
 def values_of(array: Any) -> Any:
     """The array, outside autograd."""
     return array.detach() if library_of(array) == "torch" else array

@@ -11,8 +11,9 @@ from typing import Any
 import cupy
 
 from rawguard.callees import CALLEES, Callee, Takes, Unless, lookup
-from rawguard.watch import frames, imports
-from rawguard.watch.overlap.verdict import Argument, Fault, excuse, judge_assignment, judge_call, report
+from rawguard.watch import frames, imports, session
+from rawguard.watch.overlap.assignments import TITLE, judge_assignment
+from rawguard.watch.overlap.verdict import Argument, Fault, excuse, judge_call, report
 
 _OPERATORS = (
     "add",
@@ -63,7 +64,7 @@ def install() -> None:
 def _report(title: str, judge: Callable[..., Fault | None], *arguments: Any) -> None:
     """CuPy's own code overlaps on purpose in places, so only its callers are judged."""
     try:
-        if fault := judge(*arguments):
+        if session.current() and (fault := judge(*arguments)):
             caller = frames.calling_frame()
             if not caller or caller.f_globals.get("__name__", "").partition(".")[0] not in ("cupy", "cupyx"):
                 report(title, fault)
@@ -75,7 +76,7 @@ def _assignment(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def __setitem__(self: Any, index: Any, value: Any) -> None:
         original(self, index, value)
-        _report("target[...] = value", judge_assignment, "cupy", self, index, value)
+        _report(TITLE, judge_assignment, "cupy", self, index, value)
 
     return __setitem__
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import operator
+from math import prod
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from rawguard.runtime.views import View, describe, is_array
 
 
-def indexed(view: View, index: object) -> tuple[View, frozenset[int]] | None:
-    """The part of `view` that an index selects, and which of its axes are chosen from by arrays or lists.
+class Selection(NamedTuple):
+    view: View
+    chosen: frozenset[int]  # the axes that arrays or lists choose from; the view has them whole
+    choosers: list[Any]  # those arrays and lists
 
-    Those axes are kept whole, since choosing would read data. None for an index that cannot be followed.
-    """
+
+def indexed(view: View, index: object) -> Selection | None:
+    """The part of `view` that an index selects. None for an index that cannot be followed."""
     items = index if isinstance(index, tuple) else (index,)
     try:
         widths = [_axes_chosen(item) for item in items]
@@ -44,9 +48,19 @@ def indexed(view: View, index: object) -> tuple[View, frozenset[int]] | None:
         return None
     kept += axes
     shape, strides = tuple(size for size, _ in kept), tuple(stride for _, stride in kept)
-    return View(pointer, shape, strides, view.itemsize, view.dtype, view.device, view.library), frozenset(
-        chosen
+    part = View(pointer, shape, strides, view.itemsize, view.dtype, view.device, view.library)
+    return Selection(
+        part, frozenset(chosen), [item for item, width in zip(items, widths, strict=True) if width]
     )
+
+
+def is_part_of_expanded(part: View, whole: View) -> bool:
+    """Whether a selection leaves out some of an axis along which the whole repeats its elements."""
+
+    def repeats(view: View) -> int:
+        return prod(size for size, stride in zip(view.shape, view.strides, strict=True) if not stride)
+
+    return 0 not in part.shape and repeats(part) < repeats(whole)
 
 
 def _axes_chosen(item: Any) -> int:
@@ -61,10 +75,11 @@ def _axes_chosen(item: Any) -> int:
         return depth if isinstance(first, bool) else 1
     if is_array(item):
         array = describe(item)
-        if array.shape:
-            return len(array.shape) if array.dtype == "bool" else 1
-        if array.dtype == "bool":
+        if array.dtype == "bool" and not array.shape:
             raise TypeError
+        # A 0-d array is an integer, but one that may lie on a GPU.
+        if array.shape or array.device is not None:
+            return len(array.shape) if array.dtype == "bool" else 1
     if isinstance(item, bool):
         raise TypeError
     return 0

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from rawguard.callees import CALLEES, DEFAULTS, TORCH_TOLERANT_NAMESPACES, Callee, is_in_place_name, lookup
 from rawguard.runtime.aliasing.checks import all_plainly_apart
-from rawguard.watch.overlap.verdict import (
-    Argument,
-    Fault,
-    arrays_in,
-    judge_assignment,
-    judge_call,
-    report,
-)
+from rawguard.watch.overlap.assignments import TITLE, judge_assignment, strided_view
+from rawguard.watch.overlap.indexing import is_part_of_expanded
+from rawguard.watch.overlap.verdict import Argument, Fault, arrays_in, judge_call, part_of_expanded, report
 
-Check = Callable[[Sequence[Any], dict[str, Any]], None]
+Check = Callable[[Sequence[Any], dict[str, Any], Any], None]  # takes a call's arguments, and its result
 
 # The other operators, such as +=, arrive as their methods.
 _IN_PLACE_OPERATORS = frozenset({"__iand__", "__ior__", "__ixor__", "__ilshift__", "__irshift__", "__ipow__"})
@@ -27,35 +23,44 @@ _IN_PLACE_OPERATORS = frozenset({"__iand__", "__ior__", "__ixor__", "__ilshift__
 _SOURCE_NAMES = {name.removeprefix("nn.functional.").replace(".", "_"): name for name in CALLEES["torch"]}
 _NUMBERS = frozenset({bool, int, float})
 _LIST_PREFIXES = ("_foreach_", "_fused_")
+_PARTS = frozenset({"__getitem__", "select", "narrow", "unbind", "split", "chunk"})
+
+# Nothing in such a view shows that it is one row of many in the same memory, so they are remembered, by id.
+_parts_of_expanded: set[int] = set()
 
 
 def check_for(function: Any) -> Check | None:
-    """The check for a function that always writes an argument; None for one that does so only on request."""
+    """The check for a function that always needs one; None for one that writes only on request, or never."""
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return _operator_check(function)
     name = getattr(function, "__name__", "")
     if name == "__setitem__":
         return _check_assignment
+    if name in _PARTS:
+        return _note_parts
     if is_in_place_name(name) or name in _IN_PLACE_OPERATORS:
         callee = _callee(name if is_in_place_name(name) else "operator_")
-        return None if callee.takes_broadcast_output else partial(_check_in_place, name, callee)
+        return None if callee.writes_nothing else partial(_check_in_place, name, callee)
     return None
 
 
-def check_requested_write(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    """For a call with `out=` or `inplace=True`."""
+@cache
+def requested_write_check(function: Any) -> Check:
+    """The check for a call with `out=` or `inplace=True`."""
     name = getattr(function, "__name__", "function")
-    if kwargs.get("out") is None:
-        _check_in_place(name, _callee(f"{name}_"), args, kwargs)
-        return
-    callee = _callee(name)
-    inputs = [argument for argument in _bind(callee.parameters, args, kwargs) if argument[0] != "out"]
-    if name in ("min", "max") and sum(isinstance(value, torch.Tensor) for _, value in inputs) == 1:
-        callee = _callee("amin")  # of one tensor, these are reductions
-    report(
-        f"torch.{_SOURCE_NAMES.get(name, name)}",
-        judge_call(callee, [("out", kwargs["out"])], inputs),
-    )
+    in_place, callee = _callee(f"{name}_"), _callee(name)
+
+    def check(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+        out = kwargs.get("out")
+        if out is None:
+            return _check_in_place(name, in_place, args, kwargs, result)
+        inputs = [argument for argument in _bind(callee.parameters, args, kwargs) if argument[0] != "out"]
+        tensors = sum(isinstance(value, torch.Tensor) for _, value in inputs)
+        actual = _callee("amin") if name in ("min", "max") and tensors == 1 else callee  # then they reduce
+        fault = _in_expanded("out", out) or judge_call(actual, [("out", out)], inputs)
+        return report(f"torch.{_SOURCE_NAMES.get(name, name)}", fault)
+
+    return check
 
 
 def _callee(name: str) -> Callee:
@@ -71,11 +76,33 @@ def _bind(parameters: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
     return arguments
 
 
-def _check_assignment(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    report("target[...] = value", judge_assignment("torch", *args))
+def _note_parts(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+    try:
+        is_noted = id(args[0]) in _parts_of_expanded
+        if not is_noted and 0 not in args[0].stride():
+            return
+    except (AttributeError, IndexError, RuntimeError):  # It came by keyword, or has no strides.
+        return
+    if whole := strided_view(args[0]):
+        for part in arrays_in(result):
+            view = part._is_view() and strided_view(part)
+            if view and 0 not in view.shape and (is_noted or is_part_of_expanded(view, whole)):
+                _parts_of_expanded.add(id(part))
+                weakref.finalize(part, _parts_of_expanded.discard, id(part)).atexit = False
 
 
-def _check_in_place(name: str, callee: Callee, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+def _in_expanded(name: str, written: object) -> Fault | None:
+    return part_of_expanded(name) if id(written) in _parts_of_expanded else None
+
+
+def _check_assignment(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+    report(TITLE, _in_expanded("target", args[0]) or judge_assignment("torch", *args))
+
+
+def _check_in_place(name: str, callee: Callee, args: Sequence[Any], kwargs: dict[str, Any], _: Any) -> None:
+    if args and id(args[0]) in _parts_of_expanded:
+        report(name, part_of_expanded("self"))
+        return
     others = [value for value in (*args[1:], *kwargs.values()) if type(value) not in _NUMBERS]
     if args and all_plainly_apart(args[:1], others):
         return
@@ -112,10 +139,10 @@ def _operator_check(operator: Any) -> Check | None:
     if len(checks) == 1 or not any(checks.values()):
         return next(iter(checks.values()), None)
 
-    def check_overload(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def check_overload(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         overload = torch._C._jit_resolve_packet(operator._qualified_op_name, *args, **kwargs)
         if check := checks.get(overload):
-            check(args, kwargs)
+            check(args, kwargs, result)
 
     return check_overload
 
@@ -141,7 +168,7 @@ def _schema_check(schema: Any) -> Check | None:
         names, written = [renamed.get(p, p) for p in names], {renamed.get(p, p) for p in written}
     judge = _judge_lists if namespace == "aten" and name.startswith(_LIST_PREFIXES) else judge_call
 
-    def check(args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def check(args: Sequence[Any], kwargs: dict[str, Any], _: Any) -> None:
         arguments = _bind(names, args, kwargs)
         outputs = [argument for argument in arguments if argument[0] in written]
         inputs = [argument for argument in arguments if argument[0] not in written]

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rawguard.callees import ASSIGN, ASSIGN_INDEXED, Callee, Takes, Unless, lookup
-from rawguard.runtime.aliasing.checks import all_plainly_apart
+from rawguard.callees import Callee, Takes, Unless
 from rawguard.runtime.aliasing.named import Named, internal_error, pair_error
-from rawguard.runtime.aliasing.relations import Overlap, Witness, collision, internal_collision, reach
+from rawguard.runtime.aliasing.relations import (
+    Finding,
+    Overlap,
+    Witness,
+    collision,
+    internal_collision,
+    reach,
+)
 from rawguard.runtime.errors import RawguardError
-from rawguard.runtime.views import View, dense_strides, describe, has_memory, library_of, parts, quick_bounds
+from rawguard.runtime.views import View, dense_strides, has_memory, library_of, parts, quick_bounds
 from rawguard.watch import faults
-from rawguard.watch.overlap.indexing import indexed
+from rawguard.watch.overlap.picks import Picks, picked_collision, picks_of_call
 
 Argument = tuple[str, Any]  # a parameter's name, and its value: an array, a list of them, or anything else
 
@@ -22,11 +28,12 @@ class Fault(NamedTuple):
     message: str
 
 
-class _Operand(NamedTuple):
+class Operand(NamedTuple):
     parameter: str
     name: str
     view: View
     written: bool
+    picks: Picks | None = None  # if index arrays say which of its elements are used
 
 
 def report(title: str, fault: Fault | None) -> None:
@@ -35,7 +42,9 @@ def report(title: str, fault: Fault | None) -> None:
 
 
 def excuse(title: str, error: Exception) -> None:
-    """For an error in a check, which must not reach the program."""
+    """For an error in a check, which must not reach the program unless `--raise` asked for it."""
+    if isinstance(error, faults.FaultError):
+        raise error
     # Our own errors are about arrays with no addresses, such as those on another kind of accelerator.
     if not isinstance(error, RawguardError) and title not in _failed:
         _failed.add(title)
@@ -48,6 +57,7 @@ _failed: set[str] = set()
 def judge_call(callee: Callee, outputs: Sequence[Argument], inputs: Sequence[Argument]) -> Fault | None:
     if callee.takes_broadcast_output:
         return None
+    given = dict([*outputs, *inputs]) if callee.picks_from else {}
     inputs = [
         argument
         for argument in inputs
@@ -55,23 +65,22 @@ def judge_call(callee: Callee, outputs: Sequence[Argument], inputs: Sequence[Arg
     ]
     if _apart(outputs, inputs):
         return None
-    return _judge(callee, [*_operands(outputs, True), *_operands(inputs, False)])
+    operands = [*_operands(outputs, True), *_operands(inputs, False)]
+    for position, operand in enumerate(operands):
+        if (
+            operand.parameter == callee.picks_from
+            and len(operand.view.shape) == given[operand.parameter].ndim
+        ):
+            operands[position] = operand._replace(picks=picks_of_call(operand.view, given))
+    return judge_operands(callee, operands)
 
 
-def judge_assignment(library: str, target: object, index: object, value: object) -> Fault | None:
-    """For `target[index] = value`."""
-    source = value if library_of(value) == library else None
-    if all_plainly_apart((target,), (source,)):
-        return None
-    selection = indexed(describe(target), index)
-    if selection is None:
-        return None
-    view, chosen = selection
-    sources = [] if source is None else [_Operand("value", "value", describe(source), False)]
-    if not chosen and not any(operand.view.shape for operand in sources):
-        return None  # a fill
-    callee = lookup(library, ASSIGN_INDEXED if chosen else ASSIGN)
-    return _judge(callee, [_Operand("target", "target", view, True), *sources], chosen)
+def part_of_expanded(name: str) -> Fault:
+    return Fault(
+        "broadcast-output",
+        f"{name} is only part of an expanded axis, so the write changes the rest of that axis too."
+        "\nWrite to an array in which each element has its own memory, such as a copy of the expanded one.",
+    )
 
 
 def arrays_in(value: object) -> Sequence[Any]:
@@ -105,7 +114,7 @@ def _apart(outputs: Sequence[Argument], inputs: Sequence[Argument]) -> bool:
     return True
 
 
-def _operands(arguments: Iterable[Argument], written: bool) -> Iterator[_Operand]:
+def _operands(arguments: Iterable[Argument], written: bool) -> Iterator[Operand]:
     for parameter, value in arguments:
         listed = isinstance(value, (list, tuple))
         for position, array in enumerate(value if listed else (value,)):
@@ -113,13 +122,15 @@ def _operands(arguments: Iterable[Argument], written: bool) -> Iterator[_Operand
                 # The first part holds the values. Sparse tensors may share their indices.
                 for name, view in parts(array, f"{parameter}[{position}]" if listed else parameter)[:1]:
                     if has_memory(view):
-                        yield _Operand(parameter, name, view, written)
+                        yield Operand(parameter, name, view, written)
 
 
-def _judge(callee: Callee, operands: list[_Operand], chosen: frozenset[int] = frozenset()) -> Fault | None:
+def judge_operands(
+    callee: Callee, operands: list[Operand], chosen: frozenset[int] = frozenset()
+) -> Fault | None:
     """`chosen` holds the output's axes that an index array chooses from."""
     sources = [operand.view for operand in operands if not operand.written]
-    for _, name, view, written in operands:
+    for _, name, view, written, _ in operands:
         if written and internal_collision(view):
             found = internal_collision(
                 _without_repeats(view, sources, chosen) if callee.only_stores else view
@@ -131,17 +142,29 @@ def _judge(callee: Callee, operands: list[_Operand], chosen: frozenset[int] = fr
         found = collision(out.view, other.view)
         if found is None or found[1] is None:  # at the work limit nothing is proved
             continue
-        if other.written or not _tolerated(callee, out, other, found[0], found[1], operands, chosen):
+        if not other.written and _tolerated(callee, out, other, found[0], found[1], operands, chosen):
+            continue
+        if found := _among_picks(out, other, found):
             error = pair_error(_named(out), _named(other), found, both_written=other.written)
             return Fault("overlapping-output", str(error))
     return None
 
 
-def _named(operand: _Operand) -> Named:
+def _among_picks(out: Operand, other: Operand, found: Finding) -> Finding | None:
+    """A collision between elements that are really used, given one between the whole views."""
+    if out.picks:
+        return picked_collision(out.view, out.picks, other.view)
+    if other.picks:
+        picked = picked_collision(other.view, other.picks, out.view)
+        return picked and (picked[0], picked[1] and (picked[1][1], picked[1][0]))
+    return found
+
+
+def _named(operand: Operand) -> Named:
     return operand.name, operand.view
 
 
-def _pairs_whose_bounds_meet(operands: list[_Operand]) -> Iterator[tuple[_Operand, _Operand]]:
+def _pairs_whose_bounds_meet(operands: list[Operand]) -> Iterator[tuple[Operand, Operand]]:
     """Each such pair with a written member, which comes first."""
     spans = []
     for position, operand in enumerate(operands):
@@ -160,11 +183,11 @@ def _pairs_whose_bounds_meet(operands: list[_Operand]) -> Iterator[tuple[_Operan
 
 def _tolerated(
     callee: Callee,
-    out: _Operand,
-    source: _Operand,
+    out: Operand,
+    source: Operand,
     kind: Overlap,
     witness: Witness,
-    operands: list[_Operand],
+    operands: list[Operand],
     chosen: frozenset[int],
 ) -> bool:
     takes = callee.tolerance(source.parameter)
@@ -223,7 +246,7 @@ def _spreads_own_slice(out: View, source: View, witness: Witness, chosen: frozen
     )
 
 
-def _is_in_its_place(out: View, piece: _Operand, pieces: list[_Operand]) -> bool:
+def _is_in_its_place(out: View, piece: Operand, pieces: list[Operand]) -> bool:
     """As in `concatenate((x[:n], new), out=x)`, where the first piece is copied onto itself."""
     view = piece.view
     if view.dtype != out.dtype or view.strides != out.strides:

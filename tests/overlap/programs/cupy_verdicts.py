@@ -1,6 +1,7 @@
 """CuPy calls on arrays with no memory, whose kernels are left out. `# fault` marks the lines to report."""
 
 import inspect
+import types
 
 import cupy
 from cupyx.scipy import ndimage
@@ -27,12 +28,21 @@ cupy.divmod._original = cupy.add._original = lambda *args, **kwargs: None
 x, v, y = array(2**30, (8, 8)), array(2**30, (64,)), array(2**31, (8, 8))
 rows, mask = array(2**32, (8,), "l"), array(2**33, (8, 8), "?")
 expanded = array(2**30, (8, 8), strides=(0, 4))
+last_rows = array(2**34, (2,), "l")
+
+CONTENTS = {rows.data.ptr: [7, 6, 5, 4, 3, 2, 1, 0], last_rows.data.ptr: [6, -1]}
+cupy.ndarray.tolist = lambda self: CONTENTS[self.data.ptr]
+cupy.cuda.get_current_stream = lambda: types.SimpleNamespace(is_capturing=lambda: False)
 
 v[3:] = v[:-3]  # fault
 x[:, 1:] = x[:, :-1]
 v[:] = v
 x[rows] = x  # fault
 x[rows] = x[0]
+x[last_rows] = x[:2]
+x[last_rows] = x[5:7]  # fault
+x[0], x[1] = x[1], x[0]  # fault
+expanded[0] = 1  # fault
 x[rows, :4] = x[:, 4:]
 expanded[mask] = 1  # fault
 expanded[...] = 1

@@ -88,7 +88,8 @@ inline Count predict() {
   std::vector<std::string> uuids;
   if (driver_refused().load() || !Nvml().list_gpus(&uuids)) return {kOnlyTheDriverKnows, 0};
   const char* setting = std::getenv("CUDA_VISIBLE_DEVICES");
-  return setting ? count_visible(setting, uuids) : counted(static_cast<int>(uuids.size()));
+  const Count visible = setting ? count_visible(setting, uuids) : counted(static_cast<int>(uuids.size()));
+  return visible.devices && driver().shows_second_gpu ? counted(2) : visible;
 }
 
 }  // namespace detail

@@ -49,6 +49,7 @@ struct Driver {
   int version = 0;
   int fault = kTooOld;     // What shows before CUDA starts. The runtime calls a missing driver too old.
   std::string load_error;  // Empty if the library was loaded.
+  bool shows_second_gpu = false;  // `rawguard run --second-gpu`, of which NVML knows nothing
 
   Driver() {
     constexpr int kOldestDriver = 11000;
@@ -66,6 +67,7 @@ struct Driver {
                load_symbol(library, "cuDevicePrimaryCtxRetain", retain_primary) &&
                load_symbol(library, "cuDevicePrimaryCtxGetState", get_primary_state)) {
       fault = kSuccess;
+      shows_second_gpu = dlsym(library, "rawguardSecondGpu") != nullptr;
     }
   }
 };
