@@ -1,4 +1,4 @@
-"""Find CUPTI, NVIDIA's profiling library, and subscribe to its callback for new contexts."""
+"""Find CUPTI, NVIDIA's profiling library, and subscribe to its callbacks."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ctypes
 import glob
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_void_p
 
 from rawguard.runtime import driver
@@ -14,7 +14,8 @@ from rawguard.runtime.errors import CudaCallError
 
 VARIABLE = "RAWGUARD_CUPTI"
 
-_DOMAIN_RESOURCE, _CONTEXT_CREATED = 3, 1
+DRIVER_CALLS, RUNTIME_CALLS, RESOURCES = 1, 2, 3  # the domains of events
+NEW_CONTEXT = (RESOURCES, 1)
 _TAKEN = (12, 39)  # CUPTI_ERROR_MAX_LIMIT_REACHED, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
 
 
@@ -37,8 +38,8 @@ def find() -> ctypes.CDLL:
     raise CudaCallError(f"CUPTI was not found (install {package}, or set {VARIABLE} to its path)")
 
 
-def on_new_context(function: object, argument: int) -> Callable[[], object]:
-    """Have the C `function(argument)` called on each thread that creates a context.
+def subscribe(function: object, argument: int, events: Iterable[tuple[int, int]]) -> Callable[[], object]:
+    """Have the C `function(argument, domain, id, data)` called on the thread of each of these events.
 
     Returns a function that ends the subscription. A process can have only one.
     """
@@ -48,10 +49,10 @@ def on_new_context(function: object, argument: int) -> Callable[[], object]:
         raise CudaCallError("CUPTI is taken by another tool, such as a profiler")
     if status:
         raise CudaCallError(f"CUPTI refused a subscriber with error {status}")
-    status = library.cuptiEnableCallback(1, subscriber, _DOMAIN_RESOURCE, _CONTEXT_CREATED)
-    if status:
-        library.cuptiUnsubscribe(subscriber)
-        raise CudaCallError(f"CUPTI refused the callback with error {status}")
+    for event in events:
+        if status := library.cuptiEnableCallback(1, subscriber, *event):
+            library.cuptiUnsubscribe(subscriber)
+            raise CudaCallError(f"CUPTI refused the callback with error {status}")
     return lambda: library.cuptiUnsubscribe(subscriber)
 
 

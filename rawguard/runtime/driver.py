@@ -45,6 +45,18 @@ def mapped_files(prefix: str) -> list[str]:
     return [path for path in dict.fromkeys(paths) if os.path.basename(path).startswith(prefix)]
 
 
+def file_at(address: object) -> str:
+    """The path by which the library that holds an address or a C function was loaded; empty if none does."""
+    found = (c_char_p * 4)()  # a Dl_info, which starts with that path
+    ctypes.CDLL(None).dladdr(ctypes.cast(address, c_void_p), found)  # type: ignore[arg-type]
+    return os.path.abspath(os.fsdecode(found[0])) if found[0] else ""
+
+
+def shows_second_gpu() -> bool:
+    """Whether `rawguard run --second-gpu` stands in front of the driver. Loads and starts nothing."""
+    return hasattr(_library or already_loaded(LIBRARY), "rawguardSecondGpu")
+
+
 def error_name(status: int) -> str:
     """A status as `CUDA_ERROR_OUT_OF_MEMORY (2)`."""
     name = c_char_p()

@@ -63,6 +63,8 @@ def _settings(options: Options, target: Program | None) -> session.Settings:
     )
     if options.allow_device and "stray-context" not in settings.rules:
         raise UsageError("--allow-device needs the device group, or stray-context: add it to --select")
+    if options.allow_device and options.elsewhere:
+        raise UsageError("--elsewhere uses both devices, so --allow-device needs --second-gpu instead")
     if options.write_baseline:
         settings = settings._replace(baseline=None, accepts_all=True)
     config.require_baseline(settings)

@@ -15,6 +15,7 @@ from rawguard.watch.frames import Line
 from rawguard.watch.log import Record
 
 failures: list[str] = []  # why watchers of this process could not start
+_pending: list[Record] = []
 
 
 class FaultError(RawguardError, RuntimeError):
@@ -63,6 +64,18 @@ def raise_if_asked(fault: Record | None) -> None:
     run = session.current()
     if fault and run and run.settings.raises:
         raise FaultError(fault.text)
+
+
+def raise_later(fault: Record | None) -> bool:
+    """Keep a fault that was found where nothing can be raised. Return whether `raise_pending` is needed."""
+    run = session.current()
+    if fault and run and run.settings.raises:
+        _pending[:] = [fault]
+    return bool(_pending)
+
+
+def raise_pending() -> None:
+    raise_if_asked(_pending.pop() if _pending else None)
 
 
 def note(message: str, frame: FrameType | None = None) -> None:

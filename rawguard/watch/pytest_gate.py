@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import sys
 from collections.abc import Generator
 from typing import Any
 
@@ -55,6 +56,8 @@ class Gate:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, Any, None]:
         exits.last_look()
+        if elsewhere := sys.modules.get(f"{__package__}.device.elsewhere"):
+            elsewhere.start_afresh()
         outer = self._run.test
         self._name_test(f"{outer} {os.getpid()}.{next(self._numbers)}")
         self._caused = {}

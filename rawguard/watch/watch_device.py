@@ -1,17 +1,27 @@
-"""The device group: each context that the program creates, and forked children that need CUDA."""
+"""The device group: each context and each launch of the program, and forked children that need CUDA."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from rawguard.runtime import driver
+from rawguard.watch import faults, imports
 
 
 def install() -> None:
     try:
         driver.version()
     except (OSError, AttributeError):
-        return  # With no driver there can be no context.
+        imports.when_imported("torch", _note_no_driver)
+        return
     from rawguard.watch.device.contexts import ContextWatcher
     from rawguard.watch.device.forks import ForkWatcher
 
     ContextWatcher()
     ForkWatcher()
+
+
+def _note_no_driver(torch: Any) -> None:
+    """A program that would use a GPU takes the CPU without a word, and would seem to have been checked."""
+    if getattr(getattr(torch, "version", None), "cuda", None):
+        faults.note("note: contexts and launches are not checked: there is no NVIDIA driver")

@@ -202,8 +202,8 @@ def test_the_programs_modules_win_over_those_that_rawguard_has_loaded(machine, t
 @pytest.mark.parametrize(("redirection", "closing"), [("2>&-", ""), ("", "os.close(2)")])
 def test_no_report_goes_to_a_file_that_took_standard_errors_place(machine, tmp_path, redirection, closing):
     (tmp_path / "script.py").write_text(
-        f"import os\n{closing}\nout = open('results.csv', 'w')\nassert out.fileno() == 2\n{FAULT}\nout.write('0.5')"
-        "\nout.close()"
+        f"import os\n{closing}\nout = open('results.csv', 'w')\nassert out.fileno() == 2\n{FAULT}\n"
+        "out.write('0.5')\nout.close()"
     )
     machine.run(["sh", "-c", f'exec "$@" {redirection}', "sh", *RUN, "script.py"], cwd=tmp_path, status=1)
     assert (tmp_path / "results.csv").read_text() == "0.5"
@@ -222,7 +222,8 @@ def test_a_command_that_crashes_still_has_its_faults_listed(machine):
 
 @pytest.mark.parametrize(("number", "last_words"), [(signal.SIGTERM, "told\n"), (signal.SIGKILL, "")])
 def test_a_command_gets_the_signals_sent_to_the_run(machine, number, last_words):
-    code = "import signal, time; signal.signal(15, lambda *_: exit(print('told'))); print(flush=True); time.sleep(60)"
+    code = "import signal, time; signal.signal(15, lambda *_: exit(print('told')))\n"
+    code += "print(flush=True); time.sleep(60)"
     with subprocess.Popen(
         [*RUN, sys.executable, "-c", code], env=machine.environment(), stdout=subprocess.PIPE, text=True
     ) as process:

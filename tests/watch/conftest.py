@@ -5,7 +5,7 @@ import pytest
 
 from tests.devices import fake
 
-# Stands for PyTorch, which takes seconds to import: an installed library in whose call a watcher finds a fault.
+# Stands for PyTorch, which takes seconds to import: a library in whose call a watcher finds a fault.
 LIBRARY = """
 from rawguard.watch.faults import report_fault
 def overlap(key=None):

@@ -9,7 +9,7 @@ def test_a_block_lists_its_own_faults_and_leaves_the_process_as_it_was(project):
     project.write(
         "main.py",
         """\
-        import os, subprocess, sys
+        import os, subprocess, sys; from subprocess import PIPE
         from library import *
         from rawguard.testing import watch
         environment = dict(os.environ)
@@ -19,7 +19,7 @@ def test_a_block_lists_its_own_faults_and_leaves_the_process_as_it_was(project):
                 assert len(faults) == 1
                 with watch("unchecked-strides") as inner:
                     overlap(), strides()
-                subprocess.run([sys.executable, "-c", "import library; library.strides()"], capture_output=True)
+                subprocess.run([sys.executable, "-c", "from library import *; strides()"], stderr=PIPE)
                 strides()  # rawguard: ignore[kernel]
             overlap()
             assert [(f.rule, f.line) for f in faults] == [("overlapping-output", 7), ("unchecked-strides", 1)]

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 import time
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rawguard.runtime import driver
 from rawguard.runtime.devices import active_contexts, counting
 from rawguard.runtime.errors import CudaCallError
-from rawguard.watch import exits, faults, frames, imports, session
+from rawguard.watch import exits, faults, frames, rules, session
 from rawguard.watch.device.stacks import Recorder
+from rawguard.watch.device.subscription import Subscription
 from rawguard.watch.frames import Line
-from rawguard.watch.log import Record
 
 _CREATION_WAIT = 2.0  # Seconds for another thread to finish creating the context whose stack has arrived.
 
@@ -30,22 +29,15 @@ class ContextWatcher:
     def __init__(self) -> None:
         self._seen: set[Context] = set()
         self._looking = threading.Lock()
-        self._recorder: Recorder | None = None
-        self._why_no_line = ""
-        self._fault: Record | None = None
         # Launchers set this before Python starts. A program that sets it itself may mean something else.
         self._rank = os.environ.get("LOCAL_RANK", "")
-        try:
-            self._recorder = Recorder(self._wake)
-        except CudaCallError as error:
-            self._why_no_line = str(error)
+        self._subscription = Subscription(before_ending=self.look)
+        self._recorder = None if self._subscription.why_not else Recorder(self._wake)
         exits.at_exit(self.look)
-        imports.when_imported("torch.autograd.profiler", self._give_way_to)
 
     def _wake(self, main_frame: FrameType | None) -> None:
-        self._fault = None
         self.look(main_frame)
-        faults.raise_if_asked(self._fault)
+        faults.raise_pending()
 
     def look(self, main_frame: FrameType | None = None) -> None:
         """Report the contexts that have appeared since the last look."""
@@ -56,6 +48,7 @@ class ContextWatcher:
             while any(found := self._gather()):
                 self._seen.update(found[0])
                 self._pair(*found, main_frame)
+                self._subscription.note_what_is_unchecked()
         except CudaCallError as error:
             faults.note(f"cannot list the contexts: {error}")
         finally:
@@ -83,8 +76,8 @@ class ContextWatcher:
             )
         if stacks:
             reason = "it was created at one of the lines above, or by a thread that runs no Python"
-        elif self._why_no_line:
-            reason = self._why_no_line
+        elif self._subscription.why_not:
+            reason = self._subscription.why_not
         else:
             reason = "a thread that runs no Python created it, or the program took CUPTI or SIGURG for itself"
             while main_frame is not None and not frames.is_own_code(main_frame):
@@ -95,43 +88,24 @@ class ContextWatcher:
             self._report(context.device, None, f"\nno line: {reason}")
 
     def _report(self, device: int, place: Line | None, detail: str) -> None:
+        run = session.current()
+        if run is None or run.settings.elsewhere:  # --elsewhere itself makes one on each device.
+            return
         rank = f", rank {self._rank}" if self._rank else ""
         message = f"context created on device {device} (pid {os.getpid()}{rank}){detail}"
-        allowed = self._allowed_devices()
+        allowed = self._allowed_devices(run)
         if allowed is None or device in allowed:
             faults.note_at(place, message)
             return
-        self._fault = faults.report_fault_at(
-            place,
-            "stray-context",
-            f"{message}\nThis process may use only device {', '.join(map(str, allowed))}. Select the device "
-            "before this runs, on each new thread too, and switch with DeviceGuard rather than by setting "
-            "the old device again.",
-            key=device,
-        )
+        only = f"This process may use only device {', '.join(map(str, allowed))}."
+        text = f"{message}\n{only} {rules.TEXTS['stray-context'][1]}"
+        faults.raise_later(faults.report_fault_at(place, "stray-context", text, key=device))
 
-    def _allowed_devices(self) -> list[int] | None:
-        run = session.current()
-        if run is not None and run.settings.allowed_devices is not None:
+    def _allowed_devices(self, run: session.Session) -> list[int] | None:
+        if run.settings.allowed_devices is not None:
             return run.settings.allowed_devices
         # A rank that is shown only its own GPU knows it as device 0.
         return [int(self._rank) % counting.running_count()] if self._rank.isdecimal() else None
-
-    def _give_way_to(self, profiler: Any) -> None:
-        """PyTorch's profiler needs the process's one subscription."""
-        prepare = getattr(profiler, "_prepare_profiler", None)
-        if prepare is None:
-            return
-
-        @functools.wraps(prepare)
-        def prepare_with_cupti(*args: Any, **kwargs: Any) -> Any:
-            if self._recorder is not None and not self._why_no_line:
-                self.look()
-                self._recorder.stop()
-                self._why_no_line = "CUPTI is taken by PyTorch's profiler"
-            return prepare(*args, **kwargs)
-
-        profiler._prepare_profiler = prepare_with_cupti
 
 
 def _live_contexts() -> set[Context]:

@@ -1,22 +1,20 @@
 """Record the Python stack of each thread that creates a context, without ever taking the GIL.
 
 CUPTI calls back while the driver holds its locks. A Python callback would wait there for the GIL, which
-another thread may hold while it waits for those locks, as in `torch.cuda.set_device`. So the callback is C's
-`raise`, and faulthandler, which needs no GIL, writes the thread's stack to a file.
+another thread may hold while it waits for those locks, as in `torch.cuda.set_device`. So the callback only
+raises SIGURG, and faulthandler, which needs no GIL, writes the thread's stack to a file.
 """
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import os
 import re
 import signal
-import tempfile
 from collections.abc import Callable
 from types import FrameType
 
-from rawguard.runtime import cupti
+from rawguard.watch import log
 from rawguard.watch.frames import Line
 
 _HEADING = "Stack (most recent call first):"
@@ -25,18 +23,16 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
 
 
 class Recorder:
-    """Calls `wake(frame)` on the main thread soon after each creation. Raises CudaCallError without CUPTI."""
+    """Calls `wake(frame)` on the main thread soon after each SIGURG."""
 
     def __init__(self, wake: Callable[[FrameType | None], object]) -> None:
         # SIGURG is all but unused, and harmless if the program resets its handler.
-        self.stop = cupti.on_new_context(ctypes.CDLL(None)["raise"], signal.SIGURG)
         signal.signal(signal.SIGURG, lambda _, frame: wake(frame))
         self._open_file()
         os.register_at_fork(after_in_child=self._open_file)
 
     def _open_file(self) -> None:
-        self._descriptor, path = tempfile.mkstemp(prefix="rawguard-")
-        os.unlink(path)
+        self._descriptor = log.nameless_file()
         self._taken = 0
         faulthandler.register(signal.SIGURG, self._descriptor, all_threads=False, chain=True)
 

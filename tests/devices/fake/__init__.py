@@ -4,7 +4,7 @@
     machine.python("from simulated import *; runtime.cudaSetDevice(1); assert contexts() == [1]")
     machine.run([machine.compile(source_file, runtime=True)], FAKE_GPUS=2)
 
-The C files list their FAKE_* settings. `simulated.py` is for the scripts that run on the machine.
+The C files list their FAKE_* settings. `simulated.py` and `launching.py` are for scripts on the machine.
 """
 
 import atexit
@@ -44,6 +44,7 @@ class Machine:
             **{name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
             "LD_LIBRARY_PATH": self.libraries,
             "PYTHONPATH": f"{self.libraries}:{Path(rawguard.__file__).parents[1]}",
+            "RAWGUARD_CACHE_DIR": self.libraries.parent / "cache",
             "RAWGUARD_CUPTI": self.libraries / "libcupti.so.12",
             **settings,
         }
@@ -111,5 +112,7 @@ def machine():
     library("cupti.c", "libcupti.so.12", "-l:libcuda.so.1")
     library("runtime.c", "libcudart.so.12", "-l:libcuda.so.1")
     library("runtime.c", "libcupy_runtime.so", "-l:libcuda.so.1")  # CuPy links a runtime of its own.
-    shutil.copy(SOURCES / "simulated.py", folder)
+    library("torch_cuda.c", "libtorch_cuda.so")
+    for name in ("simulated.py", "launching.py"):
+        shutil.copy(SOURCES / name, folder)
     return Machine(folder)

@@ -1,4 +1,4 @@
-/* A libcuda.so.1 with several GPUs that hold contexts and nothing else, after the driver API's documentation.
+/* A libcuda.so.1 with several GPUs that hold contexts (work.h adds the rest), after the driver API's documentation.
  *
  * FAKE_GPUS            how many the machine has (4)
  * FAKE_INIT_ERROR      what cuInit returns
@@ -7,6 +7,7 @@
  * FAKE_FULL_GPU        the device on which creating a context runs out of memory
  * FAKE_CREATION_MS     how long creating a context takes
  */
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -28,7 +29,7 @@ static unsigned long long last_id;
 static Context primaries[MAX_GPUS];
 static __thread Context *stack[64];
 static __thread int depth;
-void (*fakeContextCreated)(void *context); /* Set by the fake CUPTI. */
+void (*fakeListener)(int domain, unsigned id, const void *data); /* Set by the fake CUPTI. */
 
 #define STARTED() if (started_in != getpid()) return getenv("FAKE_STUB") ? STUB : NOT_INITIALIZED
 #define DEVICE(d) STARTED(); if ((d) < 0 || (d) >= count) return INVALID_DEVICE
@@ -99,7 +100,7 @@ static int create(Context *context, int device) {
   if (getenv("FAKE_CREATION_MS")) usleep(1000 * setting("FAKE_CREATION_MS", 0));
   context->device = device;
   context->id = ++last_id;
-  if (fakeContextCreated) fakeContextCreated(context);
+  if (fakeListener) fakeListener(3, 1, (void *[3]){context});
   context->active = 1;
   ++creations[device];
   return 0;
@@ -172,13 +173,17 @@ int cuCtxDestroy_v2(Context *context) {
 
 int cuCtxSynchronize(void) { BOUND(); return stack[depth - 1]->active ? 0 : CONTEXT_IS_DESTROYED; }
 
-/* How cuda-python finds the rest. */
+/* How runtimes and cuda-python find the rest. Nothing stands in front of what it gives. */
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, int *found) {
   (void)version, (void)flags;
-  *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+  Dl_info self;
+  dladdr(&lock, &self);
+  *function = dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
   if (found) *found = !*function;
   return 0;
 }
+
+#include "work.h"
 
 /* What only a fake can tell. */
 int fakeCreations(int device) { return creations[device]; }

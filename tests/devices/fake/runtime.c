@@ -3,26 +3,36 @@
  * context bound falls back on the device that it set last. */
 #include "include/cuda_runtime.h"
 
-int cuInit(unsigned), cuDeviceGetCount(int *), cuCtxGetDevice(int *), cuCtxSetCurrent(void *);
-int cuDevicePrimaryCtxRetain(void **, int), cuDevicePrimaryCtxReset_v2(int), cuCtxSynchronize(void);
+int cuGetProcAddress_v2(const char *, void **, int, unsigned long long, int *);
 int fakeDriverLaunch(void);
+extern void (*fakeListener)(int domain, unsigned id, const void *data);
+
+static void *entry(const char *name) {
+  void *function;
+  cuGetProcAddress_v2(name, &function, 12000, 0, 0);
+  return function;
+}
+
+#define CU(name, type, ...) ((int (*)type)entry(#name))(__VA_ARGS__)
+#define cuInit(flags) CU(cuInit, (unsigned), flags)
 
 static __thread int last_set;
 
 static int bind_primary(int device) {
   void *context;
-  int status = cuDevicePrimaryCtxRetain(&context, device);
-  return status ? status : cuCtxSetCurrent(context);
+  int status = CU(cuDevicePrimaryCtxRetain, (void **, int), &context, device);
+  return status ? status : CU(cuCtxSetCurrent, (void *), context);
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
   int status = cuInit(0);
-  return status ? status : cuDeviceGetCount(count);
+  return status ? status : CU(cuDeviceGetCount, (int *), count);
 }
 
 cudaError_t cudaGetDevice(int *device) {
   int status = cuInit(0);
-  if (!status && cuCtxGetDevice(device)) *device = last_set;
+  if (!status && CU(cuCtxGetDevice, (int *), device)) *device = last_set;
+  if (fakeListener) fakeListener(2, 17, (void *[6]){0});
   return status;
 }
 
@@ -35,12 +45,22 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDeviceSynchronize(void) {
   int device, status = cudaGetDevice(&device);
-  return status || !cuCtxSynchronize() ? status : bind_primary(device);
+  return status || !CU(cuCtxSynchronize, (void), ) ? status : bind_primary(device);
 }
 
 cudaError_t cudaDeviceReset(void) {
   int device, status = cudaGetDevice(&device);
-  return status ? status : cuDevicePrimaryCtxReset_v2(device);
+  return status ? status : CU(cuDevicePrimaryCtxReset_v2, (int), device);
+}
+
+int cudaRuntimeGetVersion(int *version) { *version = 12080; return 0; }
+int cudaGetDriverEntryPoint(const char *name, void **function) { *function = entry(name); return 0; }
+int cudaMemcpyPeerAsync(void) { return 217; }
+int cudaMemcpyAsync(void *to, void *from, long size, int kind) { return to && from && size && kind == 4 ? 0 : 1; }
+
+int cudaPointerGetAttributes(int *attributes, void *pointer) {
+  return CU(cuPointerGetAttributes, (unsigned, int *, void **, void *), 2, (int[]){2, 9},
+            (void *[]){attributes, attributes + 1}, pointer);
 }
 
 int fakeLaunch(void) {

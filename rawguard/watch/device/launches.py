@@ -1,0 +1,170 @@
+"""Start the native checks of each launch, and turn what they find into reports.
+
+The report is made inside the launch, where the stack is at hand. It waits for the GIL, which is safe there:
+the driver takes its locks only after this callback.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from ctypes import c_char_p, c_int, c_size_t, c_void_p
+from types import FrameType
+from typing import Any
+
+from rawguard.runtime import cupti, driver
+from rawguard.watch import faults, frames, imports, rules, session
+from rawguard.watch.device import build
+from rawguard.watch.frames import Line
+
+# By the kinds of launches.c: the rule, and what follows "kernel K is launched".
+_KINDS = (
+    ("wrong-device", "with device {device} current, on a stream of device {other}"),
+    ("wrong-device", "on device {device}, but argument {position} points to device {other}"),
+    ("wrong-device", "on device {device}, but all its pointers lead to device {other}"),
+    ("default-stream", "on the default stream of device {device}, while another stream is current"),
+    (
+        "cached-device-state",
+        "on device {device} with {detail} bytes of shared memory, which was allowed only on device {other}",
+    ),
+    (
+        "cached-device-state",
+        "on device {device} in clusters of {detail} blocks, which were allowed only on device {other}",
+    ),
+)
+RULES = frozenset(rule for rule, _ in _KINDS)
+
+_LAUNCH_CALLS = (307, 442, 477, 478, 652, 653)  # cuLaunchKernel, Cooperative and Ex, each with its _ptsz
+_ATTRIBUTE_CALLS = (481, 687)  # cuFuncSetAttribute, cuKernelSetAttribute
+_GET_DEVICE = 17
+_LAUNCHERS = ("torch", "triton", "cupy", "numba", "cuda", "rawguard")  # They launch what others tell them to.
+_BELOW_THE_LAUNCH = ("launches-", "second_gpu-", "libcupti.", "libcuda.", "libcudart")
+_LONGEST_NAME = 200
+
+
+class _Fault(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int) for name in ("kind", "device", "other", "detail")),
+        ("kernel", c_char_p),
+        ("pointers", c_size_t * 32),
+        ("callers", c_void_p * 24),
+    )
+
+
+class _Hooks(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("report", "interrupt", "current_stream")),
+        ("orders_faults", c_int),
+    )
+
+
+_messages: dict[tuple[int, bytes, Line | None], tuple[str, str] | None] = {}
+
+
+def start() -> tuple[object, list[tuple[int, int]]]:
+    """Load the checks. Return their callback for CUPTI, and the events that it needs."""
+    library = ctypes.CDLL(build.library("launches"))
+    hooks, run = _Hooks.in_dll(library, "rawguardHooks"), session.current()
+    hooks.report = ctypes.cast(_ON_FAULT, c_void_p)
+    hooks.interrupt = ctypes.cast(ctypes.pythonapi.PyErr_SetInterruptEx, c_void_p)
+    hooks.orders_faults = run is not None and run.settings.elsewhere
+    atexit.register(setattr, hooks, "report", None)
+
+    def ask_torch_for_streams() -> None:
+        if torch_cuda := driver.already_loaded("libtorch_cuda.so"):
+            function = getattr(torch_cuda, "aoti_torch_get_current_cuda_stream", None)
+            hooks.current_stream = ctypes.cast(function, c_void_p) if function else None
+
+    imports.when_imported("torch.cuda", lambda cuda: _once_started(cuda, ask_torch_for_streams))
+    events = [(cupti.DRIVER_CALLS, call) for call in (*_LAUNCH_CALLS, *_ATTRIBUTE_CALLS)]
+    return library.rawguardOnEvent, events + [(cupti.RUNTIME_CALLS, _GET_DEVICE)] * driver.shows_second_gpu()
+
+
+def _once_started(cuda: Any, function: Any) -> None:
+    if hasattr(cuda, "_lazy_call"):
+        cuda._lazy_call(function)
+
+
+def _on_fault(pointer: Any) -> bool:
+    fault, run = pointer.contents, session.current()
+    rule = _KINDS[fault.kind][0]
+    if run is None or rule not in run.settings.rules:
+        return False
+    place, related = _lines(list(_stack()))
+    key = (fault.kind, fault.kernel, place)
+    if key not in _messages:
+        _messages[key] = _describe(fault)
+    if (described := _messages[key]) is None:
+        return False
+    kernel, message = described
+    return faults.raise_later(faults.report_fault_at(place, rule, message, key=kernel, related=related))
+
+
+_ON_FAULT = ctypes.CFUNCTYPE(c_int, ctypes.POINTER(_Fault))(_on_fault)
+
+
+def _describe(fault: _Fault) -> tuple[str, str] | None:
+    """Return the kernel's name, free of template arguments, and the message; None if it is no fault."""
+    from rawguard.runtime.launch.names import demangle, split_function
+
+    rule, text = _KINDS[fault.kind]
+    if rule == "default-stream" and not _touches_torch(fault.pointers[: fault.detail]):
+        return None
+    files = (os.path.basename(driver.file_at(address)) for address in fault.callers if address)
+    library = next((name for name in files if not name.startswith(_BELOW_THE_LAUNCH)), "")
+    name = split_function(demangle((fault.kernel or b"?").decode(errors="replace")))[0]
+    plain = name.partition("<")[0]
+    subject = f"kernel {name if len(name) <= _LONGEST_NAME else f'{plain}<...>'}"
+    # Only a library that holds the kernel is worth naming, and not one that launches any.
+    if ".so" in library and not library.startswith(
+        ("__triton", "cuda_utils", "libffi", "driver.", "cydriver.")
+    ):
+        subject += f" of {library}"
+    what = text.format(device=fault.device, other=fault.other, detail=fault.detail, position=fault.detail + 1)
+    return plain, f"{subject} is launched {what}\n{rules.TEXTS[rule][1]}"
+
+
+def _touches_torch(pointers: list[int]) -> bool:
+    """Tell whether a launch has to do with PyTorch's stream: not if all its memory is another library's."""
+    try:
+        segments = sys.modules["torch.cuda"].memory_snapshot()
+    except RuntimeError:  # Only the native allocator keeps a list.
+        return True
+    return not pointers or any(
+        0 <= pointer - each["address"] < each["total_size"] for each in segments for pointer in pointers
+    )
+
+
+def _stack() -> Iterator[FrameType]:
+    """Yield the frames behind a launch, innermost first. Autograd's threads work for the main thread."""
+    frame, is_pythons = frames.calling_frame(), False
+    while frame is not None:
+        yield frame
+        is_pythons, frame = frame.f_code.co_filename == threading.__file__, frame.f_back
+    main = threading.main_thread().ident or 0
+    if not is_pythons and threading.get_ident() != main:
+        frame = sys._current_frames().get(main)
+        while frame is not None:
+            yield frame
+            frame = frame.f_back
+
+
+def _lines(stack: list[FrameType]) -> tuple[Line | None, list[tuple[Line, str]]]:
+    """Return the program's own line, with the line that launched and the test's line where they differ."""
+    own = [frame for frame in stack if frames.is_own_code(frame)]
+    launchers = (
+        frame
+        for frame in stack
+        if str(frame.f_globals.get("__name__")).partition(".")[0]
+        not in (*_LAUNCHERS, *sys.stdlib_module_names)
+        or frames.is_own_code(frame)
+    )
+    launch = frames.line_of(next(launchers, stack[0] if stack else None))
+    place = frames.line_of(own[0]) if own else launch
+    test = frames.line_of(next((each for each in own if each.f_globals is own[-1].f_globals), None))
+    others = ((launch, "launched at"), (test, "called from"))
+    return place, [(line, caption) for line, caption in others if line and line != place]

@@ -1,0 +1,62 @@
+"""`--second-gpu`: the environment in which a process sees one GPU as two, and what PyTorch needs besides."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from rawguard.findings.errors import UsageError
+from rawguard.runtime import driver
+from rawguard.runtime.devices import counting
+from rawguard.watch import faults, patches
+from rawguard.watch.device import build
+
+_OLDEST_DRIVER = 12000
+_ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_CONTEXT_FREE_ALLOCATORS = ("expandable_segments:True", "backend:cudaMallocAsync")
+
+
+def variables(flag: str) -> dict[str, str]:
+    """Return what to add to a program's environment, or raise UsageError with why `flag` cannot work."""
+    if sys.platform != "linux":
+        raise UsageError(f"{flag} needs Linux")
+    if driver.shows_second_gpu():
+        return {}
+    count = counting.predict() or counting.start()
+    if not isinstance(count, int):
+        raise UsageError(f"{flag} needs an NVIDIA GPU: {count}")
+    if driver.version() < _OLDEST_DRIVER:
+        raise UsageError(f"{flag} needs a driver for CUDA 12 or later")
+    try:
+        library = build.library("second_gpu", driver.file_at(driver.library().cuInit))
+    except build.BuildError as error:
+        raise UsageError(f"{flag} cannot work: {error}") from None
+    # A sanitizer's runtime, which is also preloaded, insists on being first.
+    added = {"LD_PRELOAD": ":".join(filter(None, [os.environ.get("LD_PRELOAD"), library]))}
+    if count > 1:
+        added["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    return added
+
+
+def show_to_torch(cuda: Any) -> None:
+    """Correct what `torch.cuda` learns from NVML, which sees the one GPU."""
+
+    def count(original: Callable[[], int]) -> int:
+        real = original()
+        return 2 if real > 0 else real
+
+    def index(original: Callable[[Any], int], device: Any) -> int:
+        return original(0 if cuda._get_device_index(device, optional=True) == 1 else device)
+
+    patches.wrap(cuda, "_device_count_nvml", count)
+    patches.wrap(cuda, "_get_nvml_device_index", index)
+    cuda._lazy_call(_note_allocator)
+
+
+def _note_allocator() -> None:
+    for name in _ALLOCATOR_SETTINGS:
+        for setting in _CONTEXT_FREE_ALLOCATORS:
+            if setting in os.environ.get(name, "").replace(" ", ""):
+                faults.note(f"note: with {setting} in {name}, the devices of tensors are not checked")
