@@ -33,6 +33,7 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
         ("a.cpp", f"{CALL}int error() {{ return cudaGetLastError(); }}", RAWGUARD, ["unsafe"]),
         ("a.cpp", f"#ifdef _WIN32\n#endif\n{CALL}", RAWGUARD, ["unsafe"]),
         ("a.cpp", f"{USING_STD}int count;\n{CALL}", RAWGUARD, ["safe"]),
+        ("a.cpp", f"{USING_STD}int count;\n{CALL}", C10, [None]),
         ("a.cpp", f"{USING_STD}struct string {{}};\n{CALL}", RAWGUARD, [None]),
         ("a.cpp", f"enum Op {{ add, div }};\n{CALL}", RAWGUARD, [None]),
         ("a.cpp", f"enum class Op {{ add, div }};\n{CALL}", RAWGUARD, ["safe"]),
@@ -73,7 +74,12 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
         ("a.cpp", "void f(int* n) {\n#ifdef GPU\ncudaGetDeviceCount(n);\n#endif\n}", C10, ["safe"]),
         ("a.cpp", f'int x;\n#include "config.h"\n#if GPU\n{CALL}#endif', C10, [None]),
         ("a.cpp", f'int x;\n#include "config.h"\n#if GPU\n{CALL}#endif', RAWGUARD, ["unsafe"]),
-        ("a.cpp", f'{USING_STD}#include "config.h"\n#if GPU\n{CALL}#endif', C10, ["unsafe"]),
+        (
+            "a.cpp",
+            f'#include <cuda_runtime.h>\nint x;\n#include "config.h"\n#if GPU\n{CALL}#endif',
+            C10,
+            ["unsafe"],
+        ),
     ],
 )
 def test_safety(project, name, code, flags, expected):

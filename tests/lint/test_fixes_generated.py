@@ -15,6 +15,7 @@ RAW_RULES = ("--select", "raw-set-device,raw-get-device,raw-device-count,eager-r
 C10_HEADER = """
     #pragma once
     #include <cuda_runtime.h>
+    namespace std { class mutex; template <class Each> int count(Each); }
     namespace c10::cuda {
     cudaError_t GetDeviceCount(int*), GetDevice(signed char*), SetDevice(signed char, bool = false), MaybeSetDevice(signed char);
     }

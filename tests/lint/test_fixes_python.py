@@ -14,6 +14,11 @@ IMPORTS = "import cupy as cp, ctypes, os\nfrom cuda import cudart\n"
         ("with cp.cuda.Device(n): x = cp.ones(len(xp))", "with DeviceGuard(n): x = cp.ones(len(xp))", "safe"),
         ("with cp.cuda.Device(n): x = xp.get()", "with DeviceGuard(n): x = xp.get()", "unsafe"),
         ("with cp.cuda.Device(n): print(xp)", "with DeviceGuard(n): print(xp)", "unsafe"),
+        (
+            "with cp.cuda.Device(cp.arange(2)[n]): pass",
+            "with DeviceGuard(int(cp.arange(2)[n])): pass",
+            "unsafe",
+        ),
         ("x = not(cp.cuda.runtime.getDevice)()", "x = not get_device()", "safe"),
         (
             "x = cp.cuda.runtime.is_hip or cp.cuda.runtime.getDevice()",

@@ -67,6 +67,15 @@ def is_surely_an_index(file: PythonFile, device: Node) -> bool:
     return kept is not None and (bool(kept[1]) or _is_integer(file, kept[0], _MAX_STEPS))
 
 
+def looks_like_an_array(file: PythonFile, node: Node) -> bool:
+    """Tell whether the value comes from an array library, or is an element of what does."""
+    value = file.value_of(node)
+    if value.type == "subscript":
+        value = file.value_of(value.named_children[0])
+    callee = file.callee_of(value)
+    return callee.startswith(("numpy.", "cupy.", "torch.")) and not re.search(r"(?i)device|rank", callee)
+
+
 def _is_integer(file: PythonFile, node: Node, steps: int) -> bool:
     node = unwrapped(node)
     if not steps:

@@ -62,4 +62,10 @@ def _fix(file: PythonFile, item: WithItem, *, is_chosen: bool) -> Fix | None:
         and cupy_devices.calls_only(file, Span(item.value.end_byte, item.statement.end_byte))
         and not may_suspend
     )
-    return Fix(rewrite_call(file, item.value, f"{name}(", *index), is_safe, needs)
+    head, (kept, tail) = f"{name}(", index
+    if not tail and cupy_devices.looks_like_an_array(file, kept):
+        head, tail = (
+            f"{head}int(",
+            ")",
+        )  # `Device` takes an array's value, and a guard the device that it is on.
+    return Fix(rewrite_call(file, item.value, head, kept, tail), is_safe, needs)

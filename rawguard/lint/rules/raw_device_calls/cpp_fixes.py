@@ -118,12 +118,13 @@ class Fixer:
         words = {word for call in wrappers.calls.values() for word in call.split("::")}
         if suffix_of(file.source.path) == "hip" or any(map(around.macros_named, {*RAW_CALLS, *words})):
             return False
-        if wrappers is C10:
-            return not includes.uses_stable_abi(file)
         uses_std = re.search(rb"\busing\s+namespace\s+(?:::\s*)?std\b", file.code)
-        return not around.declares_globally(
-            {"rawguard", *C_NAMES_BROUGHT, *(STD_NAMES_BROUGHT if uses_std else ())}
-        )
+        if wrappers is C10 and includes.uses_pytorch(file):
+            return True
+        if wrappers is C10 and (uses_std or includes.uses_stable_abi(file)):
+            return False  # Its header brings much of the standard library.
+        brought = {wrappers.name, *C_NAMES_BROUGHT, *(STD_NAMES_BROUGHT if uses_std else ())}
+        return not around.declares_globally(brought)
 
     def _would_compile(self, span: Span, wrapper: str) -> bool:
         file, wrappers, name = self._file, self._wrappers, self._file.text(span)
