@@ -46,7 +46,7 @@ def suffix_of(path: str) -> str:
 
 
 def language_of(path: str) -> str | None:
-    return _LANGUAGES.get(suffix_of(path))
+    return _LANGUAGES.get(path.rpartition(".")[2] if "." in path else "") or _LANGUAGES.get(suffix_of(path))
 
 
 class Span(NamedTuple):
@@ -181,6 +181,8 @@ def decode(path: str, raw: bytes) -> Source:
     declared = declared or _unmarked_utf16(body) or _declared_in_python(path, body) or "utf-8"
     try:
         text = body.decode(declared)
+        if declared == "utf-8":
+            return Source(path, body, declared, mark)
         if text.encode(declared) == body:
             return Source(path, text.encode(), declared, mark)
     except (UnicodeError, LookupError) as error:

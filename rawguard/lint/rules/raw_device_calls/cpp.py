@@ -25,7 +25,15 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
     names = list(find_words(file.code, *RAW_CALLS))
     declared = {span for span in names if _is_declaration(file, span)}
     methods = {(owner, file.text(span)) for span in declared if (owner := _class_declaring(file, span))}
-    uses = [span for span in names if span not in declared and _is_use(file, span, methods)]
+    # Looking for a variable of a name takes a parse, so it is spared where the name is only ever called.
+    suspects = {file.text(span) for span in names if span in declared or not file.argument_list(span.end)}
+    uses = [
+        span
+        for span in names
+        if span not in declared
+        and _is_use(file, span)
+        and not (file.text(span) in suspects and _is_shadowed(file, span, methods))
+    ]
     if not uses:
         return
     redeclared = {file.text(span) for span in names if _is_redeclared(file, span, declared)}
@@ -94,7 +102,7 @@ def _class_declaring(file: CppFile, span: Span) -> str | None:
     return record.name if record else None
 
 
-def _is_use(file: CppFile, span: Span, methods: set[tuple[str, str]]) -> bool:
+def _is_use(file: CppFile, span: Span) -> bool:
     macro, before = file.directives.macro_at(span.start), code_before(file, span.start)
     # `#define cudaSetDevice hipSetDevice` is a port, and its users are reported.
     if file.directives.at(span.start) and (
@@ -104,8 +112,6 @@ def _is_use(file: CppFile, span: Span, methods: set[tuple[str, str]]) -> bool:
     after = _after(file, span)
     qualifier = _qualifier(before)
     if qualifier or before.endswith((b".", b"->", b"#")) or after == b"##" or _UNEVALUATED.search(before):
-        return False
-    if qualifier is None and _is_shadowed(file, span, methods):
         return False
     if after.startswith(b"("):
         return True
@@ -130,7 +136,7 @@ def _after(file: CppFile, span: Span) -> bytes:
 
 def _is_shadowed(file: CppFile, span: Span, methods: set[tuple[str, str]]) -> bool:
     name, function = file.text(span), file.function_at(span.start)
-    if function is None or file.directives.at(span.start):
+    if function is None or file.directives.at(span.start) or code_before(file, span.start).endswith(b"::"):
         return False
     owners = set(function.scope)
     for record in reversed(file.outline.classes) if methods else ():
