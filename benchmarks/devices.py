@@ -1,6 +1,7 @@
 """The guard beside PyTorch's and CuPy's, and the import beside CuPy's. Needs a GPU, PyTorch and CuPy.
 
 python benchmarks/devices.py
+rawguard run --second-gpu --select kernel benchmarks/devices.py    adds a switch of device, with one GPU
 """
 
 import ctypes
@@ -19,7 +20,6 @@ def guard_times() -> dict[str, float]:
     import torch
 
     from rawguard.runtime import DeviceGuard
-    from rawguard.runtime.devices.guard import _torch_agrees
 
     names = {"DeviceGuard": DeviceGuard, "torch": torch, "cupy": cupy, "x": torch.ones(4, device="cuda")}
     names.update(ours=DeviceGuard(0), torchs=torch.cuda.device(0), cupys=cupy.cuda.Device(0))
@@ -29,14 +29,16 @@ def guard_times() -> dict[str, float]:
         *("DeviceGuard(0)", "torch.cuda.device(0)", "cupy.cuda.Device(0)"),
         *("DeviceGuard(x)", "torch.cuda.device_of(x)"),
     )
+    if torch.cuda.device_count() > 1:
+        names.update(y=torch.ones(4, device="cuda:1"))
+        guards += ("DeviceGuard(1)", "torch.cuda.device(1)", "DeviceGuard(y)", "torch.cuda.device_of(y)")
     timers = {guard: timeit.Timer(f"with {guard}: pass", globals=names) for guard in guards}
-    timers["ask"] = timeit.Timer("agrees(0)", globals={"agrees": _torch_agrees})
     rounds = [{guard: timer.timeit(CALLS) for guard, timer in timers.items()} for _ in range(ROUNDS)]
     return {guard: statistics.median(each[guard] for each in rounds) / CALLS * 1e6 for guard in timers}
 
 
 def switch_time() -> float:
-    """Microseconds for a guard that changes contexts, which one GPU shows only from a user's context."""
+    """Microseconds for a guard that is entered with a context of the user's bound."""
     from rawguard.runtime import DeviceGuard
 
     cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
@@ -62,12 +64,15 @@ def main() -> None:
         ("a guard made earlier", "ours", "torchs", "cupys"),
         ("made from an index", "DeviceGuard(0)", "torch.cuda.device(0)", "cupy.cuda.Device(0)"),
         ("made from a tensor", "DeviceGuard(x)", "torch.cuda.device_of(x)", None),
+        ("a switch, from an index", "DeviceGuard(1)", "torch.cuda.device(1)", None),
+        ("a switch, from a tensor", "DeviceGuard(y)", "torch.cuda.device_of(y)", None),
     ):
+        if ours not in times:
+            continue
         cupy_column = f"{times[cupys]:7.2f}" if cupys else ""
         print(
             f"{label:32}{times[ours]:8.2f}{times[torchs]:9.2f}{times[ours] / times[torchs]:7.2f}{cupy_column}"
         )
-    print(f"{'added by a second visible GPU':32}{times['ask']:8.2f}")  # Asking PyTorch for its device.
     print(f"{'from a context of the user':32}{switch_time():8.2f}")
     cupy_import = import_time("import cupy")
     print(f"\n{'import cupy':44}{cupy_import:7.1f} ms")

@@ -17,6 +17,13 @@ def scenarios(machine, tmp_path_factory):
     return machine.compile(fake.SOURCES.with_name("scenarios.cpp"), "-pthread", runtime=True, output=program)
 
 
+@pytest.fixture(scope="session")
+def plugin(machine, tmp_path_factory):
+    """device.h in a shared library with hidden visibility, for Python to load."""
+    source, library = fake.SOURCES.with_name("plugin.cpp"), tmp_path_factory.mktemp("cpp") / "plugin.so"
+    return machine.compile(source, "-shared", "-fPIC", "-fvisibility=hidden", "-O1", output=library)
+
+
 @pytest.fixture
 def check(machine):
     """Run Python on the simulated machine, with the wrappers and `simulated` in scope."""

@@ -49,6 +49,8 @@ FAILURES = {
         True,
         ["not ready", "fabricmanager"],
     ),
+    "no MPS": ({"FAKE_INIT_ERROR": 805, "FAKE_NVML_ERROR": 9}, 805, True, ["MPS daemon", "mps-control"]),
+    "MPS is full": ({"FAKE_INIT_ERROR": 808, "FAKE_NVML_ERROR": 9}, 808, True, ["more clients", "fewer"]),
     "no memory": ({"FAKE_INIT_ERROR": 2, "FAKE_NVML_ERROR": 9}, 2, True, ["out of memory", "ulimit"]),
     "duplicate": ({"CUDA_VISIBLE_DEVICES": "1,1"}, 101, True, ["twice", "once"]),
     "unknown": ({"FAKE_INIT_ERROR": 999, "FAKE_NVML_ERROR": 9}, 999, True, ["error 999", "nvidia-smi"]),
@@ -86,6 +88,12 @@ def test_all_good_is_counted_without_starting_cuda(report):
 @pytest.mark.parametrize("doubt", [{"FAKE_NVML_ERROR": 9}, {"FAKE_MIG": 1}, {"FAKE_KERNEL_MODULE": "535.1"}])
 def test_the_driver_counts_where_nvml_cannot(report, doubt):
     assert report(**doubt).stdout.splitlines()[:4] == ["4", "4", "started", "works"]
+
+
+def test_the_driver_counts_under_mps(report, tmp_path):
+    assert report(CUDA_MPS_PIPE_DIRECTORY=tmp_path).stdout.splitlines()[2] == "not started"
+    (tmp_path / "control").touch()
+    assert report(CUDA_MPS_PIPE_DIRECTORY=tmp_path).stdout.splitlines()[2] == "started"
 
 
 @pytest.mark.parametrize("case", FAILURES)

@@ -13,15 +13,6 @@ QUIET_SCENARIOS = (
     "static_guard"
 )
 
-PLUGIN = """
-#include <rawguard/device.h>
-#define EXPORT extern "C" __attribute__((visibility("default")))
-EXPORT void* enter(int device) { return new rawguard::DeviceGuard(device); }
-EXPORT void leave(void* guard) { delete static_cast<rawguard::DeviceGuard*>(guard); }
-EXPORT int count() { return rawguard::device_count(); }
-EXPORT int current() { int device = -1; rawguard::GetDevice(&device); return device; }
-"""
-
 # As the linter's fixes leave it.
 FIXED_CODE = """
 struct Holder { rawguard::DeviceGuard guard{1}; };
@@ -58,14 +49,11 @@ def test_misuse_is_reported(machine, scenarios, scenario, words):
 
 
 @pytest.fixture(scope="module")
-def load_plugins(machine, tmp_path_factory):
-    """Python that loads two private copies of a library built with hidden visibility."""
-    folder = tmp_path_factory.mktemp("plugins")
-    (folder / "plugin.cpp").write_text(PLUGIN)
-    first = machine.compile(folder / "plugin.cpp", "-shared", "-fPIC", "-fvisibility=hidden", "-O1")
-    second = shutil.copy(first, folder / "second.so")
+def load_plugins(plugin, tmp_path_factory):
+    """Python that loads two private copies of the plugin."""
+    second = shutil.copy(plugin, tmp_path_factory.mktemp("plugins") / "second.so")
     return f"""
-        a, b = ctypes.CDLL("{first}"), ctypes.CDLL("{second}")
+        a, b = ctypes.CDLL("{plugin}"), ctypes.CDLL("{second}")
         for plugin in (a, b):
             plugin.enter.restype, plugin.leave.argtypes = c_void_p, [c_void_p]
     """.rstrip(" ")

@@ -313,42 +313,6 @@ def test_no_new_contexts(check):
     """)
 
 
-def test_the_model_of_pytorch_ignores_a_guard_that_only_binds_a_context(check):
-    check("""
-        torch = Torch.install(started=False)
-        torch.launch_on(1)
-        with DeviceGuard(2):
-            assert torch.launch() == 0
-    """)
-
-
-@pytest.mark.parametrize("device", [1, 2])
-def test_pytorch_follows_just_after_its_own_guard_left_a_pending_device(check, device):
-    check(f"""
-        torch = Torch.install()
-        torch.launch_on(1)
-        assert torch.pending == 0 and runtime_device() == 1
-        with DeviceGuard({device}):
-            assert torch.launch() == runtime.fakeLaunch() == get_device() == {device}
-        assert (torch.current_device(), runtime_device()) == (0, 1) and 0 not in contexts()
-        set_device({device})
-        assert torch.launch() == {device}
-        restore_device(0)
-        assert torch.current_device() == get_device() == 0 and 0 not in contexts()
-        assert torch.launch() == 0
-    """)
-
-
-def test_pytorch_returns_to_its_pending_device_once_that_has_a_context(check):
-    check("""
-        torch = Torch.install()
-        torch.launch_on(1)
-        with DeviceGuard(0):
-            assert torch.launch() == 0
-        assert torch.launch() == get_device() == 0
-    """)
-
-
 def test_pytorch_may_start_and_switch_inside_a_guard(check):
     check("""
         torch = Torch.install(started=False)
@@ -465,6 +429,7 @@ def test_a_device_object_will_do_for_an_index(check):
         for device in (torch.device("cpu"), torch.device("cuda")):
             assert repr(DeviceGuard(device)) == "DeviceGuard(None)"
         assert "must be an integer" in raises(InvalidTypeError, set_device, torch.device("cpu"))
-        set_device(torch.device("cuda", 1))
+        with no_new_contexts(torch.device("cuda", 1)):
+            set_device(torch.device("cuda", 1))
         assert (runtime.fakeLaunch(), contexts()) == (1, [1])
     """)

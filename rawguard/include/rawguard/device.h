@@ -1,7 +1,7 @@
 // Count, select and guard CUDA devices without leaving a context where none was wanted.
 //
-// Header-only; link with -ldl. The current device lives in the driver and nowhere else, so these functions
-// agree with each other across shared libraries, with the CUDA runtime, and with rawguard.runtime in Python.
+// Header-only; link with -ldl. The current device lives in the driver, so these functions agree with each other
+// across shared libraries, with the CUDA runtime, and with rawguard.runtime in Python. PyTorch follows them.
 #pragma once
 
 #include "detail/hide_macros.h"
@@ -13,8 +13,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "detail/contexts.h"
 #include "detail/counting.h"
+#include "detail/pytorch.h"
 #include "detail/status.h"
 
 namespace rawguard {
@@ -64,6 +64,7 @@ inline int start_for(int device) {
 
 struct OpenGuard {
   int device;
+  int saved_pytorch;
   Context saved;
   OpenGuard* outer;
 };
@@ -130,14 +131,16 @@ __attribute__((visibility("hidden"))) inline detail::Status GetDevice(int* devic
   int status = device ? detail::start().status : detail::kInvalidValue;
   if (!status) status = detail::driver().get_bound(&bound);
   if (!status && bound) status = detail::driver().get_bound_device(device);
-  if (!status && !bound) *device = detail::unbound_device();
+  if (!status && !bound && (*device = detail::pytorch_device()) == detail::kNoPytorch) {
+    *device = detail::unbound_device();
+  }
   return detail::Status(status);
 }
 
 // Makes a device current on this thread, creating its context if need be.
 inline detail::Status SetDevice(int device) {
   const int status = detail::start_for(device);
-  return detail::Status(status ? status : detail::bind_primary(device));
+  return detail::Status(status ? status : detail::select_until_restored(device));
 }
 
 // Puts back a device saved earlier. Unlike SetDevice, this creates no context on device 0.
@@ -145,8 +148,11 @@ inline detail::Status RestoreDevice(int device) {
   if (const int status = detail::start_for(device)) return detail::Status(status);
   int current = -1;
   const bool there = detail::driver().get_bound_device(&current) == detail::kSuccess && current == device;
-  if (there) return detail::Status(detail::kSuccess);
-  return detail::Status(device ? detail::bind_primary(device) : detail::put_back(nullptr));
+  detail::Context context = nullptr;
+  int status = there ? detail::driver().get_bound(&context) : detail::kSuccess;
+  if (!there && device) status = detail::primary_of(device, &context);
+  const int pytorch_device = detail::pytorch_device_after_restoring(current, device);
+  return detail::Status(status ? status : detail::put_back_with_pytorch(context, pytorch_device));
 }
 
 }  // namespace RAWGUARD_STATUS_NAMESPACE
@@ -157,7 +163,7 @@ __attribute__((visibility("hidden"))) inline int ExchangeDevice(int device) {
   detail::check_index(device, require_device());
   int previous = 0;
   detail::check_selection(GetDevice(&previous), device);
-  detail::check_selection(detail::bind_primary(device), device);
+  detail::check_selection(detail::select_until_restored(device), device);
   return previous;
 }
 
@@ -169,8 +175,9 @@ class DeviceGuard {
     detail::OpenGuards& guards = detail::open_guards();
     detail::Context saved = nullptr;
     detail::check_selection(detail::driver().get_bound(&saved), device);
-    detail::check_selection(detail::bind_primary(device), device);
-    guards.innermost = open_ = new detail::OpenGuard{device, saved, guards.innermost};
+    const int saved_pytorch = detail::pytorch_device();
+    detail::check_selection(detail::select_device(device), device);
+    guards.innermost = open_ = new detail::OpenGuard{device, saved_pytorch, saved, guards.innermost};
   }
 
   DeviceGuard(const DeviceGuard&) = delete;
@@ -189,10 +196,11 @@ class DeviceGuard {
     if (inner) {
       // The next guard keeps its device, and later puts back what this one found.
       inner->saved = open_->saved;
+      inner->saved_pytorch = open_->saved_pytorch;
       detail::warn(name() + " was left out of order: DeviceGuard(" + std::to_string(inner->device) +
                    ") was entered after it and is still open, so code may have run on the wrong device.");
     } else if (detail::running_count() > 0) {  // Not in a forked child, nor once the driver has shut down.
-      const int status = detail::put_back(open_->saved);
+      const int status = detail::put_back_with_pytorch(open_->saved, open_->saved_pytorch);
       if (status) detail::warn(name() + " cannot put back its context: CUDA error " + std::to_string(status));
     }
     *link = open_->outer;

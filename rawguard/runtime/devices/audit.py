@@ -6,12 +6,8 @@ from rawguard.runtime import driver
 from rawguard.runtime.devices import counting
 from rawguard.runtime.errors import InvalidTypeError, StrayContextError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
-
-def has_primary_context(index: int) -> bool:
+def has_primary_context(index: object) -> bool:
     """Whether this process holds the device's primary context, the one that every CUDA library shares."""
     index = counting.as_index(index)
     running = counting.running_count()
@@ -29,8 +25,10 @@ def active_contexts() -> list[int]:
 class no_new_contexts:
     """Raise StrayContextError at the end of a `with` block that gave a context to a device not in `allow`."""
 
-    def __init__(self, allow: Iterable[int] | int = ()) -> None:
-        if not hasattr(allow, "__iter__") and not hasattr(allow, "__index__"):
+    def __init__(self, allow: object = ()) -> None:
+        if not (
+            hasattr(allow, "__iter__") or hasattr(allow, "__index__") or counting.is_device_object(allow)
+        ):
             raise InvalidTypeError(f"allow must be device indices, not {type(allow).__name__}")
         indices = allow if hasattr(allow, "__iter__") and not isinstance(allow, str) else (allow,)
         self._allowed = {counting.as_index(index) for index in indices}

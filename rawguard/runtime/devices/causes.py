@@ -44,6 +44,20 @@ _BY_STATUS = {
         "there is a driver mismatch: this GPU does not support the forward compatibility libcuda.so.1",
         "Take the 'compat' folder out of the library path, or update the driver.",
     ),
+    **dict.fromkeys(
+        (805, 806, 807),
+        (
+            "the MPS daemon or its server does not answer",
+            "Restart nvidia-cuda-mps-control, as the same user and with the same CUDA_MPS_PIPE_DIRECTORY.",
+        ),
+    ),
+    **dict.fromkeys(
+        (808, 809),
+        (
+            "the MPS server can take no more clients",
+            "Run fewer processes on the GPU, or lower CUDA_DEVICE_MAX_CONNECTIONS.",
+        ),
+    ),
 }
 
 

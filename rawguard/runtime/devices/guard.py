@@ -26,6 +26,7 @@ _threads = _local()
 # not, so one call shows both that the right context is bound and that it is alive.
 _devices_by_id: dict[int, int] = {}
 _handles: dict[int, c_void_p] = {}  # The same contexts, by device.
+_tensor_types: set[type] = set()  # PyTorch's plain ones, once met
 
 
 class _Thread:
@@ -61,7 +62,12 @@ class DeviceGuard:
     __slots__ = ("_index",)
 
     def __init__(self, device: object) -> None:
-        self._index = device if type(device) is int and device >= 0 else _index_of(device)
+        if type(device) is int and device >= 0:
+            self._index: int | None = device
+        elif type(device) in _tensor_types and device.is_cuda:  # type: ignore[attr-defined]
+            self._index = device.get_device()  # type: ignore[attr-defined]
+        else:
+            self._index = _index_of(device)
 
     def __repr__(self) -> str:
         return f"DeviceGuard({self._index})"
@@ -72,15 +78,22 @@ class DeviceGuard:
             return self
         try:
             thread: _Thread = _threads.state
-            if (
-                not thread.get_id(None, thread.id_out)
-                and _devices_by_id[thread.id[0]] == index
+            if not thread.get_id(None, thread.id_out):
+                found, exchange = _devices_by_id[thread.id[0]], libraries.exchange_torch
+                if found != index:
+                    # One call of PyTorch's does it all. But its runtime remembers that call, which would
+                    # show later if the thread could be left with no context.
+                    if exchange is not None and index in _handles and 0 in _handles:
+                        thread.entries.append((self, primaries[found], exchange(index)))
+                        return self
                 # With one device, PyTorch cannot have another pending.
-                and (thread.has_one_device or _torch_agrees(index))
-            ):
-                thread.entries.append(self)
-                return self
-        except (AttributeError, KeyError):  # The thread's first guard, or a context not met before.
+                elif thread.has_one_device or (
+                    ask() == index if (ask := libraries.ask_torch) else _torch_agrees(index)
+                ):
+                    thread.entries.append(self)
+                    return self
+        # The thread's first guard, a context not met before, or a failure that is better told below.
+        except (AttributeError, KeyError, RuntimeError):
             pass
         thread = _threads.state = getattr(_threads, "state", None) or _Thread()
         thread.entries.append((self, *_move(index, thread)))
@@ -99,12 +112,19 @@ class DeviceGuard:
             thread.get_bound(thread.bound_out)
             if thread.bound[0] == primaries[index]:
                 return
-        guard, context, torch_device = _spelled_out(entry)
+        guard, context, torch_device = entry if type(entry) is tuple else _spelled_out(entry)
         if guard is not self:
             thread.entries.append(entry)
             raise self._abandon(thread.entries)
-        if torch_device in _handles and primaries[torch_device] == context and _hop_to(torch_device, thread):
-            return
+        if torch_device in _handles and primaries[torch_device] == context:
+            exchange = libraries.exchange_torch
+            try:
+                if exchange is not None and 0 in _handles and exchange(torch_device) != torch_device:
+                    return
+            except RuntimeError:  # in a forked child
+                pass
+            if _hop_to(torch_device, thread):
+                return
         if counting.running_count():  # A forked child has nothing to put back.
             selection.put_back(context, torch_device)
 
@@ -202,6 +222,8 @@ def _index_of(device: object) -> int | None:
             return counting.as_index(device)
     import rawguard.runtime.views as views
 
+    if views.library_of(device) == "torch" and type(device).__name__ in ("Tensor", "Parameter"):
+        _tensor_types.add(type(device))
     try:
         return views.describe(device, "the guard's array").device
     except InvalidTypeError:

@@ -19,12 +19,16 @@ if TYPE_CHECKING:
 
 _SHARED_RUNTIMES = ("libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0")
 
-ask_torch: Callable[[], int] | None = None  # Set once PyTorch is seen to have started CUDA.
+# Set once PyTorch is seen to have started CUDA.
+ask_torch: Callable[[], int] | None = None
+exchange_torch: Callable[[int], int] | None = (
+    None  # It calls `cudaSetDevice` unless PyTorch is there already.
+)
 
 
 def torch_device() -> int | None:
     """The device that PyTorch would use next, or None if it has not started CUDA."""
-    global ask_torch
+    global ask_torch, exchange_torch
     if ask_torch is None:
         cuda = sys.modules.get("torch.cuda")
         if cuda is None or not getattr(cuda, "_initialized", False):
@@ -32,7 +36,7 @@ def torch_device() -> int | None:
         torch = sys.modules["torch"]
         if getattr(getattr(torch, "version", None), "hip", None):
             return None
-        ask_torch = torch._C._cuda_getDevice
+        ask_torch, exchange_torch = torch._C._cuda_getDevice, cuda._exchange_device
     return ask_torch()
 
 

@@ -26,6 +26,9 @@ def gpu_uuids() -> list[str] | None:
     """Every GPU in the machine, or None where only the driver can tell whether it will offer them."""
     if causes.under_address_sanitizer() and "protect_shadow_gap=0" not in os.environ.get("ASAN_OPTIONS", ""):
         return None
+    # A client of MPS sees only the devices that the daemon was started with.
+    if os.path.exists(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps") + "/control"):
+        return None
     try:
         nvml = ctypes.CDLL("libnvidia-ml.so.1")
         if nvml.nvmlInit_v2():

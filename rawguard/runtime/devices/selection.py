@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+from _thread import _local
+
 from rawguard.runtime import driver
 from rawguard.runtime.devices import counting, libraries
 
 # Retained once and never released: the last release would destroy the context and all its memory.
 primaries: dict[int, int] = {}
+
+
+class _Left(_local):
+    def __init__(self) -> None:
+        self.torch_devices: dict[int, int] = {}  # PyTorch's device when this thread last left each device
+        self.chosen = -1  # Those are stale once another library has moved the thread from here.
+
+
+_left = _Left()
 
 
 def get_device() -> int:
@@ -17,14 +28,14 @@ def get_device() -> int:
 
 def set_device(index: object) -> None:
     """Make a device current on this thread, creating its context if need be. None is the current device."""
-    select(_named_or_current(index))
+    _select_until_restored(_named_or_current(index))
 
 
 def exchange_device(index: object) -> int:
     """`set_device`, returning the device that was current."""
     index = _named_or_current(index)
     previous = get_device()
-    select(index)
+    _select_until_restored(index)
     return previous
 
 
@@ -32,10 +43,20 @@ def restore_device(index: object) -> None:
     """Put back a device saved earlier. Unlike `set_device`, this creates no context on device 0."""
     index = _named_or_current(index)
     bound = driver.bound_context()
-    if bound and driver.bound_device() == index:
-        put_back(bound, index)
-    else:
-        put_back(primary(index) if index else None, index)
+    now, torch_device = driver.bound_device() if bound else None, _left.torch_devices.pop(index, index)
+    if torch_device != index and (now != _left.chosen or driver.primary_is_active(torch_device)):
+        torch_device = index
+    _left.chosen = index
+    put_back(bound if now == index else primary(index) if index else None, torch_device)
+
+
+def _select_until_restored(index: int) -> None:
+    """Select a device, and note PyTorch's for `restore_device`, since `get_device` does not tell it."""
+    torch_device = libraries.torch_device()
+    if torch_device is not None and driver.bound_context():
+        _left.torch_devices[driver.bound_device()] = torch_device
+    select(index)
+    _left.chosen = index
 
 
 def _named_or_current(index: object) -> int:

@@ -112,6 +112,7 @@ def machine():
     library("cupti.c", "libcupti.so.12", "-l:libcuda.so.1")
     library("runtime.c", "libcudart.so.12", "-l:libcuda.so.1")
     library("runtime.c", "libcupy_runtime.so", "-l:libcuda.so.1")  # CuPy links a runtime of its own.
+    library("c10_cuda.c", "libc10_cuda.so", "-l:libcudart.so.12", "-l:libcuda.so.1")
     library("torch_cuda.c", "libtorch_cuda.so")
     for name in ("simulated.py", "launching.py"):
         shutil.copy(SOURCES / name, folder)

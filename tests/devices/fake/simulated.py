@@ -66,10 +66,13 @@ def in_forked_child(function):
     assert os.wait()[1] == 0
 
 
-class Torch(threading.local):
-    """PyTorch's handling of the current device on CUDA 12, with its pending device for each thread."""
+class Torch:
+    """PyTorch's handling of the current device on CUDA 12. `c10_cuda.c` holds its pending device."""
 
-    pending = None
+    def __init__(self):
+        c10 = ctypes.CDLL("libc10_cuda.so")
+        self.current_device, self.exchange = c10.fakeCurrentDevice, c10.fakeExchangeDevice
+        self.maybe_exchange, self.launch = c10.fakeMaybeExchangeDevice, c10.fakeTorchLaunch
 
     @classmethod
     def install(cls, started=True):
@@ -87,36 +90,12 @@ class Torch(threading.local):
     def start(self):
         sys.modules["torch.cuda"]._initialized = True
 
-    def current_device(self):
-        return runtime_device() if self.pending is None else self.pending
-
-    def exchange(self, device):
-        previous, was_pending, self.pending = self.current_device(), self.pending is not None, None
-        if was_pending or previous != device:
-            assert runtime.cudaSetDevice(device) == 0
-        return previous
-
-    def maybe_exchange(self, device):
-        previous, active = runtime_device(), c_int()
-        cuda.cuDevicePrimaryCtxGetState(device, byref(c_int()), byref(active))
-        if previous != device and active.value:
-            assert runtime.cudaSetDevice(device) == 0
-        elif previous != device:
-            self.pending = device
-        return previous
-
     def launch_on(self, device):
         """`with torch.cuda.device(device): launch()`"""
         previous = self.exchange(device)
         used = self.launch()
         self.maybe_exchange(previous)
         return used
-
-    def launch(self):
-        device, self.pending = self.current_device(), None
-        if device != runtime_device():
-            assert runtime.cudaSetDevice(device) == 0
-        return runtime.fakeLaunch()
 
 
 class CuPy:

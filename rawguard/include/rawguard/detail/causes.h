@@ -70,6 +70,15 @@ inline std::string problem_and_cure(int status) {
     case 804:
       return "there is a driver mismatch: this GPU does not support the forward compatibility libcuda.so.1" +
              code + "Take the 'compat' folder out of the library path, or update the driver.";
+    case 805:
+    case 806:
+    case 807:
+      return "the MPS daemon or its server does not answer" + code +
+             "Restart nvidia-cuda-mps-control, as the same user and with the same CUDA_MPS_PIPE_DIRECTORY.";
+    case 808:
+    case 809:
+      return "the MPS server can take no more clients" + code +
+             "Run fewer processes on the GPU, or lower CUDA_DEVICE_MAX_CONNECTIONS.";
     default:
       return "the driver failed to start" + code + "See whether nvidia-smi works, and read the kernel's log.";
   }

@@ -16,15 +16,21 @@ inline bool primary_is_active(int device) {
 
 // Retained once and never released: the last release would destroy the context and all its memory.
 // A reset keeps the handle, but needs another retain.
-inline int bind_primary(int device) {
+inline int primary_of(int device, Context* context) {
   constexpr int kRemembered = 128;
   static Atomic<Context> retained[kRemembered];
-  Context context = device < kRemembered ? retained[device].load() : nullptr;
-  if (!context || !primary_is_active(device)) {
-    if (const int status = driver().retain_primary(&context, device)) return status;
-    if (device < kRemembered) retained[device].exchange(context);
+  *context = device < kRemembered ? retained[device].load() : nullptr;
+  if (!*context || !primary_is_active(device)) {
+    if (const int status = driver().retain_primary(context, device)) return status;
+    if (device < kRemembered) retained[device].exchange(*context);
   }
-  return driver().bind(context);
+  return kSuccess;
+}
+
+inline int bind_primary(int device) {
+  Context context = nullptr;
+  const int status = primary_of(device, &context);
+  return status ? status : driver().bind(context);
 }
 
 // Return to a saved context, or to having none.

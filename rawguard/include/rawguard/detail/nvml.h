@@ -24,7 +24,7 @@ class Nvml {
   // Every GPU in the machine. False where only the driver can tell whether it will offer them.
   bool list_gpus(std::vector<std::string>* uuids) const {
     unsigned count = 0;
-    if (!started_ || sanitizer_may_interfere() || !matches_kernel_module() ||
+    if (!started_ || sanitizer_may_interfere() || mps_is_running() || !matches_kernel_module() ||
         call("nvmlDeviceGetCount_v2", &count)) {
       return false;
     }
@@ -54,6 +54,15 @@ class Nvml {
     const char* options = std::getenv("ASAN_OPTIONS");
     return under_address_sanitizer() &&
            !(options && std::string(options).find("protect_shadow_gap=0") != std::string::npos);
+  }
+
+  // Its clients see only the devices that its daemon was started with.
+  static bool mps_is_running() {
+    const char* folder = std::getenv("CUDA_MPS_PIPE_DIRECTORY");
+    char* pipe = realpath((std::string(folder ? folder : "/tmp/nvidia-mps") + "/control").c_str(), nullptr);
+    const bool exists = pipe != nullptr;
+    std::free(pipe);
+    return exists;
   }
 
   // The driver's file is named after its release, as in libcuda.so.580.95.05.
