@@ -53,6 +53,8 @@ def user_frame() -> FrameType | None:
 
 def is_own_file(filename: str) -> bool:
     """`is_own_code` for a frame of which only the file is known."""
+    if filename == "<string>":
+        return sys.argv[:1] == ["-c"]
     run = session.current()
     return _is_own_file(filename, run.settings.program if run else "")
 

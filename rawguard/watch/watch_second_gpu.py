@@ -25,6 +25,6 @@ def _adapt_torch(torch: Any) -> None:
         if is_elsewhere:
             faults.fail(f"--elsewhere needs a CUDA build of PyTorch, and this is {torch.__version__}")
         return
-    second_gpu.show_to_torch(torch.cuda)
+    second_gpu.show_to_torch(torch)
     if is_elsewhere:
         importlib.import_module(f"{__package__}.device.elsewhere").install()

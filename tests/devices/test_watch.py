@@ -88,6 +88,13 @@ def test_the_line_is_the_users_whoever_created_the_context(watch):
     assert result.stderr.count("simulated.py:") == 3 and "guard.py" not in result.stderr
 
 
+def test_code_given_with_c_is_the_programs_own(machine):
+    code = "from simulated import *\ncreate_context(1)"
+    assert reported(machine.run([sys.executable, "-m", "rawguard", "run", "-c", code]).stderr) == [
+        (2, 1, False)
+    ]
+
+
 def test_threads_that_hold_the_gil_while_they_wait_for_the_driver_do_not_deadlock(watch):
     watch(
         """

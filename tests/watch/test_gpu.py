@@ -29,8 +29,11 @@ def test_correct_code_passes(watcher):
     python(*watcher, "-m", "pytest", "-q", "--tb=short", "--noconftest", PROGRAMS / "correct.py", status=0)
 
 
-@pytest.mark.parametrize("runtime", ["shared", "static"])
-def test_each_fault_is_found_on_its_line(tmp_path, runtime):
+@pytest.mark.parametrize(
+    ("runtime", "is_expandable"), [("shared", False), ("static", False), ("shared", True)]
+)
+def test_each_fault_is_found_on_its_line(tmp_path, monkeypatch, runtime, is_expandable):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", f"expandable_segments:{is_expandable}")
     library, script = tmp_path / "kernels.so", PROGRAMS / "faulty.py"
     flags = ("-arch=native", "-shared", "-Xcompiler=-fPIC", f"-cudart={runtime}")
     fake.build(["nvcc", *flags, PROGRAMS / "kernels.cu", "-o", library])

@@ -15,7 +15,6 @@ ctypes.CDLL("libtorch_cuda.so")
 owned = []
 _lazy_call = lambda function: function()
 memory_snapshot = lambda: [{"address": address, "total_size": 4096} for address in owned]
-_device_count_nvml = _get_nvml_device_index = None
 """
 
 
@@ -134,11 +133,28 @@ def test_a_library_that_was_told_of_the_wrong_device_is_not_blamed(check):
     check(
         """
         static = ctypes.CDLL("libcupy_runtime.so")
+        cuda.cuFuncSetAttribute(kernel("large"), SHARED, 60_000)
         use(1)
         assert ask(static.cudaGetDevice) == 0
-        launch(here, there)
+        launch(here, there), launch(handle=(large := kernel("large")), shared=50_000)
+        assert ask(cuda.cuFuncGetAttribute, SHARED, large) == 60_000
         assert ask(linked.cudaGetDevice) == 1
         launch(here, there)  # wrong-device: argument 1
+        """,
+        "--second-gpu",
+    )
+
+
+def test_mapped_memory_is_the_second_devices_while_only_that_has_access(check):
+    check(
+        """
+        first, second = (ask(cuda.cuMemAddressReserve, c_void_p(4096), kind=c_void_p) for _ in range(2))
+        grant = lambda at, device: cuda.cuMemSetAccess(c_void_p(at), 8, (c_int * 3)(1, device, 3), 1)
+        assert grant(first, 1) == grant(second, 1) == grant(second, 0) == 0
+        launch(first + 64)  # wrong-device: points to device 1
+        launch(second)
+        cuda.cuMemAddressFree(c_void_p(first))
+        launch(first)
         """,
         "--second-gpu",
     )

@@ -43,6 +43,9 @@ _ATTRIBUTE_CALLS = (481, 687)  # cuFuncSetAttribute, cuKernelSetAttribute
 _GET_DEVICE = 17
 _LAUNCHERS = ("torch", "triton", "cupy", "numba", "cuda", "rawguard")  # They launch what others tell them to.
 _BELOW_THE_LAUNCH = ("launches-", "second_gpu-", "libcupti.", "libcuda.", "libcudart")
+# NVIDIA's libraries see one device under --second-gpu, so they are right to set an attribute once.
+_NVIDIAS = ("libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse", "libcutensor", "libnccl")
+_KERNEL_FREE = ("__triton", "cuda_utils", "libffi", "driver.", "cydriver.")  # not worth naming in a report
 _LONGEST_NAME = 200
 
 
@@ -116,13 +119,12 @@ def _describe(fault: _Fault) -> tuple[str, str] | None:
         return None
     files = (os.path.basename(driver.file_at(address)) for address in fault.callers if address)
     library = next((name for name in files if not name.startswith(_BELOW_THE_LAUNCH)), "")
+    if rule == "cached-device-state" and library.startswith(_NVIDIAS) and driver.shows_second_gpu():
+        return None
     name = split_function(demangle((fault.kernel or b"?").decode(errors="replace")))[0]
     plain = name.partition("<")[0]
     subject = f"kernel {name if len(name) <= _LONGEST_NAME else f'{plain}<...>'}"
-    # Only a library that holds the kernel is worth naming, and not one that launches any.
-    if ".so" in library and not library.startswith(
-        ("__triton", "cuda_utils", "libffi", "driver.", "cydriver.")
-    ):
+    if ".so" in library and not library.startswith(_KERNEL_FREE):
         subject += f" of {library}"
     what = text.format(device=fault.device, other=fault.other, detail=fault.detail, position=fault.detail + 1)
     return plain, f"{subject} is launched {what}\n{rules.TEXTS[rule][1]}"

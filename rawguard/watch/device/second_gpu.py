@@ -15,7 +15,6 @@ from rawguard.watch.device import build
 
 _OLDEST_DRIVER = 12000
 _ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-_CONTEXT_FREE_ALLOCATORS = ("expandable_segments:True", "backend:cudaMallocAsync")
 
 
 def variables(flag: str) -> dict[str, str]:
@@ -40,23 +39,26 @@ def variables(flag: str) -> dict[str, str]:
     return added
 
 
-def show_to_torch(cuda: Any) -> None:
-    """Correct what `torch.cuda` learns from NVML, which sees the one GPU."""
+def show_to_torch(torch: Any) -> None:
+    """Correct what PyTorch learns from NVML, and take copies between devices from NCCL. Both see one GPU."""
 
     def count(original: Callable[[], int]) -> int:
         real = original()
         return 2 if real > 0 else real
 
     def index(original: Callable[[Any], int], device: Any) -> int:
-        return original(0 if cuda._get_device_index(device, optional=True) == 1 else device)
+        return original(0 if torch.cuda._get_device_index(device, optional=True) == 1 else device)
 
-    patches.wrap(cuda, "_device_count_nvml", count)
-    patches.wrap(cuda, "_get_nvml_device_index", index)
-    cuda._lazy_call(_note_allocator)
+    def broadcast(_: object, tensor: Any, devices: list[int]) -> list[Any]:
+        return [tensor.cuda(device) for device in devices]
 
+    def broadcast_many(_: object, tensors: list[Any], devices: list[int], *__: object) -> list[list[Any]]:
+        return [[tensor.cuda(device) for tensor in tensors] for device in devices]
 
-def _note_allocator() -> None:
-    for name in _ALLOCATOR_SETTINGS:
-        for setting in _CONTEXT_FREE_ALLOCATORS:
-            if setting in os.environ.get(name, "").replace(" ", ""):
-                faults.note(f"note: with {setting} in {name}, the devices of tensors are not checked")
+    patches.wrap(torch.cuda, "_device_count_nvml", count)
+    patches.wrap(torch.cuda, "_get_nvml_device_index", index)
+    patches.wrap(torch.cuda.nccl, "is_available", lambda *_: False)
+    patches.wrap(torch._C, "_broadcast", broadcast)
+    patches.wrap(torch._C, "_broadcast_coalesced", broadcast_many)
+    if any("cudaMallocAsync" in os.environ.get(name, "") for name in _ALLOCATOR_SETTINGS):
+        faults.note("note: with the cudaMallocAsync allocator, the devices of tensors are not checked")

@@ -22,15 +22,21 @@ static int allocate(size_t *address, int is_managed) {
 int cuMemAlloc_v2(size_t *address) { return allocate(address, 0); }
 int cuMemAllocManaged(size_t *address) { return allocate(address, 1); }
 
+/* Mapped memory belongs to no context. */
+int cuMemAddressReserve(size_t *address) { blocks[blocks_used].context = NULL; *address = heap + BLOCK * blocks_used++; return 0; }
+int cuMemAddressFree(void) { return 0; }
+int cuMemSetAccess(size_t address, size_t size, const int *access) { DEVICE(access[1]); return address && size ? 0 : INVALID_VALUE; }
+
 int cuPointerGetAttribute(void *result, int which, size_t address) {
   size_t block = (address - heap) / BLOCK;
   if (block >= (size_t)blocks_used) return INVALID_VALUE;
   Context *owner = blocks[block].context;
+  int device = owner ? owner->device : 0;
   if (which == 1) *(Context **)result = owner;
   if (which == 2) *(int *)result = 2;
-  if (which == 3) return owner->device == stack[depth - 1]->device || getenv("FAKE_PEERS") ? 0 : INVALID_VALUE;
+  if (which == 3) return device == stack[depth - 1]->device || getenv("FAKE_PEERS") ? 0 : INVALID_VALUE;
   if (which == 8) *(int *)result = blocks[block].is_managed;
-  if (which == 9) *(int *)result = owner->device;
+  if (which == 9) *(int *)result = device;
   return 0;
 }
 

@@ -153,6 +153,12 @@ def _padded(x):
     return torch.cat([torch.zeros_like(x), torch.ones(1, device=x.device)])
 
 
+def test_data_parallel():
+    model, x = torch.nn.Linear(4, 4, device="cuda:0"), torch.ones(6, 4, device="cuda:0")
+    torch.nn.DataParallel(model)(x).sum().backward()
+    assert model.bias.grad.tolist() == [6] * 4
+
+
 def test_cupy_keeps_working_on_device_0():
     cupy = pytest.importorskip("cupy")
     assert cupy.arange(5).sum() == 10

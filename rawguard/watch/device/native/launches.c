@@ -21,7 +21,7 @@ enum { SET_FUNCTION_ATTRIBUTE = 481, LAUNCH_EX = 652, LAUNCH_EX_PTSZ = 653, SET_
 enum { STATIC_SHARED = 1, MOST_DYNAMIC_SHARED = 8, LARGE_CLUSTERS = 14, CLUSTER_DIMENSION = 4 };
 enum { PORTABLE_SHARED = 48 << 10, PORTABLE_CLUSTER = 8, LAST_DEFAULT_STREAM = 2, MOST_DEVICES = 64 };
 enum { CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_POINTER = 3, IS_MANAGED = 8, ORDINAL = 9, DEVICE_MEMORY = 2 };
-enum { FOREIGN_STREAM, NO_PEER_ACCESS, ALL_ELSEWHERE, DEFAULT_STREAM, SHARED_MEMORY_UNSET, CLUSTERS_UNSET };
+enum { FOREIGN_STREAM, NO_PEER_ACCESS, ALL_ELSEWHERE, DEFAULT_STREAM, SHARED_UNSET, CLUSTERS_UNSET };
 enum { MOST_POINTERS = 32, MOST_CALLERS = 24 };
 
 typedef struct {
@@ -53,7 +53,7 @@ typedef struct {
   void *kernel, *stream, **arguments, **extra, *context;
   const char *symbol;
   unsigned shared, cluster;
-  int device;
+  int device, is_misled;
 } Launch;
 
 static struct {
@@ -66,6 +66,7 @@ static struct {
   int (*cuKernelGetParamInfo)(void *, size_t, size_t *, size_t *);
   int (*cuFuncGetName)(const char **, void *), (*cuKernelGetName)(const char **, void *);
   int (*cuFuncGetAttribute)(int *, int, void *), (*cuKernelGetAttribute)(int *, int, void *, int);
+  int (*cuFuncSetAttribute)(void *, int, int);
   Thread *(*rawguardSecondGpu)(void);
 } cuda;
 
@@ -75,7 +76,8 @@ __attribute__((constructor)) static void find_driver(void) {
   FIND(cuDeviceGetCount), FIND(cuCtxGetDevice), FIND(cuCtxPushCurrent_v2), FIND(cuCtxPopCurrent_v2);
   FIND(cuStreamGetCtx), FIND(cuStreamIsCapturing), FIND(cuStreamSynchronize), FIND(cuPointerGetAttribute);
   FIND(cuPointerGetAttributes), FIND(cuFuncGetParamInfo), FIND(cuKernelGetParamInfo), FIND(cuFuncGetName);
-  FIND(cuKernelGetName), FIND(cuFuncGetAttribute), FIND(cuKernelGetAttribute), FIND(rawguardSecondGpu);
+  FIND(cuKernelGetName), FIND(cuFuncGetAttribute), FIND(cuKernelGetAttribute), FIND(cuFuncSetAttribute);
+  FIND(rawguardSecondGpu);
 }
 
 static int device_count(void) {
@@ -121,8 +123,8 @@ static int device_at(uintptr_t address, int *is_device_memory) {
   *is_device_memory = 0;
   if (!(address >> 32) || address >> 56 || cuda.cuPointerGetAttributes(4, questions, answers, address)) return -1;
   *is_device_memory = type == DEVICE_MEMORY;
-  /* Pools and mapped memory belong to no context, and only contexts tell the one GPU's devices apart. */
-  return type != DEVICE_MEMORY || is_managed || (cuda.rawguardSecondGpu && !context) ? -1 : device;
+  /* On the one GPU, memory with no context is said to be device 0's unless it is known to be device 1's. */
+  return type != DEVICE_MEMORY || is_managed || (cuda.rawguardSecondGpu && !context && !device) ? -1 : device;
 }
 
 static int can_reach(uintptr_t address) {
@@ -248,39 +250,47 @@ static Attributes *attributes_for(void *kernel, int adds) {
   return found;
 }
 
+static _Thread_local int is_repairing;
+
 /* `device` is -1 for the current one. */
 static void note_attribute(void *kernel, int attribute, int value, int device) {
-  if (attribute != MOST_DYNAMIC_SHARED && attribute != LARGE_CLUSTERS) return;
-  if (cuda.rawguardSecondGpu && device >= 0) device = cuda.rawguardSecondGpu()->named - 1;
+  if (is_repairing || (attribute != MOST_DYNAMIC_SHARED && attribute != LARGE_CLUSTERS)) return;
+  if (cuda.rawguardSecondGpu && device >= 0) {
+    /* The driver is told device 0 for either. A caller that says 0 may not know that it is on device 1. */
+    device = cuda.rawguardSecondGpu()->named - 1;
+    if (device == 0) note_attribute(kernel, attribute, value, -1);
+  }
   if ((device < 0 && cuda.cuCtxGetDevice(&device)) || device >= MOST_DEVICES) return;
   Attributes *set = attributes_for(kernel, 1);
   int *largest = !set ? NULL : attribute == LARGE_CLUSTERS ? set->clusters : set->shared;
   if (largest && value > largest[device]) largest[device] = value;
 }
 
-/* A device on which an attribute was raised to what the launch needs, if on the launch's own it was not. */
-static int only_device_with(const Launch *launch, const int *largest, int attribute, int needed) {
-  if (largest[launch->device] >= needed) return -1;
-  /* It may have been set before watching began. Only on real devices does the driver know. */
-  if (!cuda.rawguardSecondGpu && attribute_of(launch, attribute) >= needed) return -1;
-  for (int device = 0; device < MOST_DEVICES; ++device) {
-    if (largest[device] >= needed) return device;
+/* Report an attribute that has been raised to what the launch needs only on another device. */
+static void check_attribute(const Launch *launch, const int *largest, int attribute, int needed, Fault *fault) {
+  if (largest[launch->device] >= needed) return;
+  while (fault->other < MOST_DEVICES && largest[fault->other] < needed) ++fault->other;
+  if (fault->other == MOST_DEVICES) return;
+  if (attribute == MOST_DYNAMIC_SHARED && needed + attribute_of(launch, STATIC_SHARED) <= PORTABLE_SHARED) return;
+  if (cuda.rawguardSecondGpu) {
+    /* A library that sees one device sets it once, and must go on working in both contexts. */
+    is_repairing = 1;
+    cuda.cuFuncSetAttribute(launch->kernel, attribute, largest[fault->other]);
+    is_repairing = 0;
+  } else if (attribute_of(launch, attribute) >= needed) {
+    return; /* It was set before watching began. */
   }
-  return -1;
+  if (!launch->is_misled) report(launch, fault);
 }
 
 static void check_attributes(const Launch *launch) {
-  int shared = (int)launch->shared, other;
-  if ((!shared && launch->cluster <= PORTABLE_CLUSTER) || launch->device >= MOST_DEVICES) return;
+  int shared = (int)launch->shared, cluster = (int)launch->cluster;
+  if ((!shared && cluster <= PORTABLE_CLUSTER) || launch->device >= MOST_DEVICES) return;
   const Attributes *set = attributes_for(launch->kernel, 0);
-  if (set && (other = only_device_with(launch, set->shared, MOST_DYNAMIC_SHARED, shared)) >= 0 &&
-      shared + attribute_of(launch, STATIC_SHARED) > PORTABLE_SHARED) {
-    report(launch, &(Fault){.kind = SHARED_MEMORY_UNSET, .other = other, .detail = shared});
-  }
-  if (set && launch->cluster > PORTABLE_CLUSTER &&
-      (other = only_device_with(launch, set->clusters, LARGE_CLUSTERS, 1)) >= 0) {
-    report(launch, &(Fault){.kind = CLUSTERS_UNSET, .other = other, .detail = (int)launch->cluster});
-  }
+  if (!set) return;
+  check_attribute(launch, set->shared, MOST_DYNAMIC_SHARED, shared, &(Fault){.kind = SHARED_UNSET, .detail = shared});
+  if (cluster <= PORTABLE_CLUSTER) return;
+  check_attribute(launch, set->clusters, LARGE_CLUSTERS, 1, &(Fault){.kind = CLUSTERS_UNSET, .detail = cluster});
 }
 
 /* Under --elsewhere a misplaced kernel would race with its data's stream, and its garbage could end the
@@ -328,10 +338,11 @@ static void on_launch(unsigned call, const Event *event) {
   Launch launch = launch_in(call, event);
   if (!launch.kernel || cuda.cuCtxGetDevice(&launch.device)) return;
   check_default_stream(&launch);
+  if (device_count() < 2) return;
   /* A library that was told of the wrong device may use what it keeps for that one. */
-  if (device_count() < 2 || (cuda.rawguardSecondGpu && launch.device && cuda.rawguardSecondGpu()->misled)) return;
+  launch.is_misled = cuda.rawguardSecondGpu && launch.device && cuda.rawguardSecondGpu()->misled;
   check_attributes(&launch);
-  int is_misplaced = check_stream_device(&launch) || check_pointers(&launch);
+  int is_misplaced = !launch.is_misled && (check_stream_device(&launch) || check_pointers(&launch));
   is_alone = is_misplaced && rawguardHooks.orders_faults && wait_for_other_work(&launch);
 }
 

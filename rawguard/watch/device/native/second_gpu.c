@@ -120,9 +120,26 @@ static Word bound_context(void) {
   return REAL(in_driver, cuCtxGetCurrent, (Word)&context) ? 0 : context;
 }
 
+/* Mapped memory, such as PyTorch's expandable segments, has no context. A reserved range of addresses is
+ * device 1's if that is the only device to have been given access. */
+typedef struct { _Atomic Word start, size; _Atomic int users; } Range;
+enum { MOST_RANGES = 256, USED_BY_FIRST = 1, USED_BY_SECOND = 2 };
+static Range ranges[MOST_RANGES];
+
+static Range *range_at(Word address) {
+  for (Range *range = ranges; range < ranges + MOST_RANGES; ++range) {
+    if ((uintptr_t)(address - range->start) < (uintptr_t)range->size) return range;
+  }
+  return NULL;
+}
+
 static int owns(Word pointer) {
   Word context = 0;
-  return !REAL(in_driver, cuPointerGetAttribute, (Word)&context, POINTER_CONTEXT, pointer) && is_second(context);
+  if (!REAL(in_driver, cuPointerGetAttribute, (Word)&context, POINTER_CONTEXT, pointer) && context) {
+    return is_second(context);
+  }
+  Range *range = range_at(pointer);
+  return range && range->users == USED_BY_SECOND;
 }
 
 /* Activate the primary context. Each runtime retains one only once, which `for_runtime` copies. */
@@ -206,6 +223,32 @@ static int runtime_pointer_attributes(Call *call) {
   int status = pass_on(call);
   if (!status && owns(call->a[1])) ((int *)call->a[0])[1] = 1;
   return status;
+}
+
+static int reserve_addresses(Call *call) {
+  int status = pass_on(call);
+  for (Range *range = ranges; !status && range < ranges + MOST_RANGES; ++range) {
+    if (!atomic_compare_exchange_strong(&range->start, &(Word){0}, *(Word *)call->a[0])) continue;
+    range->users = 0;
+    range->size = call->a[1];
+    break;
+  }
+  return status;
+}
+
+static int free_addresses(Call *call) {
+  Range *range = range_at(call->a[0]);
+  if (range) {
+    range->size = 0;
+    range->start = 0;
+  }
+  return pass_on(call);
+}
+
+static int grant_access(Call *call) {
+  Range *range = range_at(call->a[0]);
+  if (range) range->users |= call->names_second && call->a[3] == 1 ? USED_BY_SECOND : USED_BY_FIRST;
+  return pass_on(call);
 }
 
 static int create_context(Call *call) {
