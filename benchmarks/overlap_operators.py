@@ -98,7 +98,10 @@ def calls(operator, sample):
     if operator.inplace_variant and is_tensor(sample.input):
         yield f"{operator.name}_", lambda flat: call(operator.inplace_variant, flat), values, [0]
     if operator.supports_out and "out" not in sample.kwargs:
-        result = call(operator.op, copies(values))
+        try:
+            result = call(operator.op, copies(values))
+        except RuntimeError:  # as where PyTorch is built without a library that the operator needs
+            return
         results = list(result) if isinstance(result, (list, tuple)) else [result]
 
         def with_out(flat):
