@@ -23,7 +23,7 @@ import numpy
 import torch
 
 from rawguard import kernels
-from rawguard.kernels import dispatch, launcher
+from rawguard.kernels import launcher, reducers
 
 OTHERS = ("max", "minmax", "var_mean", "std_mean")
 
@@ -131,7 +131,7 @@ def without_overlap():
     device = dataclasses.replace(launcher.device_properties(0), overlaps_launches=False)
     with (
         mock.patch.object(launcher, "device_properties", lambda _: device),
-        mock.patch.object(dispatch, "_reducers", {}),
+        mock.patch.object(reducers, "_reducers", {}),
     ):
         yield
 
@@ -204,15 +204,18 @@ def summarise(rows):
         show(f"wall time, ours / PyTorch's{title}", lambda row: row["min wall"] / row["torch wall"], among)
 
 
+def machine():
+    return (
+        f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, "
+        f"PyTorch {torch.__version__.partition('+')[0]}, CuPy {cupy.__version__}"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--save", type=Path, help="write the times here, for plot_reductions.py")
     save = parser.parse_args().save
-    machine = (
-        f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, "
-        f"PyTorch {torch.__version__.partition('+')[0]}, CuPy {cupy.__version__}"
-    )
-    print(machine)
+    print(machine())
     rows = []
     for case in CASES:
         rows.append(measure(case))
@@ -220,7 +223,7 @@ def main():
     summarise(rows)
     if save:
         lines = ",\n".join(map(json.dumps, rows))
-        save.write_text(f'{{"machine": "{machine}", "rows": [\n{lines}\n]}}\n')
+        save.write_text(f'{{"machine": "{machine()}", "rows": [\n{lines}\n]}}\n')
 
 
 if __name__ == "__main__":

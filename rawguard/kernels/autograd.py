@@ -27,9 +27,7 @@ def before_writing(out: Sequence[Any], views: tuple[View, ...]) -> None:
     tensors = [(position, out[position]) for position, view in enumerate(views) if view.library == "torch"]
     for position, tensor in tensors:
         if is_tracked(tensor):
-            raise InvalidValueError(
-                f"out[{position}] requires grad, and writing to it would corrupt its gradient"
-            )
+            raise tracked_output(position)
         if tensor.is_neg():
             raise InvalidValueError(f"out[{position}] is a lazily negated view; pass a plain tensor")
     for _, tensor in tensors:
@@ -38,10 +36,18 @@ def before_writing(out: Sequence[Any], views: tuple[View, ...]) -> None:
 
 def reduce(untracked: Callable[..., Any], problem: Problem, x: Any, out: Any) -> Any:
     if out is not None:
-        raise InvalidValueError(
-            "x requires grad, but results written to out= have no gradient. Drop out=, or pass x.detach()"
-        )
+        raise tracked_input_with_out()
     return _function().apply(x, untracked, problem)
+
+
+def tracked_input_with_out() -> InvalidValueError:
+    return InvalidValueError(
+        "x requires grad, but results written to out= have no gradient. Drop out=, or pass x.detach()"
+    )
+
+
+def tracked_output(position: int) -> InvalidValueError:
+    return InvalidValueError(f"out[{position}] requires grad, and writing to it would corrupt its gradient")
 
 
 @functools.cache
@@ -54,24 +60,30 @@ def _function() -> Any:
             axes = problem.axes
             axis = None if len(axes) == x.ndim else axes[0] if len(axes) == 1 else axes
             first, second = untracked(problem.operation, x, axis, problem.keepdims, None, problem.correction)
-            context.problem = problem
-            context.set_materialize_grads(False)
-            if problem.operation in WITH_INDEX:
-                context.mark_non_differentiable(second)
-                context.save_for_backward(second)
-            else:
-                context.save_for_backward(x, first, second)
+            save(context, problem, x, first, second)
             return first, second
 
         @staticmethod
         def backward(context: Any, *gradients: Any) -> Any:
-            return _gradient(context.problem, context.saved_tensors, gradients), None, None
+            return gradient(context, gradients), None, None
 
     return Reduction
 
 
-def _gradient(problem: Problem, saved: Sequence[Any], gradients: Sequence[Any]) -> Any:
-    """PyTorch's formulas, in its operations, so that they can be differentiated again."""
+def save(context: Any, problem: Problem, x: Any, first: Any, second: Any) -> None:
+    """Keeps what `gradient` needs in an autograd context."""
+    context.problem = problem
+    context.set_materialize_grads(False)
+    if problem.operation in WITH_INDEX:
+        context.mark_non_differentiable(second)
+        context.save_for_backward(second)
+    else:
+        context.save_for_backward(x, first, second)
+
+
+def gradient(context: Any, gradients: Sequence[Any]) -> Any:
+    """The input's gradient, in PyTorch's own operations, so that it can be differentiated again."""
+    problem, saved = context.problem, context.saved_tensors
     axes = problem.axes
     aligned = tuple(1 if axis in axes else size for axis, size in enumerate(problem.shape))
     for_first, for_second = (None if each is None else each.reshape(aligned) for each in gradients)
@@ -86,10 +98,10 @@ def _gradient(problem: Problem, saved: Sequence[Any], gradients: Sequence[Any]) 
     x, first, second = saved[0], saved[1].reshape(aligned), saved[2].reshape(aligned)
     terms = []
     if problem.operation == "minmax":
-        for extreme, gradient in ((first, for_first), (second, for_second)):
-            if gradient is not None:
+        for extreme, incoming in ((first, for_first), (second, for_second)):
+            if incoming is not None:
                 ties = x == extreme  # they share the gradient, as in amin
-                terms.append(gradient / ties.sum(axes, keepdim=True) * ties)
+                terms.append(incoming / ties.sum(axes, keepdim=True) * ties)
     else:
         if for_first is not None:
             if problem.operation == "std_mean":

@@ -1,4 +1,4 @@
-"""Turns a variant into machine code with CuPy's NVRTC, through a cache on disk. It needs no GPU.
+"""Turns a variant into machine code with NVRTC, through a cache on disk. It needs no GPU.
 
 CuPy's own cache is not used, because all that goes through it is compiled to flush subnormal floats to zero.
 """
@@ -8,29 +8,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import os
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
+from rawguard.cache import cache_folder
 from rawguard.kernels.variants import Variant
-from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
+from rawguard.runtime.launch.nvrtc import Program, compile_for_driver, nvrtc_version
 
 HEADERS = Path(__file__).with_name("cuda")
 _IN_ORDER = ("hardware", "elements", "parameters", "extrema", "moments", "teams", "walks", "spans", "tiles")
-_OPTIONS = ("--std=c++17", "--device-as-default-execution-space")
-_CURE = "Install rawguard with the extra for your CUDA version: rawguard[cuda12] or rawguard[cuda13]"
-
-
-def require_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        raise CudaUnavailableError(
-            f"rawguard.kernels needs CuPy for CUDA arrays, and cannot import it ({error}). {_CURE}"
-        ) from error
-    return cupy
+_OPTIONS = ("--std=c++17",)
 
 
 def source(variant: Variant) -> str:
@@ -39,45 +27,14 @@ def source(variant: Variant) -> str:
 
 def machine_code(variant: Variant, architecture: int) -> bytes:
     """The cubin for an architecture such as 90, or PTX if the device is newer than NVRTC."""
-    require_cupy()
-    from cupy.cuda import nvrtc
-
-    try:
-        version = nvrtc.getVersion()
-    except (OSError, RuntimeError) as error:
-        raise CudaUnavailableError(f"CuPy cannot load NVRTC ({error}). {_CURE}") from error
-    text = source(variant)
-    key = hashlib.sha256(repr((text, _OPTIONS, architecture, version)).encode()).hexdigest()[:32]
-    path = cache_folder() / f"{variant.name}-sm{architecture}-{key}"
+    program = Program(source(variant), _OPTIONS)
+    key = hashlib.sha256(repr((program, architecture, nvrtc_version())).encode()).hexdigest()[:32]
+    path = Path(cache_folder("kernels"), f"{variant.name}-sm{architecture}-{key}")
     code = _read(path)
     if code is None:
-        code = _compile(nvrtc, text, variant.name, architecture)
+        code = compile_for_driver(program, architecture, variant.name)
         _write(path, code)
     return code
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("RAWGUARD_CACHE_DIR"):
-        return Path(chosen, "kernels")
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rawguard", "kernels")
-
-
-def _compile(nvrtc: Any, text: str, name: str, architecture: int) -> bytes:
-    release = "NVRTC {}.{}".format(*nvrtc.getVersion())
-    known = [each for each in nvrtc.getSupportedArchs() if each <= architecture]
-    if not known:
-        raise CudaUnavailableError(f"{release} no longer supports sm_{architecture}. {_CURE}")
-    exact = architecture in known
-    program = nvrtc.createProgram(text, f"{name}.cu", [], [])
-    try:
-        nvrtc.compileProgram(program, [*_OPTIONS, f"-arch={'sm' if exact else 'compute'}_{max(known)}"])
-        # CuPy takes a cubin for a C string, and drops its last byte, which is a zero.
-        return bytes(nvrtc.getCUBIN(program) if exact else nvrtc.getPTX(program)) + b"\0"
-    except nvrtc.NVRTCError as error:
-        log = nvrtc.getProgramLog(program)
-        raise CudaCallError(f"{release} cannot compile {name} for sm_{architecture}:\n{log}") from error
-    finally:
-        nvrtc.destroyProgram(program)
 
 
 @functools.cache

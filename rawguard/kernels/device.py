@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from rawguard.kernels import launcher, libraries
-from rawguard.kernels.compiler import require_cupy
 from rawguard.kernels.geometry import Placement
 from rawguard.kernels.plan import make_plan
 from rawguard.kernels.problem import ITEMSIZES, Problem
 from rawguard.runtime.devices import DeviceGuard
+from rawguard.runtime.launch.nvrtc import import_cupy
+from rawguard.runtime.launch.streams import order
 from rawguard.runtime.views import View, dense_strides
 
 # Takes the input's view, and the outputs' if they were given. Returns new results if they were not.
@@ -19,7 +20,7 @@ Reducer = Callable[[View, tuple[View, ...]], Any]
 
 def prepare(problem: Problem, x: View, outputs: tuple[View, ...]) -> Reducer:
     """A function that solves the problem for any arrays laid out like these."""
-    require_cupy()
+    import_cupy("reductions of CUDA arrays")
     assert x.device is not None
     guard = DeviceGuard(x.device)
     placements = [Placement(view.strides, view.pointer % 16) for view in (x, *outputs)]
@@ -48,10 +49,10 @@ def prepare(problem: Problem, x: View, outputs: tuple[View, ...]) -> Reducer:
                 run(stream, x.pointer, first, second, 0)
             else:
                 others = libraries.other_streams(stream, (x, *outputs))
-                launcher.order_after(stream, others)
+                order(others, [stream])
                 run(stream, x.pointer, first, second, 0)
-                for other in others:
-                    launcher.order_after(other, [stream])
+                if others:
+                    order([stream], others)
         return results
 
     return reduce

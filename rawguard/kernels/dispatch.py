@@ -1,91 +1,56 @@
-"""The way of every call: describe the arrays, find or prepare a reducer for their layout, and run it."""
+"""The way into every reduction: settle the arguments, then run it, or hand it to PyTorch's tracer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import sys
+from typing import Any, TypeVar
 
-from rawguard.kernels import autograd, libraries
-from rawguard.kernels.problem import check_output, plain_axis, pose
-from rawguard.runtime.aliasing.named import check_views
+from rawguard.kernels.problem import plain_axis, plain_correction
+from rawguard.kernels.reducers import reduce
 from rawguard.runtime.errors import InvalidTypeError
-from rawguard.runtime.views import View, describe
 
-CACHE_ENTRIES = 4096
-_reducers: dict[tuple[object, ...], Callable[[View, tuple[View, ...]], Any]] = {}
-_disjoint: set[tuple[object, int, int]] = set()
+Results = TypeVar("Results", bound=tuple[Any, ...])
+
+_named = tuple.__new__  # fills a named tuple without a call into Python
 
 
-def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float = 0) -> Any:
-    """The two results. All that can be wrong with a call is found before anything is written."""
-    view = describe(x, "x")
+def call(
+    results: type[Results],
+    operation: str,
+    x: Any,
+    axis: Any,
+    keepdims: bool,
+    out: Any,
+    dim: Any,
+    keepdim: bool | None,
+    correction: float = 0,
+) -> Results:
+    """PyTorch's compiler traces this function, so it is plain Python up to the choice."""
+    if dim is not None:
+        if axis is not None:
+            raise InvalidTypeError(f"{operation} got both axis and dim, which mean the same; pass one")
+        axis = dim
+    if keepdim is not None:
+        if keepdims and not keepdim:
+            raise InvalidTypeError(f"{operation} got keepdims=True and keepdim=False; pass one")
+        keepdims = keepdim
     if type(axis) is not int and axis is not None:
         axis = plain_axis(operation, axis)
-    keepdims = bool(keepdims)
-    if view.library == "torch":
-        if x.is_neg():  # a lazy negation, as in `z.conj().imag`: the memory holds the other sign
-            return reduce(operation, x.resolve_neg(), axis, keepdims, out, correction)
-        if autograd.is_tracked(x):
-            return autograd.reduce(reduce, pose(operation, view, axis, keepdims, correction), x, out)
-    elif view.masked:
-        raise InvalidTypeError(
-            "x is a masked array, and its mask would be ignored; fill or drop those values"
-        )
+    if type(correction) is not int:
+        correction = plain_correction(correction)
+    if out is not None and not (isinstance(out, (tuple, list)) and len(out) == 2):
+        raise InvalidTypeError(f"out must be a pair of arrays, one for each result of {operation}")
 
-    key: tuple[object, ...] = (operation, axis, keepdims, correction, _layout(view))
-    outputs: tuple[View, ...] = ()
-    if out is not None:
-        if not isinstance(out, (tuple, list)) or len(out) != 2:
-            raise InvalidTypeError(f"out must be a pair of arrays, one for each result of {operation}")
-        outputs = describe(out[0], "out[0]"), describe(out[1], "out[1]")
-        if outputs[0].masked or outputs[1].masked:
-            raise InvalidTypeError(
-                "out holds a masked array, whose mask would hide results; pass plain arrays"
-            )
-        key += (_layout(outputs[0]), _layout(outputs[1]), outputs[0].readonly, outputs[1].readonly)
+    torch = sys.modules.get("torch")
+    if torch is not None and _is_traced(torch, x) and (out is None or all(map(torch.is_tensor, out))):
+        from rawguard.kernels.operators import traced
 
-    reducer = _reducers.get(key)
-    if reducer is None:
-        reducer = _prepare(operation, view, axis, keepdims, correction, outputs)
-        if len(_reducers) >= CACHE_ENTRIES:
-            _reducers.clear()
-        _reducers[key] = reducer
-
-    if outputs:
-        _check_overlap(key, view, *outputs)
-        autograd.before_writing(out, outputs)
-        reducer(view, outputs)
-        return out
-    if view.library in ("torch", "cupy", "numpy"):
-        return reducer(view, ())
-    return [libraries.adopt(x, result) for result in reducer(view, ())]
+        return results(*traced(operation, x, axis, bool(keepdims), out, correction))
+    return _named(results, reduce(operation, x, axis, bool(keepdims), out, correction))
 
 
-def _check_overlap(key: tuple[object, ...], x: View, first: View, second: View) -> None:
-    """Overlap depends only on the layouts and the distances, so a loop over the same buffers pays once."""
-    arrangement = key, first.pointer - x.pointer, second.pointer - x.pointer
-    if arrangement not in _disjoint:
-        check_views([("out[0]", first), ("out[1]", second)], [("x", x)])
-        if len(_disjoint) >= CACHE_ENTRIES:
-            _disjoint.clear()
-        _disjoint.add(arrangement)
-
-
-def _layout(view: View) -> tuple[object, ...]:
-    """All that a reducer depends on. The address matters only through its alignment."""
-    return view.shape, view.strides, view.dtype, view.device, view.library, view.pointer & 15
-
-
-def _prepare(
-    operation: str, x: View, axis: Any, keepdims: bool, correction: float, outputs: tuple[View, ...]
-) -> Callable[[View, tuple[View, ...]], Any]:
-    problem = pose(operation, x, axis, keepdims, correction)
-    for position, output in enumerate(outputs):
-        check_output(problem, x, output, position)
-    if x.device is None:
-        from rawguard.kernels import host
-
-        return host.prepare(problem)
-    from rawguard.kernels import device
-
-    return device.prepare(problem, x, outputs)
+def _is_traced(torch: Any, x: Any) -> bool:
+    try:
+        return torch.compiler.is_compiling() and isinstance(x, torch.Tensor)
+    except AttributeError:  # before PyTorch 2.3
+        return False

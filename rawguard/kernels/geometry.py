@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -57,6 +58,10 @@ class Geometry:
         """The elements read for each result. Repeats along an expanded axis are not."""
         return self.runs * self.run.size
 
+    def divisor(self, problem: Problem) -> float:
+        """What the squared deviations are divided by. Skipping an expanded axis leaves fewer of them."""
+        return max(problem.count - problem.correction, 0) / (problem.count // self.count)
+
     @property
     def general(self) -> bool:
         """Whether only the general variants can take it."""
@@ -69,6 +74,20 @@ class Geometry:
         forwards = all(axis.input > 0 or axis.size == 1 for axis in (*self.kept, self.run, *self.outer))
         one_index = self.run.first <= 1 and not any(axis.first for axis in self.outer)
         return forwards and one_index and not self.general
+
+    @property
+    def has_whole_vectors(self) -> bool:
+        """Whether the fastest reduced axis is dense, and made of aligned vectors of 16 bytes."""
+        run, *others = sorted((self.run, *self.outer), key=lambda axis: abs(axis.input))
+        steps = (axis.input for axis in (*self.kept, *others))
+        aligned = math.gcd(self.residue, run.size * self.itemsize, *steps) % 16 == 0
+        return aligned and run.input == self.itemsize and not self.misaligned
+
+    @property
+    def written_run(self) -> int:
+        """How many results follow each other in the output as they do in the input."""
+        pairs = zip(self.kept, sorted(self.kept, key=lambda axis: abs(axis.first)), strict=True)
+        return math.prod(read.size for read, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     @property
     def reach(self) -> int:

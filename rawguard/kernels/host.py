@@ -1,13 +1,14 @@
-"""The same reductions of host arrays, through NumPy."""
+"""The same reductions of host arrays, through NumPy. It copies what it reads, so it is given small blocks."""
 
 from __future__ import annotations
 
-import math
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from rawguard.kernels.geometry import Axis, Geometry, Placement, simplify
 from rawguard.kernels.libraries import numpy_dtype
 from rawguard.kernels.problem import MOMENTS, WITH_INDEX, Problem
 from rawguard.runtime.errors import InvalidTypeError
@@ -18,6 +19,9 @@ try:
 except ImportError as error:
     raise InvalidTypeError("rawguard.kernels needs NumPy for host arrays: pip install numpy") from error
 
+BLOCK = 2**17  # elements
+_BFLOAT16_NAN = 0x7FC0
+
 
 def prepare(problem: Problem) -> Callable[[View, tuple[View, ...]], Any]:
     def reduce(x: View, outputs: tuple[View, ...]) -> Any:
@@ -27,43 +31,127 @@ def prepare(problem: Problem) -> Callable[[View, tuple[View, ...]], Any]:
             outputs = tuple(map(describe, results))
         if 0 not in problem.shape:
             with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
-                answers = _solve(problem, _from_bfloat16(_array(x)) if x.dtype == "bfloat16" else _array(x))
-                for view, answer in zip(outputs, answers, strict=True):
-                    stored = _to_bfloat16(answer) if view.dtype == "bfloat16" else answer
-                    _array(view)[...] = np.reshape(stored, view.shape)
+                _solve(problem, x, *outputs)
         return results
 
     return reduce
 
 
-def _solve(problem: Problem, x: Any) -> tuple[Any, Any]:
-    axes = problem.axes
-    if problem.operation in WITH_INDEX:
-        find = np.argmin if problem.operation == "min" else np.argmax
-        if len(axes) == 1:
-            indices = find(x, axes[0], keepdims=True)
-            return np.take_along_axis(x, indices, axes[0]), indices
-        index = find(x)
-        return x[np.unravel_index(index, x.shape)], index
-    if problem.operation not in MOMENTS:
-        return x.min(axes), x.max(axes)
+def _solve(problem: Problem, x: View, *outputs: View) -> None:
+    geometry = simplify(problem, *(Placement(view.strides) for view in (x, *outputs)))
+    reduced = (geometry.run, *geometry.outer)
+    # Results that repeat along an expanded axis are found once.
+    axes = [*(axis if axis.input else Axis(1, 0) for axis in geometry.kept), *reduced]
+    elements = _array(x, geometry.shifts[0], axes, [axis.input for axis in axes])
+    targets = (
+        _array(outputs[0], geometry.shifts[1], geometry.kept, [axis.first for axis in geometry.kept]),
+        _array(outputs[1], geometry.shifts[2], geometry.kept, [axis.second for axis in geometry.kept]),
+    )
+    rank, extents = len(geometry.kept), _block_extents(axes)
+    solver = (
+        _with_index
+        if problem.operation in WITH_INDEX
+        else _moments
+        if problem.operation in MOMENTS
+        else _range
+    )
+    for kept in _slices(elements.shape[:rank], extents[:rank]):
+        answers = solver(problem, geometry, _Blocks(elements[kept], rank, extents[rank:], x.dtype))
+        place = tuple(
+            part if axis.input else slice(None) for part, axis in zip(kept, geometry.kept, strict=True)
+        )
+        for view, target, answer in zip(outputs, targets, answers, strict=True):
+            target[place] = _to_bfloat16(answer) if view.dtype == "bfloat16" else answer
 
+
+class _Blocks:
+    """The elements of some results, cut along the reduced axes, which come after `rank` kept ones."""
+
+    def __init__(self, elements: Any, rank: int, extents: Sequence[int], dtype: str) -> None:
+        self.elements, self.rank, self.extents, self.dtype = elements, rank, extents, dtype
+        self.axes = tuple(range(rank, elements.ndim))
+
+    def __iter__(self) -> Iterator[tuple[tuple[slice, ...], Any]]:
+        for part in _slices(self.elements.shape[self.rank :], self.extents):
+            block = self.elements[..., *part]
+            yield part, _from_bfloat16(block) if self.dtype == "bfloat16" else block
+
+
+def _with_index(problem: Problem, geometry: Geometry, blocks: _Blocks) -> tuple[Any, Any]:
+    find, beats = (np.argmin, np.less) if problem.operation == "min" else (np.argmax, np.greater)
+    weights = [axis.first for axis in (geometry.run, *geometry.outer)]
+    order = sorted(range(len(weights)), key=lambda axis: -weights[axis])  # as the index counts
+    best: Any = None
+    first: Any = None
+    for part, block in blocks:
+        block = block.transpose(*range(blocks.rank), *(blocks.rank + axis for axis in order))
+        rows = block.reshape(*block.shape[: blocks.rank], -1)
+        found = find(rows, -1)
+        values = np.take_along_axis(rows, found[..., None], -1)[..., 0]
+        steps = zip(order, np.unravel_index(found, block.shape[blocks.rank :]), strict=True)
+        indices: Any = sum((part[axis].start + step) * weights[axis] for axis, step in steps)
+        if best is not None:
+            is_nan, was_nan = values != values, best != best
+            tie = (values == best) | (is_nan & was_nan)
+            take = np.where(tie, indices < first, beats(values, best) | is_nan)
+            values, indices = np.where(take, values, best), np.where(take, indices, first)
+        best, first = values, indices
+    return best, first
+
+
+def _range(problem: Problem, geometry: Geometry, blocks: _Blocks) -> tuple[Any, Any]:
+    ranges = ((block.min(blocks.axes), block.max(blocks.axes)) for _, block in blocks)
+    low, high = next(ranges)
+    for block_low, block_high in ranges:
+        low, high = np.minimum(low, block_low), np.maximum(high, block_high)
+    return low, high
+
+
+def _moments(problem: Problem, geometry: Geometry, blocks: _Blocks) -> tuple[Any, Any]:
     # About one of the elements first, so that equal elements have a variance of exactly 0.
-    corner = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
-    pivot = np.where(np.isfinite(corner), corner, 0).astype(np.float64)
-    deviations = np.asarray(x - pivot)
-    rest = deviations.mean(axes, keepdims=True)
-    deviations -= rest
-    squares = np.square(deviations, out=deviations).sum(axes, keepdims=True)
-    variance = squares / np.float64(max(problem.count - problem.correction, 0))
-    return np.sqrt(variance) if problem.operation == "std_mean" else variance, pivot + rest
+    corner = next(iter(blocks))[1][..., *[slice(1)] * len(blocks.axes)]
+    pivot = np.where(np.isfinite(corner), corner, corner.dtype.type(0))
+    rest = sum(_minus(block, pivot).sum(blocks.axes, keepdims=True) for _, block in blocks) / geometry.count
+    squares = sum(np.square(_minus(block, pivot) - rest).sum(blocks.axes) for _, block in blocks)
+    variance = squares / np.float64(geometry.divisor(problem))
+    return np.sqrt(variance) if problem.operation == "std_mean" else variance, (pivot + rest).squeeze(
+        blocks.axes
+    )
 
 
-def _array(view: View) -> Any:
-    """The view's own memory. bfloat16, which NumPy lacks, comes as its bits."""
-    dtype = np.dtype("uint16" if view.dtype == "bfloat16" else view.dtype)
-    interface = {"data": (view.pointer, False), "shape": view.shape, "strides": view.strides, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": dtype.str}))
+def _minus(values: Any, pivot: Any) -> Any:
+    """The differences in float64, which cannot hold every 64-bit integer but holds each half."""
+    if values.dtype.kind in "iu" and values.itemsize == 8:
+        high = np.subtract(values >> 32, pivot >> 32, dtype=np.float64)
+        return high * 2**32 + np.subtract(values & 0xFFFFFFFF, pivot & 0xFFFFFFFF, dtype=np.float64)
+    return np.subtract(values, pivot, dtype=np.float64)
+
+
+def _block_extents(axes: Sequence[Axis]) -> list[int]:
+    """The shape of a block that lies close together in memory."""
+    extents, room = [1] * len(axes), BLOCK
+    for position in sorted(range(len(axes)), key=lambda position: abs(axes[position].input)):
+        extents[position] = min(axes[position].size, room)
+        room //= extents[position]
+    return extents
+
+
+def _slices(shape: Sequence[int], extents: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    starts = (range(0, size, extent) for size, extent in zip(shape, extents, strict=True))
+    for corner in itertools.product(*starts):
+        yield tuple(slice(start, start + extent) for start, extent in zip(corner, extents, strict=True))
+
+
+def _array(view: View, shift: int, axes: Sequence[Axis], strides: Sequence[int]) -> Any:
+    """The view's own memory, along other axes. bfloat16, which NumPy lacks, comes as its bits."""
+    interface = {
+        "data": (view.pointer + shift, False),
+        "shape": tuple(axis.size for axis in axes),
+        "strides": tuple(strides),
+        "typestr": np.dtype("uint16" if view.dtype == "bfloat16" else view.dtype).str,
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _new(x: View, shape: tuple[int, ...], dtype: str) -> Any:
@@ -74,7 +162,7 @@ def _new(x: View, shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def _from_bfloat16(bits: Any) -> Any:
-    return np.asarray(bits.astype(np.uint32) << np.uint32(16)).view(np.float32)
+    return (bits.astype(np.uint32) << np.uint32(16)).view(np.float32)
 
 
 def _to_bfloat16(values: Any) -> Any:
@@ -82,6 +170,3 @@ def _to_bfloat16(values: Any) -> Any:
     bits = np.asarray(values, np.float32).view(np.uint32)
     rounded = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16
     return np.where(np.isnan(values), _BFLOAT16_NAN, rounded).astype(np.uint16)
-
-
-_BFLOAT16_NAN = np.float32(math.nan).view(np.uint32) >> 16

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 from rawguard.kernels.compiler import machine_code
@@ -15,7 +15,7 @@ from rawguard.kernels.plan import Launch, Plan
 from rawguard.kernels.tuning import Device
 from rawguard.kernels.variants import Variant
 from rawguard.runtime import driver
-from rawguard.runtime.errors import CudaCallError
+from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 
 # Takes the stream, then the addresses of the input, the two outputs and the scratch memory.
 Runner = Callable[[int, int, int, int, int], None]
@@ -24,13 +24,18 @@ _PROCESSORS, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR = 16, 39, 75, 76  # CUdevice
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig
 # One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, set to 1.
 _OVERLAP = ctypes.create_string_buffer(struct.pack("<I4xi60x", 6, 1))
-_NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 
 
 @functools.cache
 def device_properties(index: int) -> Device:
+    version = driver.version()
+    if version < 12000:  # it can neither load a kernel for every context, nor launch with attributes
+        raise CudaUnavailableError(
+            f"reductions need a driver for CUDA 12 or later (release 525), and this one is for "
+            f"CUDA {version // 1000}.{version % 1000 // 10}. Update the NVIDIA driver."
+        )
     # Graphs can record overlapping launches from CUDA 12.3.
-    overlaps = _architecture(index) >= 90 and driver.version() >= 12030
+    overlaps = _architecture(index) >= 90 and version >= 12030
     return Device(_attribute(_PROCESSORS, index), _attribute(_THREADS_PER_PROCESSOR, index), overlaps)
 
 
@@ -51,18 +56,6 @@ def make_runner(plan: Plan, index: int, overlap: bool) -> Runner:
                 raise CudaCallError(f"launching a reduction failed with {driver.error_name(status)}")
 
     return run
-
-
-def order_after(stream: int, earlier: Iterable[int]) -> None:
-    """Makes `stream` wait for the work now queued on other streams. The host does not wait."""
-    for other in earlier:
-        event = c_void_p()
-        driver.call("cuEventCreate", byref(event), _NO_TIMING)
-        try:
-            driver.call("cuEventRecord", event, c_void_p(other))
-            driver.call("cuStreamWaitEvent", c_void_p(stream), event, 0)
-        finally:
-            driver.call("cuEventDestroy_v2", event)
 
 
 def is_capturing(stream: int) -> bool:

@@ -7,35 +7,33 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from rawguard.kernels.compiler import require_cupy
 from rawguard.runtime.errors import InvalidTypeError
+from rawguard.runtime.launch.nvrtc import import_cupy
+from rawguard.runtime.launch.streams import besides, torch_stream
 from rawguard.runtime.views import View, dense_strides
-
-LEGACY_STREAM = 1  # the protocols' name for stream 0
 
 
 def stream_getter(view: View) -> Callable[[], int]:
     """The current stream: PyTorch's for its tensors, CuPy's for the rest. Call it under the guard."""
     if view.library == "torch":
-        cuda = sys.modules["torch"].cuda
-        # The public way takes half as long as a whole reduction.
-        if raw_stream := getattr(sys.modules["torch"]._C, "_cuda_getCurrentRawStream", None):
-            return functools.partial(raw_stream, view.device)
-        return lambda: int(cuda.current_stream().cuda_stream)
-    current = require_cupy().cuda.get_current_stream
+        assert view.device is not None
+        return functools.partial(torch_stream, view.device)
+    current = import_cupy().cuda.get_current_stream
     return lambda: int(current().ptr)
 
 
 def other_streams(stream: int, views: tuple[View, ...]) -> set[int]:
     """The streams besides `stream` on which these arrays are in use."""
-    found = {stream_getter(view)() if view.library in ("torch", "cupy") else view.stream for view in views}
-    return {each or LEGACY_STREAM for each in found if each is not None} - {stream or LEGACY_STREAM}
+    return besides(
+        stream,
+        (stream_getter(view)() if view.library in ("torch", "cupy") else view.stream for view in views),
+    )
 
 
 def allocator(view: View, shape: tuple[int, ...], dtype: str) -> Callable[[], Any]:
     """Makes dense CUDA arrays: PyTorch's for its tensors, CuPy's for the rest. Call it under the guard."""
     if view.library != "torch":
-        return functools.partial(require_cupy().ndarray, shape, numpy_dtype(dtype))
+        return functools.partial(import_cupy().ndarray, shape, numpy_dtype(dtype))
     torch = sys.modules["torch"]
     # What torch.compile's generated code allocates with: it skips the dispatcher.
     if direct := getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None):

@@ -11,7 +11,7 @@ from rawguard.kernels.integers import ceil_div
 from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import CHUNK, SEGMENT_SIDES, Side, Tiles
-from rawguard.kernels.variants import flip_mask
+from rawguard.kernels.variants import flip_mask, loads
 
 GENERAL_AXES = 64
 
@@ -23,15 +23,14 @@ _SPANS = struct.Struct("<Q2q14I")
 _OFFSETS = struct.Struct("<2Q2q")
 _SKIP = struct.Struct("<4I")
 _SIDE = struct.Struct("<8I")
-_COUNTS = struct.Struct("<21I4?")
+_COUNTS = struct.Struct("<22I3?5x")
 
 
 def common(
     problem: Problem, geometry: Geometry, splits: int, powers: tuple[int, ...] = (1, 1, 1, 1)
 ) -> bytes:
     """`Parameters`, after the pointers. `powers` are the four sizes that it holds as logarithms."""
-    # Skipping the repeats of an expanded axis divides the squared deviations by their number.
-    divisor = max(problem.count - problem.correction, 0) / (problem.count // geometry.count)
+    divisor = geometry.divisor(problem)
     scales = (1 / geometry.count, divisor, 1 / divisor if divisor else math.inf)
     scalars = _SCALARS.pack(
         *(geometry.results, geometry.runs, geometry.run.size, geometry.run.input, geometry.run.first),
@@ -48,7 +47,7 @@ def common(
     return scalars + axes.ljust(_AXIS.size * (GENERAL_AXES if geometry.general else NARROW_AXES), b"\0")
 
 
-def of_spans(geometry: Geometry, spans: Spans, threads: int) -> bytes:
+def of_spans(geometry: Geometry, spans: Spans) -> bytes:
     """What `SpanParameters` adds to `Parameters`."""
     run, period = spans.run, spans.width * spans.inner
     block_reach = (run.size - 1) * run.input + period * geometry.itemsize + CHUNK
@@ -57,8 +56,8 @@ def of_spans(geometry: Geometry, spans: Spans, threads: int) -> bytes:
     return _cut(spans.neighbours, spans.width, spans.neighbours, 0) + _SPANS.pack(
         *(max(0, geometry.reach - block_reach), spans.folds * run.input, spans.layers.input),
         *(number for size in divisors for number in _small_divisor(size)),
-        *(spans.folds, run.size, run.size // spans.folds, safe_steps // spans.folds, spans.team),
-        min(threads // spans.width, ceil_div(spans.team * spans.folds * spans.inner, 4)),
+        *(spans.folds, run.size, spans.rows, safe_steps // spans.folds, spans.team),
+        min(spans.threads // spans.width, ceil_div(spans.team * spans.folds * spans.inner, 4)),
     )
 
 
@@ -85,14 +84,30 @@ def of_tiles(geometry: Geometry, tiles: Tiles, staged: bool) -> bytes:
         )
         for side in (run, outer, *tiles.kept)
     )
-    alone = tiles.whole and tiles.team == 1 and outer.extent == 1 and not staged
+    length = run.extent * outer.extent
+    steps = [turn * run.threads * run.pitch for turn in range(16)]
+    alone = tiles.whole and tiles.team == 1 and not staged
+    if alone and outer.extent > 1:
+        # A few short runs can be read as one, whose elements are not evenly spaced.
+        alone = tiles.walk == "strided tiles" and length <= loads(tiles.walk, geometry.itemsize)[1] // 2
+        if alone:
+            steps[:length] = (
+                turn % run.extent * run.pitch + turn // run.extent * outer.pitch for turn in range(length)
+            )
     starts = [side.axis.input for side in (*tiles.kept, outer, *tiles.cuts) if side is not run]
     if run in tiles.cuts:
         starts.append(run.extent * run.axis.input)
     counts = _COUNTS.pack(
-        *(turn * run.threads * run.pitch for turn in range(16)),
-        *(len(tiles.cuts), tiles.count, copied, copy.buffer_bytes, tiles.busy_threads),
-        *(alone, run in tiles.cuts[-1:], outer in tiles.cuts[-1:]),
+        *steps,
+        *(
+            len(tiles.cuts),
+            tiles.count,
+            copied,
+            copy.buffer_bytes,
+            tiles.busy_threads,
+            length if alone else 0,
+        ),
+        *(run in tiles.cuts[-1:], outer in tiles.cuts[-1:]),
         math.gcd(geometry.residue, *starts) % CHUNK == 0,
     )
     return cuts.ljust(_CUT.size * (NARROW_AXES + 1), b"\0") + offsets + skips + sides + counts

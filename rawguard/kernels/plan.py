@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rawguard.kernels import parameters
+from rawguard.kernels.choice import choose
 from rawguard.kernels.geometry import Geometry, Placement, simplify, written_order
-from rawguard.kernels.integers import ceil_div, ceil_power, floor_power, round_up
+from rawguard.kernels.integers import ceil_div, ceil_power, floor_power
 from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import Tiles
-from rawguard.kernels.tuning import MAX_THREADS, Device, Tiling, choose_tiling
-from rawguard.kernels.variants import WARP, Variant, variant_for
-
-SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
+from rawguard.kernels.tuning import MAX_THREADS, Device, Tiling
+from rawguard.kernels.variants import SHARED_BYTES, WARP, Variant, variant_for
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,8 @@ def make_plan(problem: Problem, x: Placement, first: Placement, second: Placemen
     if 0 in problem.shape:
         return Plan(())
     geometry = simplify(problem, x, first, second)
-    return plan_with(problem, geometry, choose_tiling(geometry, device))
+    state_bytes = variant_for(problem.operation, problem.dtype, "partials", geometry.general).state_bytes
+    return plan_with(problem, geometry, *choose(geometry, device, state_bytes))
 
 
 def plan_with(
@@ -86,25 +86,14 @@ def _shared_bytes(variant: Variant, teams: int, team: int) -> int:
 
 def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
     variant = variant_for(problem.operation, problem.dtype, "spans", False)
-    import dataclasses
-
-    variant = dataclasses.replace(
-        variant, lanes=spans.lanes, depth=variant.depth * variant.lanes // spans.lanes
-    )
-    threads = round_up(spans.team * spans.vectors, WARP)
-    blocks = geometry.results // spans.neighbours * ceil_div(spans.neighbours, spans.width)
-    table = max(spans.team * spans.folds * spans.width * spans.inner, threads) * variant.state_bytes
-    packed = parameters.common(problem, geometry, spans.splits * spans.layers.size) + parameters.of_spans(
-        geometry, spans, threads
-    )
-    return Launch(variant, (blocks, spans.splits, spans.layers.size), threads, table, packed)
+    table = spans.shared_bytes(variant.state_bytes)
+    common = parameters.common(problem, geometry, spans.splits * spans.layers.size)
+    return Launch(variant, spans.grid, spans.threads, table, common + parameters.of_spans(geometry, spans))
 
 
 def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles, staged: bool) -> Launch:
     variant = variant_for(problem.operation, problem.dtype, tiles.walk, False)
-    threads = round_up(tiles.busy_threads, WARP)
-    table = threads * variant.state_bytes if tiles.team > 1 else 0
     packed = parameters.common(problem, geometry, tiles.grid[1]) + parameters.of_tiles(
         geometry, tiles, staged
     )
-    return Launch(variant, (*tiles.grid, 1), threads, tiles.copy.buffer_bytes + table, packed)
+    return Launch(variant, (*tiles.grid, 1), tiles.threads, tiles.shared_bytes(variant.state_bytes), packed)

@@ -70,18 +70,23 @@ def plain_axis(operation: str, axis: Any) -> int | tuple[int, ...]:
 def plain_correction(correction: Any) -> float:
     if not isinstance(correction, numbers.Real):
         raise InvalidTypeError(f"correction must be a number, not {type(correction).__name__}")
-    if not math.isfinite(correction):
+    if not -math.inf < float(correction) < math.inf:
         raise InvalidValueError(f"correction must be finite, not {correction}")
     return float(correction)
 
 
 def pose(
-    operation: str, x: View, axis: int | tuple[int, ...] | None, keepdims: bool, correction: float
+    operation: str,
+    dtype: str,
+    shape: tuple[int, ...],
+    axis: int | tuple[int, ...] | None,
+    keepdims: bool,
+    correction: float,
 ) -> Problem:
     """The problem, or an error that says why there is no answer."""
-    if x.dtype not in ITEMSIZES:
-        raise InvalidTypeError(f"{operation} does not take dtype {x.dtype}; it takes {', '.join(ITEMSIZES)}")
-    rank = len(x.shape)
+    if dtype not in ITEMSIZES:
+        raise InvalidTypeError(f"{operation} does not take dtype {dtype}; it takes {', '.join(ITEMSIZES)}")
+    rank = len(shape)
     given = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if axis == ():
         raise InvalidValueError(
@@ -90,14 +95,14 @@ def pose(
     span = max(rank, 1)  # as in PyTorch, a scalar may be reduced along axis 0
     for each in given:
         if not -span <= each < span:
-            raise InvalidValueError(f"axis {each} is out of range for x of shape {x.shape}")
+            raise InvalidValueError(f"axis {each} is out of range for x of shape {shape}")
     if len({each % span for each in given}) < len(given):
         raise InvalidValueError(f"axis {axis} names an axis twice")
     axes = tuple(sorted(each % span for each in given)) if rank else ()
     for each in axes:
-        if x.shape[each] == 0:
-            raise InvalidValueError(f"axis {each} of x is empty (shape {x.shape}), so it has no {operation}")
-    return Problem(operation, x.dtype, x.shape, axes, keepdims, correction)
+        if shape[each] == 0:
+            raise InvalidValueError(f"axis {each} of x is empty (shape {shape}), so it has no {operation}")
+    return Problem(operation, dtype, shape, axes, keepdims, correction)
 
 
 def check_output(problem: Problem, x: View, out: View, position: int) -> None:
@@ -119,6 +124,8 @@ def check_output(problem: Problem, x: View, out: View, position: int) -> None:
 
 
 def _integer(axis: Any) -> int:
+    if type(axis) is int:  # PyTorch's compiler cannot trace all of the rest
+        return axis
     if not isinstance(axis, bool):
         with contextlib.suppress(TypeError):
             return operator.index(axis)

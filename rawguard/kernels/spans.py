@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from rawguard.kernels.geometry import Axis, Geometry
-from rawguard.kernels.integers import ceil_div, even_part
-from rawguard.kernels.variants import SECTOR, loads
+from rawguard.kernels.integers import ceil_div, even_part, round_up
+from rawguard.kernels.variants import SECTOR, WARP, loads
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,41 @@ class Spans:
     width: int
     inner: int
     neighbours: int  # results that follow each other in memory
+    groups: int  # of such neighbours
     vectors: int  # threads for one span
     team: int  # spans that a block reads side by side
     splits: int = 1
-    lanes: int = 4
+
+    @property
+    def rows(self) -> int:
+        """The whole spans along the run."""
+        return self.run.size // self.folds
+
+    @property
+    def threads(self) -> int:
+        return round_up(self.team * self.vectors, WARP)
+
+    @property
+    def places(self) -> int:
+        """The elements in a span."""
+        return self.folds * self.width * self.inner
+
+    def shared_bytes(self, state_bytes: int) -> int:
+        """The size of the table in which the states are sorted out."""
+        return max(self.team * self.places, self.threads) * state_bytes
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        return self.groups * ceil_div(self.neighbours, self.width), self.splits, self.layers.size
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
 
 
-def lay_out_spans(geometry: Geometry, threads: int, vectors: int, lanes: int = 0) -> Spans | None:
+def lay_out_spans(geometry: Geometry, threads: int, vectors: int) -> Spans | None:
     """Spans of up to `vectors` loads for blocks of up to `threads`, or None if the layout has none."""
-    itemsize, lanes = geometry.itemsize, lanes or loads("spans", geometry.itemsize)[0]
+    itemsize, lanes = geometry.itemsize, loads("spans", geometry.itemsize)[0]
     reduced = sorted((geometry.run, *geometry.outer), key=lambda axis: axis.input)
     inner = reduced.pop(0).size if geometry.outer and reduced[0].input == itemsize else 1
     run, layers, *_ = (*sorted(reduced, key=lambda axis: -axis.size), Axis(1, 0))
@@ -63,8 +89,6 @@ def lay_out_spans(geometry: Geometry, threads: int, vectors: int, lanes: int = 0
     vectors = ceil_div(folds * width * inner + spare(row_stride, *cuts), lanes)
     alike = lanes // math.gcd(row_stride // itemsize, lanes)  # rows that far apart
     team = min(threads // vectors, ceil_div(run.size, folds) + alike - 1) // alike * alike
-    return (
-        Spans(run, layers, folds, width, inner, neighbours, vectors, team, 1, lanes)
-        if team * vectors >= width
-        else None
-    )
+    if team * vectors < width:  # each result needs a thread to write it
+        return None
+    return Spans(run, layers, folds, width, inner, neighbours, geometry.results // neighbours, vectors, team)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rawguard.kernels.geometry import Axis, Geometry
 from rawguard.kernels.integers import ceil_div, even_part, round_up
-from rawguard.kernels.variants import WARP, Walk
+from rawguard.kernels.variants import LARGEST_STATE, SHARED_BYTES, WARP, Walk
 
 CHUNK = 16  # bytes that are copied at once
 GAP = 32  # bytes between elements that are cheaper to copy than to skip
@@ -24,11 +24,10 @@ class TileShape:
     threads: int
     bytes: int
     results: int
-    blocks: int  # in the grid
     written_run: int = 1  # results that are neighbours in the output, if they are not in the input
-    dense: bool = False
-    kept_first: bool = True
-    written_first: bool = False
+    written_first: bool = False  # the next block takes the neighbouring tile in the output, not in the input
+    kept_first: bool = True  # neighbouring threads have different results
+    dense: bool = False  # threads read the run 16 bytes at a time
 
 
 @dataclass(eq=False)
@@ -85,13 +84,21 @@ class Tiles:
         return self.team * math.prod(side.threads for side in self.kept)
 
     @property
+    def threads(self) -> int:
+        return round_up(self.busy_threads, WARP)
+
+    def shared_bytes(self, state_bytes: int) -> int:
+        """The size of the copy, and of the table through which a team merges."""
+        return self.copy.buffer_bytes + (self.threads * state_bytes if self.team > 1 else 0)
+
+    @property
     def reach(self) -> int:
         """The bytes of the input from a tile's first element to the end of its last segment."""
         return self.copy.segment_bytes + sum((side.extent - 1) * side.axis.input for side in self.copy.sides)
 
 
-def lay_out(geometry: Geometry, shape: TileShape) -> Tiles | None:
-    """The tiles, or None if the layout has none of this shape."""
+def lay_out_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Tiles | None:
+    """The tiles, for a device that runs `blocks` at once, or None if the layout has none of this shape."""
     if not geometry.is_plain:
         return None
     weights = (math.prod(axis.size for axis in geometry.kept[:place]) for place in range(len(geometry.kept)))
@@ -101,7 +108,8 @@ def lay_out(geometry: Geometry, shape: TileShape) -> Tiles | None:
         return None
     width = CHUNK // geometry.itemsize if shape.dense else 1
 
-    room = max(1, shape.bytes // geometry.itemsize)
+    step = min((side.axis.input for side in (*kept, *reduced) if side.axis.input), default=1)
+    room = max(1, shape.bytes // min(step, GAP))
     fits = len(reduced) <= 2 and geometry.count <= room
     most = min(shape.results, max(shape.threads, room // geometry.count if fits else 0))
     lanes = _spread_results(kept, shape, most)
@@ -117,7 +125,7 @@ def lay_out(geometry: Geometry, shape: TileShape) -> Tiles | None:
         kept.sort(key=lambda side: abs(side.axis.first))
     # The reduced axis whose last tile may be short goes last.
     cuts = [side for side in (*kept, *reversed(reduced)) if side.tiles > 1]
-    grid = _grid(cuts, shape.blocks, width if cuts and cuts[-1] is run else 1)
+    grid = _grid(cuts, blocks, width if cuts and cuts[-1] is run else 1)
     copy = _best_copy(geometry, lanes, cuts, width * geometry.itemsize)
     if copy is None:
         return None
@@ -126,7 +134,7 @@ def lay_out(geometry: Geometry, shape: TileShape) -> Tiles | None:
     owned = sorted((side for side in lanes if side.weight), key=lambda side: side.threads == side.extent)
     owned += [Side() for _ in range(KEPT_SIDES - len(owned))]
     tiles = Tiles("dense tiles" if shape.dense else "strided tiles", run, outer, owned, cuts, copy, grid)
-    return tiles if tiles.reach < 2**31 else None
+    return tiles if tiles.reach < 2**31 and tiles.shared_bytes(LARGEST_STATE) <= SHARED_BYTES else None
 
 
 def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]:

@@ -22,6 +22,15 @@ class Device:
     threads_per_processor: int
     overlaps_launches: bool  # programmatic dependent launch
 
+    @property
+    def wave(self) -> int:
+        """The threads that run at once."""
+        return self.blocks(1)
+
+    def blocks(self, threads: int) -> int:
+        """The blocks of this size that run at once."""
+        return self.processors * (min(self.threads_per_processor, RESIDENT_THREADS) // threads)
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -74,7 +83,7 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
     in_columns = walk.endswith("columns")
     jobs = ceil_div(geometry.results, lanes) if in_columns else geometry.results
     length = geometry.run.size if in_columns else ceil_div(geometry.run.size, lanes)
-    wave = device.processors * min(device.threads_per_processor, RESIDENT_THREADS)
+    wave = device.wave
     work = _Work(
         in_columns=in_columns,
         jobs=jobs,
@@ -90,14 +99,22 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
     splits = 1
     # Small blocks spread evenly, and half a wave of them keeps memory busy. Large ones leave gaps.
     idle = 1 - jobs * team / wave
-    if idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH:
+    underfilled = idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH
+    narrow = in_columns and teams < jobs and teams * work.load_bytes < LINE and _is_long(work)
+    if underfilled or narrow:
         split = _split(work)
         if split[2] > 1:
             teams, team, splits = split
+    if not in_columns and splits == 1 and idle > 0.15 and _is_long(work) and work.loads >= LONG_WORK * team:
+        team = min(2 * team, MAX_THREADS)  # the blocks that do not fit at once are small enough to even out
     if in_columns or team <= WARP:
         teams = _widened(work, teams, team)
 
     run_threads = min(team, ceil_power(ceil_div(length, depth))) if geometry.outer else team
+    if geometry.outer and not in_columns:
+        # Starting a run costs as much as a batch, so long runs go to few threads if there are enough for all.
+        few = max(floor_power(length // (8 * depth)), ceil_power(ceil_div(4 * team, geometry.runs)))
+        run_threads = min(run_threads, max(few, min(ceil_power(length // (2 * depth)), WARP), 4))
     outer_threads = team // run_threads
     outer_splits = max(1, min(splits, geometry.runs // outer_threads))
     return Tiling(walk, teams, run_threads, outer_threads, splits // outer_splits, outer_splits)
@@ -105,9 +122,7 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
 
 def _choose_walk(geometry: Geometry) -> Walk:
     walks = possible_walks(geometry)
-    run_bytes = geometry.run.size * geometry.itemsize
-    steps = (axis.input for axis in (*geometry.kept, *geometry.outer))
-    whole_vectors = "dense rows" in walks and math.gcd(geometry.residue, run_bytes, *steps) % 16 == 0
+    whole_vectors = "dense rows" in walks and geometry.has_whole_vectors
     if "strided columns" in walks:
         if 0 < geometry.kept[0].input < abs(geometry.run.input):
             # Packed results need a pass through shared memory to be written side by side.
@@ -122,6 +137,10 @@ def _choose_walk(geometry: Geometry) -> Walk:
     return "dense rows" if dense else "strided rows"
 
 
+def _is_long(work: _Work) -> bool:
+    return work.jobs * work.loads >= LONG_WORK * work.wave
+
+
 def _team(work: _Work, largest: int, largest_of_many: int) -> int:
     """One wave of threads with at least a batch each; or, if that leaves them long work, many waves."""
     team = min(floor_power(work.wave // work.jobs), ceil_power(ceil_div(work.loads, work.depth)), largest)
@@ -133,7 +152,8 @@ def _rows_team(work: _Work) -> int:
     # However many rows there are, a team reads up to a cache line at a time, and whole sectors if it can.
     line = min(ceil_power(ceil_div(work.loads, 2 * work.depth)), LINE // work.load_bytes, WARP)
     sector = min(floor_power(work.loads // work.depth), SECTOR // work.load_bytes)
-    return max(_team(work, MAX_THREADS, 256), line, sector)
+    two_lines = 2 * LINE // work.load_bytes if work.loads >= 192 and work.load_bytes == 16 else 1
+    return max(_team(work, MAX_THREADS, 256), two_lines, line, sector)
 
 
 def _columns_block(work: _Work) -> tuple[int, int]:
@@ -141,13 +161,15 @@ def _columns_block(work: _Work) -> tuple[int, int]:
     teams = max(ceil_power(ceil_div(work.jobs, work.processors)), SECTOR // work.load_bytes)
     teams = min(teams, ceil_power(work.jobs), WARP)
     threads = MAX_THREADS if teams >= 8 else MAX_THREADS // 2  # narrow blocks spend longer merging
-    least = 2 if work.loads * work.load_bytes >= 2 * LINE else 1  # halves the wait for the last batch
+    least = (
+        2 if work.loads >= 4 * work.depth * 16 // work.load_bytes else 1
+    )  # halves the wait for the last batch
     return teams, max(_team(work, threads // teams, 256 // teams), least)
 
 
 def _split(work: _Work) -> tuple[int, int, int]:
     """The teams, their size and the splits that fill one wave, with at least half a batch for each thread."""
-    widest = WARP if work.jobs * work.loads >= LONG_WORK * work.wave else 8
+    widest = WARP if _is_long(work) else 8
     teams, threads = min(ceil_power(work.jobs), widest) if work.in_columns else 1, MAX_THREADS // 2
     team, blocks = threads // teams, ceil_div(work.jobs, teams)
     return teams, team, min(work.wave // threads // blocks, 2 * work.loads // (team * work.depth))

@@ -9,6 +9,8 @@ from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX
 
 WARP = 32
 SECTOR, LINE = 32, 128  # bytes
+SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
+LARGEST_STATE = 32  # bytes
 
 # rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
 # neighbouring results, in one load if those are packed. tiles: threads read from a copy in shared memory,
@@ -45,7 +47,7 @@ class Variant:
         """The size of the functor's state. The compiler checks it."""
         wide = self.element.endswith("64")
         if self.functor == "Moments":
-            return 16 if self.element in ("u8", "i8", "f16", "bf16", "f32") else 32
+            return 16 if self.element in ("u8", "i8", "f16", "bf16", "f32") else LARGEST_STATE
         return 16 if wide or (self.general and self.functor == "MinWithIndex") else 8
 
     def entry_point(self) -> str:

@@ -2,13 +2,15 @@
 //
 // Each thread of a block is a coroutine. Warps run one after another from barrier to barrier, so a missing
 // barrier reads poison, and so does a copy that was not waited for. Misaligned accesses, divergent shuffles,
-// reads that come before the wait for the previous kernel, and overruns of either memory are faults.
+// reads that come before the wait for the previous kernel, overruns of either memory, and stores that disagree
+// are faults.
 #include <math.h>
 #include <setjmp.h>
 #include <stdint.h>
 #include <string.h>
 #include <ucontext.h>
 
+#include <unordered_map>
 #include <vector>
 
 #define DEVICE inline
@@ -44,6 +46,7 @@ static jmp_buf scheduler;
 static void (*body)();
 static unsigned shared_size;
 static const char* fault;
+static std::unordered_map<char*, uint64_t> stored;
 static struct {
   const char *low, *high;
 } readable;
@@ -105,6 +108,7 @@ const char* launch(void (*kernel)(Parameters), const unsigned* sizes, const char
   static void (*current)(Parameters);
   memcpy(&parameters, bytes, length);
   current = kernel;
+  stored.clear();
   body = [] { current(parameters); };
   gridDim = {sizes[0], sizes[1], sizes[2]};
   blockDim = {sizes[3], 1, 1};
@@ -176,6 +180,7 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 template <class Bits>
 void store_once(char* address, Bits bits) {
   if (uintptr_t(address) % sizeof(bits)) emulator::fault = "a misaligned store";
+  if (emulator::stored.emplace(address, bits).first->second != bits) emulator::fault = "two values for one result";
   memcpy(address, &bits, sizeof(bits));
 }
 

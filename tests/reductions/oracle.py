@@ -55,7 +55,8 @@ def expected_results(problem, x):
     if problem.operation == "minmax":
         return rows.amin(1), rows.amax(1)
     mean = rows.mean(1)
-    variance = (rows - mean[:, None]).square().sum(1) / max(problem.count - problem.correction, 0)
-    if problem.count <= problem.correction:  # 0 / 0, unless the mean was rounded
-        variance = torch.where(rows.amin(1) == rows.amax(1), math.nan, variance)
+    deviations = rows - rows[:, :1]  # so that equal elements have none
+    variance = (deviations - deviations.mean(1, True)).square().sum(1) / max(
+        problem.count - problem.correction, 0
+    )
     return variance.sqrt() if problem.operation == "std_mean" else variance, mean

@@ -1,6 +1,5 @@
 """The kernels and their plans together, on the CPU."""
 
-import dataclasses
 import random
 import shutil
 
@@ -11,11 +10,11 @@ from rawguard.kernels.geometry import Placement, simplify
 from rawguard.kernels.plan import make_plan, plan_with
 from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import lay_out_spans
-from rawguard.kernels.tiles import TileShape, lay_out
-from rawguard.kernels.tuning import Device, Tiling, possible_walks
+from rawguard.kernels.tuning import Device
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.emulator import Emulator
 from tests.reductions.oracle import assert_solved
+from tests.reductions.walks import FAMILIES, random_choice
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 
@@ -35,64 +34,17 @@ def run_and_check(emulator, case, plan):
     assert_solved(case)
 
 
-def random_tiling(rng, geometry):
-    walks = possible_walks(geometry)
-    walk = walks[-1] if rng.random() < 0.4 else rng.choice(walks)
-    bits = rng.choice((5, 5, 6, 7, 10 if geometry.results < 20 else 6))
-    team_bits = rng.randint(0, bits if geometry.results < 300 else 2)
-    if walk.endswith("rows") and team_bits > 5:
-        bits = team_bits
-    outer_bits = rng.randint(0, team_bits) if geometry.outer else 0
-    splits = [rng.choice((1, 1, 1, 2, 3, 37 if geometry.results < 4 else 1)), rng.choice((1, 1, 2))]
-    return Tiling(walk, 2 ** (bits - team_bits), 2 ** (team_bits - outer_bits), 2**outer_bits, *splits)
-
-
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("operation", OPERATIONS)
-def test_any_tiling_gives_the_right_answer(emulator, operation, dtype):
-    rng = random.Random(operation + dtype)
-    for _ in range(25):
-        case = random_case(rng, operation, dtype)
-        geometry = simplify(case.problem, *placements(case))
-        run_and_check(
-            emulator,
-            case,
-            plan_with(case.problem, geometry, random_tiling(rng, geometry), rng.random() < 0.2),
-        )
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("operation", OPERATIONS)
-def test_tiles_of_any_shape_give_the_right_answer(emulator, operation, dtype):
-    rng, tested = random.Random(operation + dtype), 0
-    while tested < 25:
-        case = random_case(rng, operation, dtype)
-        geometry = simplify(case.problem, *placements(case))
-        shape = TileShape(
-            rng.choice((32, 64, 100)),
-            *(round(2 ** rng.uniform(*powers)) for powers in ((7, 13), (0, 10), (0, 4))),
-            rng.choice((1, 8)),
-            rng.random() < 0.5,
-            rng.random() < 0.5,
-        )
-        if tiles := lay_out(geometry, shape):
-            plan = plan_with(case.problem, geometry, tiles, rng.random() < 0.2)
-            if plan.launches[0].shared_bytes <= 48 * 1024:
-                run_and_check(emulator, case, plan)
-                tested += 1
-
-
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("operation", OPERATIONS)
-def test_spans_of_any_shape_give_the_right_answer(emulator, operation, dtype):
-    rng, tested = random.Random(operation + dtype), 0
-    while tested < 25:
-        case = random_case(rng, operation, dtype)
-        geometry = simplify(case.problem, *placements(case))
-        if spans := lay_out_spans(geometry, rng.choice((32, 64, 100)), rng.choice((2, 8, 25))):
-            spans = dataclasses.replace(spans, splits=rng.choice((1, 1, 3)))
-            run_and_check(emulator, case, plan_with(case.problem, geometry, spans))
-            tested += 1
+def test_any_walk_gives_the_right_answer(emulator, dtype, family):
+    rng = random.Random(dtype + family)
+    for operation in OPERATIONS * 16:
+        choice = None
+        while not choice:
+            case = random_case(rng, operation, dtype)
+            geometry = simplify(case.problem, *placements(case))
+            choice = random_choice(rng, geometry, [family])
+        run_and_check(emulator, case, plan_with(case.problem, geometry, *choice))
 
 
 @pytest.mark.parametrize("device", [Device(1, 1024, False), Device(16, 1536, False), Device(132, 2048, True)])
@@ -101,6 +53,17 @@ def test_the_chosen_tiling_gives_the_right_answer(emulator, device):
     for _ in range(150):
         case = random_case(rng, elements=rng.choice((1000, 60_000)))
         run_and_check(emulator, case, make_plan(case.problem, *placements(case), device))
+
+
+def test_blocks_that_share_results_do_not_race_to_write_other_bits(emulator):
+    """The last block starts early, and reads its last rows in another way than its neighbour."""
+    x = np.random.default_rng(0).standard_normal((64, 1001), "float32")
+    problem = Problem("var_mean", "float32", x.shape, (0,))
+    geometry = simplify(problem, Placement(x.strides, x.ctypes.data % 16), Placement((4,)), Placement((4,)))
+    out = np.empty((2, 1001), "float32")
+    plan = plan_with(problem, geometry, lay_out_spans(geometry, 128, 32))
+    emulator.run(plan, x.ctypes.data, out[0].ctypes.data, out[1].ctypes.data)
+    np.testing.assert_allclose(out, [x.var(0), x.mean(0)], atol=1e-5)
 
 
 def reduce_emulated(emulator, operation, x, axis):
@@ -129,6 +92,14 @@ def test_variance_is_stable(emulator, dtype, shape, axis, outlier):
 def test_equal_elements_have_no_variance(emulator, value, axis):
     variance, mean = reduce_emulated(emulator, "var_mean", np.full((100, 301), value, "float32"), axis)
     assert not variance.any() and (mean == np.float32(value)).all()
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("shape", [(3, 1), (3, 5000), (5000, 3)])
+def test_the_variance_of_integers_too_large_for_a_double(emulator, dtype, shape):
+    spread = np.random.default_rng(0).integers(0, 9, shape, dtype)
+    variance, _ = reduce_emulated(emulator, "var_mean", spread + 1_700_000_000_000_000_001, 0)
+    np.testing.assert_allclose(variance, spread.var(0, ddof=1), rtol=1e-9)
 
 
 def test_a_variance_that_overflows_is_infinite(emulator):

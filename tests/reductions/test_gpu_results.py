@@ -8,9 +8,11 @@ import pytest
 import torch
 
 from rawguard import kernels
+from rawguard.kernels import plan, reducers
 from rawguard.kernels.problem import MOMENTS, Problem
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.oracle import assert_agrees, assert_solved
+from tests.reductions.walks import random_choice
 
 pytestmark = pytest.mark.gpu
 
@@ -41,6 +43,17 @@ def test_random_views(operation, dtype):
     rng = random.Random(operation + dtype)
     for elements in [3000] * 30 + [100_000] * 10 + [1_000_000] * 2:
         case = random_case(rng, operation, dtype, elements)
+        run_on_gpu(case)
+        assert_solved(case)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_any_walk_gives_the_right_answer(dtype, monkeypatch):
+    rng = random.Random(dtype)
+    monkeypatch.setattr(plan, "choose", lambda geometry, *_: random_choice(rng, geometry))
+    monkeypatch.setattr(reducers, "_reducers", {})
+    for operation in OPERATIONS * 40:
+        case = random_case(rng, operation, dtype, rng.choice((3000, 50_000)))
         run_on_gpu(case)
         assert_solved(case)
 
@@ -132,7 +145,17 @@ def test_variance_is_stable(dtype, shape, axis):
         torch.testing.assert_close(got.mean.double(), mean + 1e6, rtol=epsilon, atol=0)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((2**23,), 0), ((2**16, 96), 0), ((700, 9001), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((2**23,), 0),
+        ((2**16, 96), 0),
+        ((700, 9001), 1),
+        ((700, 9001), 0),
+        ((3, 351, 9997), 0),
+        ((99_999, 257), 1),
+    ],
+)
 def test_the_same_bits_on_every_run(shape, axis):
     x = torch.randn(shape, device="cuda")
     first, *rest = (torch.stack(kernels.var_mean(x, axis)).view(torch.int32) for _ in range(30))

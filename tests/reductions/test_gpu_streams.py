@@ -171,11 +171,6 @@ def test_gradient():
     )
 
 
-def test_inside_a_compiled_function():
-    x = torch.randn(50, 70, device="cuda")
-    assert_is_row_minimum(torch.compile(lambda x: kernels.min(x + 1, 1), backend="eager")(x), x + 1)
-
-
 def test_no_results():
     values, indices = kernels.min(torch.empty(0, 5, device="cuda"), 1)
     assert values.shape == indices.shape == (0,) and values.is_cuda

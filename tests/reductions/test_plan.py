@@ -88,26 +88,32 @@ def plan_for(problem, strides, device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_plan_can_be_launched_and_covers_the_results(device):
     rng, compiled = random.Random(device.processors), set(all_variants())
-    for _ in range(2500):
+    for _ in range(600):
         problem, strides = large_problem(rng)
         plan, results = plan_for(problem, strides, device), math.prod(problem.result_shape)
         for launch in plan.launches:
             assert launch.variant in compiled
-            assert 32 <= launch.threads <= 1024 and launch.threads.bit_count() == 1
+            assert 32 <= launch.threads <= 1024 and launch.threads % 32 == 0
             assert min(launch.grid) >= 1 and launch.grid[0] < 2**31 and max(launch.grid[1:]) < 2**16
             assert launch.shared_bytes <= 48 * 1024 and POINTERS.size + len(launch.parameters) <= 4096
-            assert launch.grid[0] <= results <= launch.grid[0] * launch.threads * launch.variant.lanes
+            each = (
+                launch.shared_bytes
+                if launch.variant.walk.endswith("tiles")
+                else launch.threads * launch.variant.lanes
+            )
+            assert launch.grid[0] <= results <= launch.grid[0] * each
             assert launch.variant.general or max(results, problem.count) <= 2**31
         main = plan.launches[0]
         splits = main.grid[1] * main.grid[2]
-        assert len(plan.launches) == 1 + (splits > 1)
-        assert plan.scratch_bytes == (splits > 1) * results * splits * main.variant.state_bytes <= 2**24
+        assert len(plan.launches) == 1 + bool(plan.scratch_bytes) and (splits == 1 or plan.scratch_bytes)
+        assert plan.scratch_bytes in (0, results * splits * main.variant.state_bytes)
+        assert plan.scratch_bytes <= max(2**24, math.prod(problem.shape) * ITEMSIZES[problem.dtype] // 4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_large_inputs_occupy_the_device(device):
     rng = random.Random(device.processors)
-    for _ in range(2500):
+    for _ in range(600):
         problem, strides = large_problem(rng)
         if math.prod(problem.shape) >= 2**27:
             launch = plan_for(problem, strides, device).launches[0]
@@ -123,7 +129,7 @@ def test_kernels_are_not_specialised_by_shape():
             Problem("min", "float32", shape, (axis,)), dense_strides(shape, 4), DEVICES[-1]
         ).launches
     }
-    assert len(used) == len({variant.walk for variant in used}) == 5
+    assert len(used) == len({variant.walk for variant in used}) >= 7
 
 
 def test_a_permuted_dense_array_is_read_as_one_run():

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from rawguard import kernels
-from rawguard.kernels import device, dispatch, launcher, libraries
-from rawguard.runtime import CudaCallError, driver
+from rawguard.kernels import device, launcher, libraries, reducers
+from rawguard.runtime import CudaCallError, CudaUnavailableError, driver
 
 pytest.importorskip("cupy")
 CALLERS_STREAM = 0x7000_0000_0010
@@ -20,12 +20,13 @@ class Driver:
 
     def __init__(self):
         self.log, self.guarded, self.architectures, self.status = [], None, [], 0
+        self.version = 12080
 
     def __getattr__(self, name):
         return lambda *_: 0
 
     def cuDriverGetVersion(self, version):
-        version._obj.value = 12080
+        version._obj.value = self.version
 
     def cuDeviceGetAttribute(self, value, attribute, index):
         value._obj.value = {16: 100, 39: 2048, 75: 8 + index, 76: 0}[attribute]
@@ -57,7 +58,7 @@ def fake(monkeypatch):
     fake = Driver()
     monkeypatch.setattr(driver, "_library", fake)
     monkeypatch.setattr(device, "DeviceGuard", fake.guard)
-    monkeypatch.setattr(dispatch, "_reducers", {})
+    monkeypatch.setattr(reducers, "_reducers", {})
     monkeypatch.setattr(libraries, "stream_getter", lambda _: lambda: CALLERS_STREAM)
     monkeypatch.setattr(
         launcher, "machine_code", lambda _, architecture: fake.architectures.append(architecture)
@@ -96,6 +97,13 @@ def test_a_producers_stream_is_joined_before_and_after(fake):
         [(0, "record", CALLERS_STREAM), (0, "wait", 77)],
     )
     assert fake.log == [*before, (0, "launch", CALLERS_STREAM), *after]
+
+
+def test_a_driver_that_is_too_old_is_named(fake):
+    fake.version = 11080
+    with pytest.raises(CudaUnavailableError, match=r"CUDA 12 or later.* CUDA 11\.8"):
+        minmax_on(0)
+    assert not fake.log and fake.guarded is None
 
 
 def test_a_refused_launch_is_an_error_and_leaves_the_guard(fake):

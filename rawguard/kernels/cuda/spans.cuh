@@ -22,7 +22,8 @@ template <class Op, class T, int LANES, int DEPTH>
 DEVICE void walk_spans(const SpanParameters& p) {
   const u32 group = p.cut.size > 1 ? divide(blockIdx.x, p.cut) : blockIdx.x;
   const u32 start = (blockIdx.x - group * p.cut.size) * p.cut.extent;
-  const u32 first_result = group * p.cut.weight + (start < p.cut.last_start ? start : p.cut.last_start);
+  const u32 repeated = start < p.cut.last_start ? 0 : start - p.cut.last_start;
+  const u32 first_result = group * p.cut.weight + start - repeated;
   const u64 offset = locate_result(p, first_result).input + blockIdx.z * p.layer_stride;
   const u32 rank = p.vectors.divide(threadIdx.x), span = p.folds * p.period.size;
   const u32 first_row = blockIdx.y * p.team + rank, row_step = gridDim.y * p.team;
@@ -74,6 +75,8 @@ DEVICE void walk_spans(const SpanParameters& p) {
   }
   if (p.helpers > 1) __syncthreads();
   const u32 result = first_result + column;
-  if (merge_spaced<Op>(table, total, helper, p.helpers, p.width.size, helper < p.helpers))
+  const bool holding = merge_spaced<Op>(table, total, helper, p.helpers, p.width.size, helper < p.helpers);
+  // The block before may round a repeated result differently, so that one is left to it.
+  if (holding && column >= repeated)
     deliver<Op>(p, result, locate_result(p, result), total);
 }

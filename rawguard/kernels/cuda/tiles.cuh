@@ -34,7 +34,7 @@ struct TiledParameters : Parameters {
   Side run, outer, kept[3];  // a thread with several results takes them along kept[0]
   u32 run_steps[16];         // multiples of run.step, which as constants cost no addition
   u32 cut_count, tiles, copied_bytes, buffer_bytes, busy_threads;
-  bool alone;  // a result is a single run in a single tile, which one thread reads
+  u32 alone_length;  // if one thread reads all of a result, as one run in one tile: its length. Else 0
   bool run_is_cut, outer_is_cut, vectors_aligned;
 };
 
@@ -195,8 +195,8 @@ DEVICE void with_constant(u32 number, Visit visit) {
 // Reads results that need no merging. Looping over a short run would cost more than its elements.
 template <class Op, class T, int WIDTH, int DEPTH>
 DEVICE void read_alone(const TiledParameters& p, u32 lane, u32 first_place, Offsets outputs) {
-  constexpr int SHORT_RUN = WIDTH == 1 && sizeof(T) <= 2 ? 8 : 4;
-  const u32 length = p.run.extent;
+  constexpr int SHORT_RUN = WIDTH == 1 ? DEPTH / 2 : 4;
+  const u32 length = p.alone_length;
   const auto read_with = [&](auto fold) {
     for_each_result(p, lane, first_place, outputs, [&](u32 place, Offsets at) {
       typename Op::State state = Op::empty();
@@ -230,7 +230,7 @@ DEVICE void walk_tiles(const TiledParameters& p) {
   }
   const u32 kept_lane = p.kept[0].lane();
   const Offsets outputs = locate_result(p, result);
-  if (p.alone) {
+  if (p.alone_length) {
     finish_copies();
     if (busy) read_alone<Op, T, WIDTH, DEPTH>(p, kept_lane, origin + own_place, outputs);
     return;

@@ -1,8 +1,10 @@
-"""Compiles CUDA source to PTX as CuPy would compile it, with no GPU and without starting CUDA."""
+"""Compiles CUDA source with the NVRTC that CuPy finds, with no GPU and without starting CUDA."""
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,12 +34,12 @@ class Compiled:
     symbols: dict[str, str]  # for each name expression
 
 
-def import_cupy() -> Any:
+def import_cupy(users: str = "checked kernels") -> Any:
     try:
         import cupy
     except ImportError as error:
         raise CudaUnavailableError(
-            f"checked kernels need CuPy, which did not import ({error}). "
+            f"{users} need CuPy, which did not import ({error}). "
             "Install rawguard[cuda12] or rawguard[cuda13], whichever suits your driver."
         ) from error
     return cupy
@@ -57,21 +59,52 @@ def program_of(raw_kernel: Any) -> Program | None:
     return Program(source, tuple(state["options"]), tuple(state["name_expressions"] or ()))
 
 
+def nvrtc_version() -> tuple[int, int]:
+    return _load()[1]
+
+
+def architectures() -> list[int]:
+    """The architectures that NVRTC compiles for, such as 90."""
+    return list(_load()[0].getSupportedArchs())
+
+
 def newest_architecture() -> int:
-    nvrtc, _ = _load()
-    return int(max(nvrtc.getSupportedArchs()))
+    return max(architectures())
 
 
 def compile_to_ptx(program: Program, architecture: int, *, debug: bool = False) -> Compiled:
-    nvrtc, version = _load()
+    """The PTX of a program, compiled as CuPy would compile it."""
     options = [
         *_with_cupy_defaults(tuple(each for each in program.options if not _OUTPUT_OPTION.fullmatch(each))),
         f"-arch=compute_{architecture}",
-        "--device-as-default-execution-space",
         "--disable-warnings",
+        *["-G"] * debug,
     ]
-    if debug:
-        options.append("-G")
+    with _compiled(program, options, "the kernel") as (nvrtc, handle):
+        symbols = {expression: nvrtc.getLoweredName(handle, expression) for expression in program.expressions}
+        return Compiled(nvrtc.getPTX(handle).decode(errors="replace"), symbols)
+
+
+def compile_for_driver(program: Program, architecture: int, name: str) -> bytes:
+    """The cubin of a program with only its own options, or PTX if the architecture is newer than NVRTC."""
+    nearest = max((each for each in architectures() if each <= architecture), default=None)
+    if nearest is None:
+        release = "NVRTC {}.{}".format(*nvrtc_version())
+        raise CudaUnavailableError(
+            f"{release} no longer supports sm_{architecture}. Install rawguard[cuda12]."
+        )
+    exact = nearest == architecture
+    target = f"{'sm' if exact else 'compute'}_{nearest}"
+    with _compiled(program, [*program.options, f"-arch={target}"], f"{name} for {target}") as (nvrtc, handle):
+        # CuPy takes a cubin for a C string, and drops its last byte, which is a zero.
+        return bytes(nvrtc.getCUBIN(handle) if exact else nvrtc.getPTX(handle)) + b"\0"
+
+
+@contextlib.contextmanager
+def _compiled(program: Program, options: list[str], name: str) -> Iterator[tuple[Any, int]]:
+    """Yields NVRTC and its handle of the compiled program."""
+    nvrtc, version = _load()
+    options = [*options, "--device-as-default-execution-space"]
     if version >= (12, 9):
         options.append("--no-cache")  # the cache calls cuInit, after which a process cannot fork
     handle = nvrtc.createProgram(program.source, "kernel.cu", (), ())
@@ -79,11 +112,10 @@ def compile_to_ptx(program: Program, architecture: int, *, debug: bool = False) 
         for expression in program.expressions:
             nvrtc.addNameExpression(handle, expression)
         nvrtc.compileProgram(handle, options)
-        symbols = {expression: nvrtc.getLoweredName(handle, expression) for expression in program.expressions}
-        return Compiled(nvrtc.getPTX(handle).decode(errors="replace"), symbols)
+        yield nvrtc, handle
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(handle).strip() or error
-        raise CudaCallError(f"NVRTC could not compile the kernel:\n{log}") from None
+        raise CudaCallError(f"NVRTC could not compile {name}:\n{log}") from None
     finally:
         nvrtc.destroyProgram(handle)
 

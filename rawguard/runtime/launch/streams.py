@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from ctypes import byref, c_void_p
 from typing import Any
 
+from rawguard.runtime import driver
 from rawguard.runtime.errors import InvalidTypeError
 from rawguard.runtime.launch.nvrtc import import_cupy
 from rawguard.runtime.views import View
@@ -15,6 +17,7 @@ CUPY = 1
 TORCH = 2
 
 _LEGACY_STREAM = 1  # the stream that handle 0 stands for
+_NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 
 
 def torch_stream(device: int) -> int:
@@ -48,14 +51,22 @@ def choose_streams(views: list[View], device: int, given: object) -> tuple[int, 
             if "cupy" in libraries:
                 others.add(chosen)
             chosen = torch_stream(device)
-    return chosen, {each or _LEGACY_STREAM for each in others} - {chosen or _LEGACY_STREAM}
+    return chosen, besides(chosen, others)
+
+
+def besides(stream: int, streams: Iterable[int | None]) -> set[int]:
+    """The streams that are not `stream`, by any of its handles."""
+    return {each or _LEGACY_STREAM for each in streams if each is not None} - {stream or _LEGACY_STREAM}
 
 
 def order(earlier: Iterable[int], later: Iterable[int]) -> None:
     """Makes the `later` streams wait for the work now on the `earlier` ones. The host does not wait."""
-    cuda = import_cupy().cuda
     for first in earlier:
-        event = cuda.Event(disable_timing=True)
-        cuda.runtime.eventRecord(event.ptr, first)
-        for second in later:
-            cuda.runtime.streamWaitEvent(second, event.ptr)
+        event = c_void_p()
+        driver.call("cuEventCreate", byref(event), _NO_TIMING)
+        try:
+            driver.call("cuEventRecord", event, c_void_p(first))
+            for second in later:
+                driver.call("cuStreamWaitEvent", c_void_p(second), event, 0)
+        finally:
+            driver.call("cuEventDestroy_v2", event)
