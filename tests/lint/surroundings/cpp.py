@@ -56,7 +56,7 @@ HAZARDS = [
     "enum Colour { div, rand };\n",
     "typedef int FILE;\n",
     "#define SetDevice(d) (d)\n",
-    "#define rawguard 1\n",
+    "#define rawguard ours\n",
     "#define EXIT_FAILURE 7\nenum { BUFSIZ = 3 };\n",
 ]
 
