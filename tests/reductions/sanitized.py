@@ -3,20 +3,27 @@
 import itertools
 import random
 import sys
+from unittest import mock
 
 import cupy
 
 from rawguard import kernels
-from rawguard.kernels.problem import ITEMSIZES
+from rawguard.kernels import choice, plan
 from tests.reductions.cases import random_case
+from tests.reductions.walks import random_choice
 
 
 def tightly_allocated(array):
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    start = (array.offset + sum(min(each, 0) for each in reaches)) // 16 * 16
-    end = array.offset + sum(max(each, 0) for each in reaches) + ITEMSIZES[array.dtype]
+    start, end = array.allocation
     memory = cupy.asarray(array.memory[start:end])
     return cupy.ndarray(array.shape, array.dtype, memory.data + (array.offset - start), array.strides)
+
+
+def reduce_at_random(rng, dtype, sizes):
+    for operation, elements in itertools.product(("max", "minmax", "std_mean"), sizes):
+        case = random_case(rng, operation, dtype, elements)
+        x, *out = map(tightly_allocated, (case.x, *case.outputs))
+        getattr(kernels, operation)(x, out=out, **case.arguments)
 
 
 def main():
@@ -25,11 +32,11 @@ def main():
         kernels.min(cupy.ndarray(1001, "float32", cupy.cuda.alloc(4000)))
     else:
         rng = random.Random(sys.argv[1])
-        sizes = [3000] * 24 + [200_000] * 8
-        for operation, elements in itertools.product(("max", "minmax", "std_mean"), sizes):
-            case = random_case(rng, operation, sys.argv[1], elements)
-            x, *out = map(tightly_allocated, (case.x, *case.outputs))
-            getattr(kernels, operation)(x, out=out, **case.arguments)
+        reduce_at_random(rng, sys.argv[1], [3000] * 8 + [200_000] * 4)
+        with mock.patch.object(plan, "choose", lambda geometry, *_: random_choice(rng, geometry)):
+            reduce_at_random(rng, sys.argv[1], [3000] * 60)
+        with mock.patch.object(choice, "SMALL_INPUT", 0):  # the walks that large inputs get
+            reduce_at_random(rng, sys.argv[1], [100_000] * 16)
     cupy.cuda.runtime.deviceSynchronize()
 
 
