@@ -105,7 +105,7 @@ class Program:
 
     def bindings(self, function: Function) -> Iterator[tuple[Event, Function]]:
         """Yield what a C++ function exports to Python, itself or through macros."""
-        for event in function.events if not function.traits & Trait.MACRO else ():
+        for event in function.events:
             is_macro = event.roles & Role.CALL and event.name.isupper() and function.may_bind
             for binding in self._cpp.expansions(event, self.targets(event)) if is_macro else [event]:
                 if binding.roles & Role.BINDS:

@@ -118,8 +118,8 @@ def test_late_guard_knows_the_projects_own_guards(project):
     [
         (
             "a.cpp",
-            "void f(int device_guard) { CUDAGuard{1}; work(); }",
-            "void f(int device_guard) { CUDAGuard device_guard1{1}; work(); }",
+            "void f(int guard) { CUDAGuard{1}; work(); }",
+            "void f(int guard) { CUDAGuard guard1{1}; work(); }",
         ),
         (
             "a.cpp",

@@ -22,6 +22,7 @@ def test_calls_that_initialise(project):
         torch.zeros(1).cuda(); load().eval().cuda(); load().to("cuda:1")
         load().to(device=torch.device("cuda"))
         torch.tensor(1, device=f"cuda:{os.getpid()}"); torch.nn.Linear(1, 1, device="cuda")
+        torch.autocast("cuda"); torch.cuda.amp.autocast(); torch.accelerator.is_available()
         torch.load("a", map_location="cuda"); f"{torch.cuda.get_device_name(0)}"
         cp.asarray(cp.ones(3)); cp.random.rand(3); cp.meshgrid([1]); cp.cuda.is_available(); cp.cuda.Device()
         cp.cuda.Device(1).use(); cp.cuda.Device(0).compute_capability; cp.cuda.Stream(non_blocking=True)
@@ -35,7 +36,7 @@ def test_calls_that_initialise(project):
 def test_calls_that_do_not(project):
     calls = """
         torch.cuda.empty_cache(); torch.cuda.memory_stats(); torch.cuda.Event(); torch.cuda.device(0)
-        torch.zeros(1, device=os.environ["D"]); torch.zeros(1).to(torch.half); torch.autocast("cuda")
+        torch.zeros(1, device=os.environ["D"]); torch.zeros(1).to(torch.half); torch.autocast("cpu")
         torch.zeros(1, device="meta"); os.cuda(0); other(device="cuda"); "torch.cuda.init()"; load().to(0)
         cp.dtype("f"); cp.finfo(cp.float32); cp.cuda.Stream(null=True); cp.cuda.Stream.null; cp.fuse()
         cp.RawModule(code=""); cp.cuda.Device(1).id; cp.cuda.runtime.runtimeGetVersion(); cp.cuda.MemoryPool()
@@ -194,7 +195,7 @@ def test_files_that_nobody_imports(project):
         "run.py": "#!/usr/bin/env python\n" + PROBE,
         "a.ipynb": json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4}),
         "contest/testing_tools.py": PROBE.rstrip() + "  # !\n",
-        "examples/own/pyproject.toml": "",
+        "examples/own/.git/HEAD": "",
         "examples/own/library.py": PROBE.rstrip() + "  # !\n",
     }
     project.assert_marked(RULE, files)

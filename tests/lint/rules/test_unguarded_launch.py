@@ -2,7 +2,12 @@ import pytest
 
 RULE = "unguarded-launch"
 BINDING = 'PYBIND11_MODULE(ext, m) { m.def("scale", &scale); }\n'
-LAUNCHER = "void launch(float* x) { kernel<<<1, 1>>>(x); }"
+LAUNCHER = "void launch(float* x) { kernel<<<1, 1, 0, stream>>>(x); }"
+
+
+@pytest.fixture(autouse=True)
+def repository(project):
+    project.write(".git/HEAD", "")
 
 
 def extension(entry, *, reported, **others):
@@ -95,8 +100,10 @@ def test_launch_spellings_macros_methods_and_recursion(project):
     project.assert_marked(RULE, {"bind.cpp": BINDING, "ops.cu": code})
 
 
-def test_an_ambiguous_name_is_not_followed(project):
-    files = extension(entry("launch(p);"), reported=False) | {"rocm/launch.cu": LAUNCHER}
+def test_an_ambiguous_name_is_followed_only_if_all_launch(project):
+    files = extension(entry("launch(p);"), reported=False) | {"host/launch.cpp": "void launch(float* x) {}"}
+    project.assert_marked(RULE, files)
+    files = extension(entry("launch(p);"), reported=True) | {"host/launch.cpp": LAUNCHER + "  // !"}
     project.assert_marked(RULE, files)
 
 
@@ -108,7 +115,8 @@ def test_a_static_function_elsewhere_is_no_rival(project):
 def test_each_file_on_the_path_reports_it_with_the_whole_path(project):
     files = extension(entry("launch(p);"), reported=True, bystander_cu="void other(at::Tensor x) {}")
     (whole,) = project.assert_marked(RULE, files)
-    assert [place["path"] for place in whole["related"]] == ["bind.cpp", "ops.cpp"]
+    assert whole["path"] == "ops.cpp"
+    assert [place["path"] for place in whole["related"]] == ["bind.cpp", "ops.cpp", "cuda/launch.cu"]
     for name in ("bind.cpp", "ops.cpp", "cuda/launch.cu"):
         assert project.findings(name) == [whole]
     assert project.findings("bystander.cu") == []
@@ -124,14 +132,16 @@ def test_the_launchs_own_comments_and_config_hold_from_any_file(project):
     assert project.findings("bind.cpp") == project.findings() == []
 
 
-def test_a_nested_project_is_another_project(project):
+def test_only_a_nested_repository_is_another_project(project):
     project.write("cuda/setup.py", "")
+    project.assert_marked(RULE, extension(entry("launch(p);"), reported=True))
+    project.write("cuda/.git", "gitdir: ../.git/modules/cuda")
     project.assert_marked(RULE, extension(entry("launch(p);"), reported=False))
 
 
 def test_fix_guards_the_first_tensor_once(project):
     project.write("bind.cpp", BINDING)
-    head, launches = "#include <ATen/ATen.h>\n", "  a<<<1, 1>>>();\n  b<<<1, 1>>>();\n}\n"
+    head, launches = "#include <ATen/ATen.h>\n", "  a<<<1, 1, 0, s>>>();\n  b<<<1, 1, 0, s>>>();\n}\n"
     opening = "void scale(int n, const at::Tensor& x) {\n"
     guard = "  const at::OptionalDeviceGuard device_guard(at::device_of(x));\n"
     fixed = project.fixed("ops.cu", head + opening + launches, "--unsafe-fixes")

@@ -65,8 +65,8 @@ class EventReader:
         body = self._body
         for guard in guards.guards_in(body.file, span, self._own_guards, in_macro=body.is_macro):
             role, start = Role.STREAM_GUARD if guard.kind == "stream" else Role.GUARD, guard.span
-            given = guards.initialiser_after(body.file, (guard.variable or guard.span).end)
-            device = self._values.text(Span(given.start + 1, given.end - 1)) if given else ""
+            opening = lexing.skip_space(body.code, (guard.variable or guard.span).end)
+            device = self._values.text(Span(opening + 1, body.closing.get(opening, opening)))
             is_optional = "optional" in body.file.text(Span(max(start.start - 30, 0), start.end)).lower()
             if guard.variable and is_optional and not device:
                 # It selects nothing until it is set.

@@ -197,7 +197,7 @@ class CppReader:
     ) -> list[Function]:
         file, reader = self.file, EventReader(body, self._own_guards)
         events = reader.events(spans)
-        if head.name.isupper() and api.OTHER_BACKENDS.search(" ".join(body.parameters.values())):
+        if head.name.isupper() and any(api.OTHER_BACKENDS.search(each.type) for each in parameters):
             events = []  # TORCH_LIBRARY_IMPL(name, CPU, m)
         regions = [*regions, *self._regions(body, events)] if head.name != MODULE else regions
         regions += [Region(*each.body, leaves=True) for each in reader.inner]

@@ -13,7 +13,16 @@ from rawguard.lint.syntax.python.syntax import field, last_name, literal, text, 
 from rawguard.lint.syntax.trees import descendants, operands
 
 # The nodes that `regions_of` has something to say about.
-BRANCHING = ["if_statement", "conditional_expression", "boolean_operator", "try_statement", "match_statement", "generator_expression", "return_statement", "raise_statement"]
+BRANCHING = [
+    "if_statement",
+    "conditional_expression",
+    "boolean_operator",
+    "try_statement",
+    "match_statement",
+    "generator_expression",
+    "return_statement",
+    "raise_statement",
+]
 _EXITS = ("return_statement", "raise_statement")
 _LEAVES = (*_EXITS, "continue_statement", "break_statement")
 _LAZY = ("iter", "map", "filter", "zip", "enumerate", "chain", "cycle", "islice", "partial")

@@ -27,9 +27,14 @@ _LIBRARY_WORDS = last_words(
 )
 _THREAD_WORDS = last_words(api.THREAD_STARTERS)
 _STARTING_WORDS = last_words(
-    [*api.names_with(Role.STARTS_CUDA), *api.MOVES, *api.FACTORIES, "Device", "load"]
+    ["cuda", *(name for name in api.names_with(Role.STARTS_CUDA) if "cupy" not in name)]
 )
-_ATTRIBUTE_CALLED = re.compile(rb"\.\s*+(\w++)\s*+[(\[.]")
+_CUPY_WORDS = last_words(["cuda", "Device", *api.names_with(Role.STARTS_CUDA)])
+_ALLOCATING_WORDS = last_words([*api.MOVES, *api.FACTORIES, "load"])
+_LAMBDA = re.compile(rb"\n\w+\s*=\s*lambda\b")
+_CUDA_LITERAL = re.compile(rb"""cuda(?<=['"]cuda)""")
+_DEVICE_KEYWORD = re.compile(rb"device\s*=\s*\d")
+_ATTRIBUTE_CALLED = re.compile(rb"\.(\w++)(?:\.default)?\s*+[(\[]")
 _DEVICE_GUARD = re.compile(rb"device(?<!\wdevice)(?<!torch\.device)(?:\s*+\(|(?<=cuda\.device))")
 _INDEXED = re.compile(rb"\]\s*+\(")
 _BARE_CUDA = re.compile(rb"""cuda(?<=['"]cuda)['"]""")
@@ -133,24 +138,22 @@ class PythonReader:
         return index > 0 and offset < self._text.definitions[index - 1].span.end
 
     def _may_start_cuda(self, called: set[bytes]) -> bool:
-        if not self._text.mentions(*api.LIBRARIES):
+        text, surface = self._text, self._surface
+        if not text.mentions(*api.LIBRARIES):
             return False
-        outside = self._surface.outside
-        last = {name.rpartition(b".")[2].strip() for name in called} | set(_ATTRIBUTE_CALLED.findall(outside))
-        words = (last | self._targets_of(last)) & _STARTING_WORDS
-        if words <= last_words([*api.FACTORIES, "to", "load"]) and not self._text.mentions(b"cupy"):
-            has_device = (
-                b"device" in outside or b"map_location" in outside or b"to" in words or b"load" in words
-            )
-            return (
-                has_device and (bool(words) or b"nn" in outside) and self._text.mentions(b"cuda", b"device")
-            )
-        return bool(words) or b"lambda" in outside
-
-    def _targets_of(self, aliases: set[bytes]) -> set[bytes]:
-        tables = (self._surface.imports, self._surface.aliases)
-        names = (name for table in tables for alias in aliases for name in table.get(alias.decode(), ()))
-        return set(last_words(names))
+        names = [name for written in called for name in surface.expand(written)]
+        names += [each for name in names if name[1:] in surface.aliases for each in surface.aliases[name[1:]]]
+        words = last_words(names).union(_ATTRIBUTE_CALLED.findall(surface.outside))
+        if words & (_CUPY_WORDS if text.mentions(b"cupy") else _STARTING_WORDS) or _LAMBDA.search(
+            surface.outside
+        ):
+            return True
+        may_allocate = words & _ALLOCATING_WORDS or any(".nn." in name for name in names)
+        return (
+            bool(may_allocate)
+            and (_CUDA_LITERAL.search(text.source.data) or _DEVICE_KEYWORD.search(surface.outside))
+            is not None
+        )
 
     def _may_be_ours(self, name: str) -> bool:
         if name.startswith(OWN):

@@ -28,7 +28,7 @@ def _reads_for_its_caller(call: Event, helper: Function) -> bool:
 
 _READS = Question(
     Role.READS,
-    Role.DEFERRED | Role.ONLY_ORDERS | Role.ONCE | Role.DECORATES,
+    Role.DEFERRED | Role.ONLY_ORDERS | Role.DECORATES,
     enters=_reads_for_its_caller,
     depth=3,
 )

@@ -69,9 +69,7 @@ def _bare_uses_from(entry: Function, tensor: str, program: Program) -> Iterator[
 def _is_checked_in_python(binding: Event, entry: Function, tensor: str, program: Program) -> bool:
     def is_checked(call: Event) -> bool:
         names = _still_bare(call, [passed(call, entry).get(tensor, "")], program)
-        return not names or not way_in(
-            call.function, names, partial(_still_bare, program=program), program
-        )
+        return not names or not way_in(call.function, names, partial(_still_bare, program=program), program)
 
     calls = list(program.python_callers(binding, entry))
     return bool(calls) and all(map(is_checked, calls))

@@ -21,6 +21,7 @@ _IMPORT = re.compile(
 # On reversed code, where they start with a literal: `a.b(`, `a().b(` and `@a.b`.
 _CALLED = re.compile(rb"\(\s*+(\w++(?:\s*+\.\s*+(?:\)\s*+\()?\w++)*+)(?![ \t]++(?:fed|ssalc)\b)")
 _DECORATOR = re.compile(rb"@[ \t]*+([\w.]++)[ \t\r]*+\n")
+_IN_HOLE = re.compile(rb"\{([\w.]++)\(")
 _CLASS = re.compile(rb"class[ \t]++(\w++)\s*+(?:\[[^\]]*+\]\s*+)?(%s)?\s*+:" % BRACKETS)
 _ALIAS = re.compile(
     rb"\n[ \t]*+(\w++)[ \t]*+(?::[^=\n]*+)?=[\s\\(]*+((?:[A-Za-z_]\w*+(?:\s*+%s)?\s*+\.\s*+)*+[A-Za-z_]\w*+"
@@ -109,4 +110,6 @@ class Surface:
     def called_outside(self) -> set[bytes]:
         """Return the dotted names that are called on import, as they are written."""
         called = {name[::-1] for name in set(_CALLED.findall(self.outside[::-1]))}
-        return called.union(_DECORATOR.findall(self.outside))
+        # The blanked code keeps the words of an f-string, but not its brackets.
+        in_strings = (name for name in _IN_HOLE.findall(self._text.source.data) if name in self.outside)
+        return called.union(_DECORATOR.findall(self.outside), in_strings)
