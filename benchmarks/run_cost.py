@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 WATCHERS = {
     "unwatched": [],
@@ -21,29 +22,36 @@ WATCHERS = {
 MODELS = ("mlp", "transformer")
 
 
-def plugin(rounds=60):
-    """Pair empty pytest runs with the plugin and without, and compare their CPU times."""
+def plugin(rounds=100):
+    """Pair empty pytest runs in two new environments, one with rawguard, and compare their CPU times.
 
-    def seconds(*flags):
+    `-p no:rawguard` would be no fair peer: pytest still reads the list of the package's files.
+    """
+
+    def environment(name, *packages):
+        subprocess.run([sys.executable, "-m", "venv", python := f"{folder}/{name}"], check=True)
+        for words in (["pytest"], *(["--no-deps", package] for package in packages)):
+            subprocess.run([f"{python}/bin/pip", "install", "-q", *words], check=True)
+        return f"{python}/bin/pytest"
+
+    def seconds(pytest, *flags):
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        command = [sys.executable, "-m", "pytest", "-q", *flags]
-        assert subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=False).returncode == 5
+        ran = subprocess.run([pytest, "-q", *flags], cwd=empty, stdout=subprocess.DEVNULL, check=False)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        assert ran.returncode == 5  # no tests
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with tempfile.TemporaryDirectory() as folder:
-        seconds("--rawguard")  # fails unless the plugin is installed
-        pairs = [(seconds("-p", "no:rawguard"), seconds("-p", "no:none")) for _ in range(rounds)]
-    without, added = (
-        statistics.median(each) for each in zip(*[(a, b / a - 1) for a, b in pairs], strict=True)
-    )
-    print(
-        f"an empty run takes {without * 1e3:.0f} ms; the plugin adds {added:+.1%} (median of {rounds} pairs)"
-    )
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
+        bare, ours = environment("bare"), environment("ours", Path(__file__).resolve().parents[1])
+        seconds(bare), seconds(ours, "--rawguard")
+        pairs = [(seconds(bare), seconds(ours)) for _ in range(rounds)]
+    without = statistics.median(first for first, _ in pairs)
+    added = statistics.median(second / first - 1 for first, second in pairs)
+    print(f"an empty run takes {without * 1e3:.0f} ms; the plugin adds {added:+.1%} (median of {rounds})")
 
 
-def elsewhere(rounds=15):
+def elsewhere(rounds=11):
     """Start one process for each way of running, and let them take turns."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     processes = {

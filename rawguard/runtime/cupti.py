@@ -14,8 +14,7 @@ from rawguard.runtime.errors import CudaCallError
 
 VARIABLE = "RAWGUARD_CUPTI"
 
-DRIVER_CALLS, RUNTIME_CALLS, RESOURCES = 1, 2, 3  # the domains of events
-NEW_CONTEXT = (RESOURCES, 1)
+NEW_CONTEXT = (3, 1)  # an event: its domain and its id
 _TAKEN = (12, 39)  # CUPTI_ERROR_MAX_LIMIT_REACHED, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
 
 

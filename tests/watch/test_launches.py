@@ -77,6 +77,20 @@ def test_with_peer_access_only_a_launch_that_is_all_elsewhere_is_a_fault(check):
     )
 
 
+def test_an_address_or_a_handle_that_is_reused_is_asked_about_again(check, flags):
+    check(
+        """
+        launch(first := memory(0), handle=(handle := kernel("old", 0)))
+        cuda.cuMemFree_v2(c_void_p(first))
+        assert memory(1) == first
+        launch(first)  # wrong-device: argument 1
+        cuda.fakeReload(handle, kernel("new", 1.0, 0))
+        launch(1.0, there, handle=handle)  # wrong-device: argument 2
+        """,
+        *flags,
+    )
+
+
 def test_a_stream_of_another_device(check, flags):
     check(
         """

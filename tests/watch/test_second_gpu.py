@@ -144,6 +144,18 @@ def test_the_table_has_each_call_that_names_a_device_in_nvidias_headers(folder):
     assert checked > 80
 
 
+def test_the_events_are_cuptis_for_launches_attributes_and_releases(project):
+    headers = [each / "cupti_driver_cbid.h" for each in header_folders()]
+    header = next(filter(Path.exists, headers), None) or pytest.skip("needs CUPTI's headers")
+    names = {int(number): name for name, number in re.findall(r"CBID_(\w+) += (\d+)", header.read_text())}
+    code = "from rawguard.watch.device import launches; print(*(n for d, n in launches.start()[1] if d == 1))"
+    launches = ("cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel")
+    assert {names[int(number)] for number in project.python("-c", code).stdout.split()} == {
+        *(name + ending for name in launches for ending in ("", "_ptsz")),
+        *("cuFuncSetAttribute", "cuKernelSetAttribute", "cuMemFree_v2", "cuModuleUnload", "cuLibraryUnload"),
+    }
+
+
 def test_devices_inside_structs_are_mapped_where_nvidias_headers_put_them(project):
     folder = next((each for each in header_folders() if (each / "crt").exists()), None) or pytest.skip(
         "needs nvcc"

@@ -16,7 +16,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from types import FrameType
 from typing import Any
 
-from rawguard.runtime import cupti, driver
+from rawguard.runtime import driver
 from rawguard.watch import faults, frames, imports, rules, session
 from rawguard.watch.device import build
 from rawguard.watch.frames import Line
@@ -38,9 +38,6 @@ _KINDS = (
 )
 RULES = frozenset(rule for rule, _ in _KINDS)
 
-_LAUNCH_CALLS = (307, 442, 477, 478, 652, 653)  # cuLaunchKernel, Cooperative and Ex, each with its _ptsz
-_ATTRIBUTE_CALLS = (481, 687)  # cuFuncSetAttribute, cuKernelSetAttribute
-_GET_DEVICE = 17
 _LAUNCHERS = ("torch", "triton", "cupy", "numba", "cuda", "rawguard")  # They launch what others tell them to.
 _BELOW_THE_LAUNCH = ("launches-", "second_gpu-", "libcupti.", "libcuda.", "libcudart")
 # NVIDIA's libraries see one device under --second-gpu, so they are right to set an attribute once.
@@ -83,8 +80,10 @@ def start() -> tuple[object, list[tuple[int, int]]]:
             hooks.current_stream = ctypes.cast(function, c_void_p) if function else None
 
     imports.when_imported("torch.cuda", lambda cuda: _once_started(cuda, ask_torch_for_streams))
-    events = [(cupti.DRIVER_CALLS, call) for call in (*_LAUNCH_CALLS, *_ATTRIBUTE_CALLS)]
-    return library.rawguardOnEvent, events + [(cupti.RUNTIME_CALLS, _GET_DEVICE)] * driver.shows_second_gpu()
+    events: list[tuple[int, int]] = []
+    while library.rawguardEvent(c_size_t(len(events)), event := (c_int * 2)()):
+        events.append((event[0], event[1]))
+    return library.rawguardOnEvent, events
 
 
 def _once_started(cuda: Any, function: Any) -> None:

@@ -37,6 +37,8 @@ int cuPointerGetAttribute(void *result, int which, size_t address) {
   if (which == 3) return device == stack[depth - 1]->device || getenv("FAKE_PEERS") ? 0 : INVALID_VALUE;
   if (which == 8) *(int *)result = blocks[block].is_managed;
   if (which == 9) *(int *)result = device;
+  if (which == 11) *(size_t *)result = heap + block * BLOCK;
+  if (which == 12) *(size_t *)result = BLOCK;
   return 0;
 }
 
@@ -88,6 +90,10 @@ static int tell_cupti(unsigned id, const void *parameters, const char *symbol) {
   for (; fakeListener && event.site < 2; ++event.site) fakeListener(1, id, &event);
   return 0;
 }
+
+/* The next allocation gets the last one's address again, and an unloaded kernel's handle is reused. */
+int cuMemFree_v2(void) { --blocks_used; return tell_cupti(245, NULL, NULL); }
+int fakeReload(Kernel *old, Kernel *new) { *old = *new; return tell_cupti(22, NULL, NULL); }
 
 int cuFuncSetAttribute(Kernel *k, int which, int value) {
   FUNCTION(k);

@@ -1,26 +1,21 @@
 /* CUPTI's callback, which checks each kernel launch. Every runtime's launches end in the driver's calls.
  *
- * A correct launch never reaches Python. The driver is asked through libcuda.so.1, so that under --second-gpu
- * these checks see two devices as they do on a real machine. `launches.py` mirrors Fault and Hooks.
+ * A correct launch never reaches Python. `launches.py` mirrors Fault and Hooks.
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <execinfo.h>
-#include <pthread.h>
 #include <search.h>
 #include <signal.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "thread.h"
+#include "questions.h"
 
-enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2, DOMAIN_RESOURCE = 3, API_ENTER = 0 };
-enum { SET_FUNCTION_ATTRIBUTE = 481, LAUNCH_EX = 652, LAUNCH_EX_PTSZ = 653, SET_KERNEL_ATTRIBUTE = 687,
-       COOPERATIVE = 477, COOPERATIVE_PTSZ = 478 };
+enum { DOMAIN_DRIVER = 1, DOMAIN_RUNTIME = 2, DOMAIN_RESOURCE = 3, API_ENTER = 0, NEW_CONTEXT = 1 };
+enum { LAUNCH = 307, LAUNCH_PTSZ = 442, COOPERATIVE = 477, COOPERATIVE_PTSZ = 478, LAUNCH_EX = 652,
+       LAUNCH_EX_PTSZ = 653, SET_FUNCTION_ATTRIBUTE = 481, SET_KERNEL_ATTRIBUTE = 687, FREE = 245,
+       UNLOAD_MODULE = 22, UNLOAD_LIBRARY = 680, GET_DEVICE = 17, CONTEXT_ENDS = 2, MODULE_ENDS = 7 };
 enum { STATIC_SHARED = 1, MOST_DYNAMIC_SHARED = 8, LARGE_CLUSTERS = 14, CLUSTER_DIMENSION = 4 };
 enum { PORTABLE_SHARED = 48 << 10, PORTABLE_CLUSTER = 8, LAST_DEFAULT_STREAM = 2, MOST_DEVICES = 64 };
-enum { CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_POINTER = 3, IS_MANAGED = 8, ORDINAL = 9, DEVICE_MEMORY = 2 };
 enum { FOREIGN_STREAM, NO_PEER_ACCESS, ALL_ELSEWHERE, DEFAULT_STREAM, SHARED_UNSET, CLUSTERS_UNSET };
 enum { MOST_POINTERS = 32, MOST_CALLERS = 24 };
 
@@ -50,87 +45,22 @@ typedef struct { void *function; int attribute, value; } FunctionAttribute;
 typedef struct { int attribute, value; void *kernel; int device; } KernelAttribute;
 
 typedef struct {
-  void *kernel, *stream, **arguments, **extra, *context;
+  void *handle, *stream, **arguments, **extra, *context;
   const char *symbol;
+  const Kernel *kernel;
   unsigned shared, cluster;
   int device, is_misled;
 } Launch;
 
-static struct {
-  int (*cuDeviceGetCount)(int *), (*cuCtxGetDevice)(int *);
-  int (*cuCtxPushCurrent_v2)(void *), (*cuCtxPopCurrent_v2)(void **), (*cuStreamGetCtx)(void *, void **);
-  int (*cuStreamIsCapturing)(void *, int *), (*cuStreamSynchronize)(void *);
-  int (*cuPointerGetAttribute)(void *, int, uintptr_t);
-  int (*cuPointerGetAttributes)(unsigned, const int *, void **, uintptr_t);
-  int (*cuFuncGetParamInfo)(void *, size_t, size_t *, size_t *);
-  int (*cuKernelGetParamInfo)(void *, size_t, size_t *, size_t *);
-  int (*cuFuncGetName)(const char **, void *), (*cuKernelGetName)(const char **, void *);
-  int (*cuFuncGetAttribute)(int *, int, void *), (*cuKernelGetAttribute)(int *, int, void *, int);
-  int (*cuFuncSetAttribute)(void *, int, int);
-  Thread *(*rawguardSecondGpu)(void);
-} cuda;
-
-__attribute__((constructor)) static void find_driver(void) {
-  void *library = dlopen("libcuda.so.1", RTLD_LAZY);
-#define FIND(name) *(void **)&cuda.name = library ? dlsym(library, #name) : NULL
-  FIND(cuDeviceGetCount), FIND(cuCtxGetDevice), FIND(cuCtxPushCurrent_v2), FIND(cuCtxPopCurrent_v2);
-  FIND(cuStreamGetCtx), FIND(cuStreamIsCapturing), FIND(cuStreamSynchronize), FIND(cuPointerGetAttribute);
-  FIND(cuPointerGetAttributes), FIND(cuFuncGetParamInfo), FIND(cuKernelGetParamInfo), FIND(cuFuncGetName);
-  FIND(cuKernelGetName), FIND(cuFuncGetAttribute), FIND(cuKernelGetAttribute), FIND(cuFuncSetAttribute);
-  FIND(rawguardSecondGpu);
-}
-
-static int device_count(void) {
-  static _Atomic int known;
-  int count;
-  if (!known && !cuda.cuDeviceGetCount(&count)) known = count;
-  return known;
-}
-
-/* A launch takes a CUfunction or a CUkernel, and the driver's calls for the one refuse the other. */
-
-static const char *name_of(void *kernel) {
-  const char *name = NULL;
-  if (cuda.cuFuncGetName && cuda.cuFuncGetName(&name, kernel) && cuda.cuKernelGetName(&name, kernel)) return NULL;
-  return name;
-}
-
-static int attribute_of(const Launch *launch, int attribute) {
-  int value = 0;
-  if (cuda.cuFuncGetAttribute(&value, attribute, launch->kernel)) {
-    cuda.cuKernelGetAttribute(&value, attribute, launch->kernel, launch->device);
-  }
-  return value;
-}
-
 static void report(const Launch *launch, Fault *fault) {
   int (*to_python)(const Fault *) = rawguardHooks.report;
   fault->device = launch->device;
-  fault->kernel = launch->symbol ? launch->symbol : name_of(launch->kernel);
+  fault->kernel = launch->symbol ? launch->symbol : launch->kernel->name;
   backtrace(fault->callers, MOST_CALLERS);
   if (to_python && to_python(fault)) rawguardHooks.interrupt(SIGURG);
 }
 
 /* Pointers. */
-
-/* The device that holds an address, or -1 if it is no device memory, or memory that moves between devices. */
-static int device_at(uintptr_t address, int *is_device_memory) {
-  static const int questions[] = {MEMORY_TYPE, IS_MANAGED, CONTEXT, ORDINAL};
-  unsigned type = 0, is_managed = 0;
-  void *context = NULL;
-  int device = -1;
-  void *answers[] = {&type, &is_managed, &context, &device};
-  *is_device_memory = 0;
-  if (!(address >> 32) || address >> 56 || cuda.cuPointerGetAttributes(4, questions, answers, address)) return -1;
-  *is_device_memory = type == DEVICE_MEMORY;
-  /* On the one GPU, memory with no context is said to be device 0's unless it is known to be device 1's. */
-  return type != DEVICE_MEMORY || is_managed || (cuda.rawguardSecondGpu && !context && !device) ? -1 : device;
-}
-
-static int can_reach(uintptr_t address) {
-  uintptr_t mapped;
-  return !cuda.rawguardSecondGpu && !cuda.cuPointerGetAttribute(&mapped, DEVICE_POINTER, address);
-}
 
 static const char *packed_arguments(void **extra) {
   enum { BUFFER = 1 };
@@ -145,17 +75,14 @@ typedef int Visitor(void *state, const Launch *, uintptr_t word, int position);
 /* Give `visit` each argument of a pointer's size, or each word of the larger ones, until it returns true. */
 static int any_word(const Launch *launch, int in_structs, Visitor *visit, void *state) {
   const char *packed = launch->arguments ? NULL : packed_arguments(launch->extra);
-  int (*describe)(void *, size_t, size_t *, size_t *) = cuda.cuFuncGetParamInfo;
-  size_t offset, size;
-  if (!describe || (!launch->arguments && !packed)) return 0;
-  if (describe(launch->kernel, 0, &offset, &size)) describe = cuda.cuKernelGetParamInfo;
-  for (int position = 0; !describe(launch->kernel, position, &offset, &size); ++position) {
-    const char *argument = packed ? packed + offset : launch->arguments[position];
+  for (int index = 0; (launch->arguments || packed) && index < launch->kernel->count; ++index) {
+    const __auto_type parameter = launch->kernel->parameters[index];
+    const char *argument = packed ? packed + parameter.offset : launch->arguments[parameter.position];
     uintptr_t word;
-    if (offset % sizeof word || (size > sizeof word) != in_structs) continue;
-    for (size_t at = 0; at + sizeof word <= size; at += sizeof word) {
+    if ((parameter.size > sizeof word) != in_structs) continue;
+    for (size_t at = 0; at + sizeof word <= parameter.size; at += sizeof word) {
       memcpy(&word, argument + at, sizeof word);
-      if (visit(state, launch, word, position)) return 1;
+      if (visit(state, launch, word, parameter.position)) return 1;
     }
   }
   return 0;
@@ -165,13 +92,15 @@ typedef struct { int is_any_here, other, position; } Census;
 
 static int is_here(void *state, const Launch *launch, uintptr_t word, int position) {
   Census *census = state;
-  int is_device_memory, device = device_at(word, &is_device_memory);
-  if (device >= 0 && device != launch->device) {
-    census->other = device, census->position = position;
-    return 0;
-  }
-  census->is_any_here |= is_device_memory; /* Memory of an unknown device may be here. */
-  return is_device_memory;
+  int device = device_at(word), may_be_here = device == launch->device || device == ANY_DEVICE;
+  if (device >= 0 && !may_be_here) census->other = device, census->position = position;
+  census->is_any_here |= may_be_here;
+  return may_be_here;
+}
+
+static int is_known_here(void *state, const Launch *launch, uintptr_t word, int position) {
+  (void)state, (void)position;
+  return known_device_at(word) == launch->device;
 }
 
 static int is_out_of_reach(void *state, const Launch *launch, uintptr_t word, int position) {
@@ -184,7 +113,10 @@ static int check_pointers(const Launch *launch) {
   Census census = {0, -1, -1};
   int is_refused = any_word(launch, 0, is_out_of_reach, &census);
   /* A struct may hold stale pointers, so none of its words is a fault by itself. */
-  if (!is_refused && (census.is_any_here || any_word(launch, 1, is_here, &census) || census.other < 0)) return 0;
+  if (!is_refused && (census.is_any_here || any_word(launch, 1, is_known_here, NULL) ||
+                      any_word(launch, 1, is_here, &census) || census.other < 0)) {
+    return 0;
+  }
   report(launch, &(Fault){.kind = is_refused ? NO_PEER_ACCESS : ALL_ELSEWHERE, .other = census.other,
                           .detail = census.position});
   return 1;
@@ -213,14 +145,11 @@ static void *current_stream(int device) {
 static int collect(void *state, const Launch *launch, uintptr_t word, int position) {
   (void)launch, (void)position;
   Fault *fault = state;
-  int is_device_memory;
-  device_at(word, &is_device_memory);
-  if (is_device_memory) fault->pointers[fault->detail++] = word;
+  if (device_at(word) != NO_DEVICE_MEMORY) fault->pointers[fault->detail++] = word;
   return fault->detail == MOST_POINTERS;
 }
 
-static void check_default_stream(const Launch *launch) {
-  if (!is_default(launch->stream) || is_default(current_stream(launch->device))) return;
+static void report_default_stream(const Launch *launch) {
   Fault fault = {.kind = DEFAULT_STREAM};
   if (!any_word(launch, 0, collect, &fault)) any_word(launch, 1, collect, &fault);
   report(launch, &fault);
@@ -237,8 +166,7 @@ static int by_name(const void *left, const void *right) {
   return strcmp(((const Attributes *)left)->name, ((const Attributes *)right)->name);
 }
 
-static Attributes *attributes_for(void *kernel, int adds) {
-  const char *name = name_of(kernel);
+static Attributes *attributes_for(const char *name, int adds) {
   if (!name) return NULL;
   pthread_mutex_lock(&attributes_lock);
   Attributes **node = tfind(&name, &attributes_set, by_name), *found = node ? *node : NULL;
@@ -253,15 +181,17 @@ static Attributes *attributes_for(void *kernel, int adds) {
 static _Thread_local int is_repairing;
 
 /* `device` is -1 for the current one. */
-static void note_attribute(void *kernel, int attribute, int value, int device) {
+static void note_attribute(void *handle, int attribute, int value, int device) {
   if (is_repairing || (attribute != MOST_DYNAMIC_SHARED && attribute != LARGE_CLUSTERS)) return;
   if (cuda.rawguardSecondGpu && device >= 0) {
     /* The driver is told device 0 for either. A caller that says 0 may not know that it is on device 1. */
     device = cuda.rawguardSecondGpu()->named - 1;
-    if (device == 0) note_attribute(kernel, attribute, value, -1);
+    if (device == 0) note_attribute(handle, attribute, value, -1);
   }
   if ((device < 0 && cuda.cuCtxGetDevice(&device)) || device >= MOST_DEVICES) return;
-  Attributes *set = attributes_for(kernel, 1);
+  Kernel kernel;
+  describe_kernel(handle, &kernel);
+  Attributes *set = attributes_for(kernel.name, 1);
   int *largest = !set ? NULL : attribute == LARGE_CLUSTERS ? set->clusters : set->shared;
   if (largest && value > largest[device]) largest[device] = value;
 }
@@ -271,13 +201,16 @@ static void check_attribute(const Launch *launch, const int *largest, int attrib
   if (largest[launch->device] >= needed) return;
   while (fault->other < MOST_DEVICES && largest[fault->other] < needed) ++fault->other;
   if (fault->other == MOST_DEVICES) return;
-  if (attribute == MOST_DYNAMIC_SHARED && needed + attribute_of(launch, STATIC_SHARED) <= PORTABLE_SHARED) return;
+  if (attribute == MOST_DYNAMIC_SHARED &&
+      needed + attribute_of(launch->handle, STATIC_SHARED, launch->device) <= PORTABLE_SHARED) {
+    return;
+  }
   if (cuda.rawguardSecondGpu) {
     /* A library that sees one device sets it once, and must go on working in both contexts. */
     is_repairing = 1;
-    cuda.cuFuncSetAttribute(launch->kernel, attribute, largest[fault->other]);
+    cuda.cuFuncSetAttribute(launch->handle, attribute, largest[fault->other]);
     is_repairing = 0;
-  } else if (attribute_of(launch, attribute) >= needed) {
+  } else if (attribute_of(launch->handle, attribute, launch->device) >= needed) {
     return; /* It was set before watching began. */
   }
   if (!launch->is_misled) report(launch, fault);
@@ -286,7 +219,7 @@ static void check_attribute(const Launch *launch, const int *largest, int attrib
 static void check_attributes(const Launch *launch) {
   int shared = (int)launch->shared, cluster = (int)launch->cluster;
   if ((!shared && cluster <= PORTABLE_CLUSTER) || launch->device >= MOST_DEVICES) return;
-  const Attributes *set = attributes_for(launch->kernel, 0);
+  const Attributes *set = attributes_for(launch->kernel->name, 0);
   if (!set) return;
   check_attribute(launch, set->shared, MOST_DYNAMIC_SHARED, shared, &(Fault){.kind = SHARED_UNSET, .detail = shared});
   if (cluster <= PORTABLE_CLUSTER) return;
@@ -313,7 +246,7 @@ static Launch launch_in(unsigned call, const Event *event) {
     const ExtendedLaunch *given = event->parameters;
     const Configuration *configuration = given->configuration;
     if (!configuration) return launch;
-    launch.kernel = given->kernel, launch.arguments = given->arguments, launch.extra = given->extra;
+    launch.handle = given->kernel, launch.arguments = given->arguments, launch.extra = given->extra;
     launch.stream = configuration->stream, launch.shared = configuration->shared;
     for (unsigned at = 0; configuration->attributes && at < configuration->count; ++at) {
       const LaunchAttribute *each = &configuration->attributes[at];
@@ -321,7 +254,7 @@ static Launch launch_in(unsigned call, const Event *event) {
     }
   } else {
     const PlainLaunch *given = event->parameters;
-    launch.kernel = given->kernel, launch.arguments = given->arguments;
+    launch.handle = given->kernel, launch.arguments = given->arguments;
     launch.stream = given->stream, launch.shared = given->shared;
     if (call != COOPERATIVE && call != COOPERATIVE_PTSZ) launch.extra = given->extra;
   }
@@ -336,9 +269,13 @@ static void on_launch(unsigned call, const Event *event) {
     return;
   }
   Launch launch = launch_in(call, event);
-  if (!launch.kernel || cuda.cuCtxGetDevice(&launch.device)) return;
-  check_default_stream(&launch);
-  if (device_count() < 2) return;
+  if (!launch.handle || cuda.cuCtxGetDevice(&launch.device)) return;
+  int misses_stream = is_default(launch.stream) && !is_default(current_stream(launch.device));
+  if (!misses_stream && device_count() < 2) return;
+  Kernel kernel;
+  describe_kernel(launch.handle, &kernel);
+  launch.kernel = &kernel;
+  if (misses_stream) report_default_stream(&launch);
   /* A library that was told of the wrong device may use what it keeps for that one. */
   launch.is_misled = cuda.rawguardSecondGpu && launch.device && cuda.rawguardSecondGpu()->misled;
   check_attributes(&launch);
@@ -346,18 +283,53 @@ static void on_launch(unsigned call, const Event *event) {
   is_alone = is_misplaced && rawguardHooks.orders_faults && wait_for_other_work(&launch);
 }
 
-void rawguardOnEvent(void *signal, int domain, unsigned call, const Event *event) {
+static void on_attribute(unsigned call, const Event *event) {
+  const FunctionAttribute *of_function = event->parameters;
+  const KernelAttribute *of_kernel = event->parameters;
+  if (event->site == API_ENTER || *event->status) return;
+  if (call == SET_KERNEL_ATTRIBUTE) note_attribute(of_kernel->kernel, of_kernel->attribute, of_kernel->value, of_kernel->device);
+  else note_attribute(of_function->function, of_function->attribute, of_function->value, -1);
+}
+
+/* cudaGetDevice gets as far as CUPTI only in a runtime that the second GPU is not in front of. */
+static void on_get_device(unsigned call, const Event *event) {
+  (void)call, (void)event;
   int device;
-  if (domain == DOMAIN_RESOURCE) {
-    raise((int)(intptr_t)signal); /* A new context: see stacks.py. */
-  } else if (domain == DOMAIN_RUNTIME) { /* cudaGetDevice, in a runtime that the second GPU is not in front of */
-    cuda.rawguardSecondGpu()->misled = !cuda.cuCtxGetDevice(&device) && device;
-  } else if (call != SET_FUNCTION_ATTRIBUTE && call != SET_KERNEL_ATTRIBUTE) {
-    on_launch(call, event);
-  } else if (event->site != API_ENTER && !*event->status) {
-    const FunctionAttribute *of_function = event->parameters;
-    const KernelAttribute *of_kernel = event->parameters;
-    if (call == SET_FUNCTION_ATTRIBUTE) note_attribute(of_function->function, of_function->attribute, of_function->value, -1);
-    else note_attribute(of_kernel->kernel, of_kernel->attribute, of_kernel->value, of_kernel->device);
+  cuda.rawguardSecondGpu()->misled = !cuda.cuCtxGetDevice(&device) && device;
+}
+
+static void on_release(unsigned call, const Event *event) {
+  (void)call, (void)event;
+  forget_answers();
+}
+
+static const struct { int domain; unsigned id; void (*handle)(unsigned, const Event *); } handlers[] = {
+    {DOMAIN_DRIVER, LAUNCH, on_launch},
+    {DOMAIN_DRIVER, LAUNCH_PTSZ, on_launch},
+    {DOMAIN_DRIVER, LAUNCH_EX, on_launch},
+    {DOMAIN_DRIVER, LAUNCH_EX_PTSZ, on_launch},
+    {DOMAIN_DRIVER, COOPERATIVE, on_launch},
+    {DOMAIN_DRIVER, COOPERATIVE_PTSZ, on_launch},
+    {DOMAIN_DRIVER, SET_FUNCTION_ATTRIBUTE, on_attribute},
+    {DOMAIN_DRIVER, SET_KERNEL_ATTRIBUTE, on_attribute},
+    {DOMAIN_DRIVER, FREE, on_release},
+    {DOMAIN_DRIVER, UNLOAD_MODULE, on_release},
+    {DOMAIN_DRIVER, UNLOAD_LIBRARY, on_release},
+    {DOMAIN_RESOURCE, CONTEXT_ENDS, on_release},
+    {DOMAIN_RESOURCE, MODULE_ENDS, on_release},
+    {DOMAIN_RUNTIME, GET_DEVICE, on_get_device}, /* last, as only the second GPU needs it */
+};
+
+/* Give the domain and id of the event at a position among those to subscribe to. Returns 0 past the end. */
+int rawguardEvent(size_t position, int event[2]) {
+  if (position >= sizeof handlers / sizeof *handlers - !cuda.rawguardSecondGpu) return 0;
+  event[0] = handlers[position].domain, event[1] = (int)handlers[position].id;
+  return 1;
+}
+
+void rawguardOnEvent(void *signal, int domain, unsigned id, const Event *event) {
+  if (domain == DOMAIN_RESOURCE && id == NEW_CONTEXT) raise((int)(intptr_t)signal); /* See stacks.py. */
+  for (size_t at = 0; at < sizeof handlers / sizeof *handlers; ++at) {
+    if (handlers[at].domain == domain && handlers[at].id == id) handlers[at].handle(id, event);
   }
 }

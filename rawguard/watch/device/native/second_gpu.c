@@ -214,7 +214,7 @@ static int pointer_attribute(Call *call) {
 static int pointer_attributes(Call *call) {
   int status = pass_on(call), *names = (int *)call->a[1], **results = (int **)call->a[2];
   for (unsigned at = 0; !status && at < (unsigned)call->a[0]; ++at) {
-    if (names[at] == POINTER_DEVICE && !*results[at] && owns(call->a[3])) *results[at] = 1;
+    if (names[at] == POINTER_DEVICE && *results[at] == 0 && owns(call->a[3])) *results[at] = 1;
   }
   return status;
 }
