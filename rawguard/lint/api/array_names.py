@@ -128,6 +128,7 @@ TORCH_ONLY_METHODS = TORCH_NEW_METHODS | word_set(
     "index_put_ index_fill_ index_add_ index_copy_ scatter_ scatter_add_ tril_ triu_ normal_ uniform_ "
     "squeeze_ unsqueeze_ transpose_ t_ requires_grad_"
 )
+TORCH_REGISTRARS = word_set("register_buffer register_parameter")
 TORCH_NON_TENSOR_METHODS = word_set("data_ptr is_contiguous numel storage_offset")
 
 # Dtypes

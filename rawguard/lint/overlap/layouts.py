@@ -59,6 +59,11 @@ class Layout(NamedTuple):
             for a, b in combinations(axes, 2)
         )
 
+    @property
+    def repeats(self) -> int:
+        """How many elements share each address along the axes that were expanded."""
+        return prod(size for size, stride in self.axes if stride == 0)
+
     def axis_number(self, axis: int, extra: int = 0) -> int:
         rank = len(self.axes) + extra
         if not -rank <= axis < rank:

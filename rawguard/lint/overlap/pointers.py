@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rawguard.lint.overlap.chains import chain, is_integer
+from rawguard.lint.overlap.chains import chain
 from rawguard.lint.overlap.layouts import Axis, Layout
 from rawguard.lint.overlap.terms import Term, compound, number, operation
+from rawguard.lint.overlap.view_names import POINTER_METHODS
 from rawguard.lint.overlap.views import ITEM_SIZE, Views
 from rawguard.lint.overlap.worlds import Invalid, Role
 
-_GIVE_A_POINTER = frozenset({"data_ptr", "const_data_ptr", "mutable_data_ptr", "data", "get", "c_str"})
-_GIVE_AN_ACCESSOR = frozenset({"packed_accessor", "packed_accessor32", "packed_accessor64", "accessor"})
 ZERO = number(0)
 
 
@@ -29,13 +28,9 @@ def pointer_of(term: Term, pointee: str | None = None) -> Pointer:
         inner = pointer_of(parts[0], pointee)
         return inner._replace(pointee=term.name[:-1] if term.name.endswith("*") else "char")
     if kind in ("operation", "updated") and term.name in ("+", "-") and len(parts) == 2:
-        start, steps = parts[::-1] if term.name == "+" and is_integer(parts[0]) else parts
+        start, steps = parts[::-1] if term.name == "+" and parts[0].kind == "number" else parts
         return _advanced(pointer_of(start, pointee), term.name, steps)
-    if (
-        kind == "method"
-        and len(parts) == 1
-        and (term.name in _GIVE_A_POINTER or term.name in _GIVE_AN_ACCESSOR)
-    ):
+    if kind == "method" and len(parts) == 1 and term.name in POINTER_METHODS:
         return Pointer(parts[0], ZERO, pointee, is_into_array=True)
     if (
         kind == "attribute"

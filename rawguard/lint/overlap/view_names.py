@@ -37,6 +37,15 @@ TORCH_VIEWS = word_set(
     "expand expand_as unfold as_strided narrow select unsqueeze permute movedim t detach contiguous chunk "
     "unbind view_as reshape_as broadcast_to"
 )
+# The elements of what these give may share memory.
+SPREADERS = BROADCASTERS | word_set(
+    "expand expand_as broadcast_to as_strided empty_strided new_empty_strided unfold sliding_window_view"
+)
+# Methods that give the address of an array's elements, or an accessor that stands for it.
+POINTER_METHODS = word_set(
+    "data_ptr const_data_ptr mutable_data_ptr data get c_str accessor packed_accessor packed_accessor32 "
+    "packed_accessor64"
+)
 CALLS = SAME_ARRAY | SPLITTERS | BROADCASTERS | VIEWS | (SYNONYMS.keys() - VIEW_ATTRIBUTES)
 
 FROM_SHAPE = word_set("zeros ones empty full rand randn random standard_normal ndarray")

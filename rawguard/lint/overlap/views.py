@@ -370,7 +370,10 @@ class Views:
         grown = next((k for k, size in enumerate(sizes) if size > 1), None)
         if expanded.overlaps_itself or is_own_shape or grown is None:
             return expanded
-        # Nobody expands an array to the shape that it has, so the first such size is taken to be 1 in it.
+        # Nobody expands an array to the shape that it has. So the first such size is taken to be 1 in it,
+        # and all of them where the shape is another array's.
+        if is_shape(given[0]):
+            return expanded.with_axes(Axis(size, 0) for size in shape)
         return expanded.spliced(grown, 1, Axis(sizes[grown], 0))
 
     def _view_unfold(self, layout: Layout, call: Term) -> Layout:

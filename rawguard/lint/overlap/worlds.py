@@ -7,8 +7,8 @@ apart. A claim counts as proved if some choice makes the code valid and none ref
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
-from itertools import product
+from collections.abc import Callable, Iterator
+from itertools import chain, product
 
 from rawguard.lint.overlap.terms import CHANGING, CONSTANT, Term
 
@@ -18,6 +18,7 @@ LARGE = 2**24
 
 _RANKS = (2, 1, 3, 4, 5)
 _SMALL = 4
+_HUGE = EXTENT**8
 # The smaller scales serve where an array's known size leaves no room for the larger.
 _SCALES = (LARGE, 256, 16)
 _MAX_WORLDS = 4000
@@ -81,7 +82,8 @@ def always(claim: Callable[[World], bool]) -> bool:
 def _verdict(claim: Callable[[World], bool], roles: dict[Term, Role], scale: int) -> bool | None:
     """None if no choice is valid."""
     verdict = None
-    for count, values in enumerate(product(*(_choices(*pair, scale) for pair in roles.items()))):
+    choices = [_choices(term, role, scale) for term, role in roles.items()]
+    for count, values in enumerate(chain(product(*choices), _outliers(roles, scale))):
         if count * len(_RANKS) > _MAX_WORLDS:
             raise Unproved
         for rank in _RANKS:
@@ -95,6 +97,14 @@ def _verdict(claim: Callable[[World], bool], roles: dict[Term, Role], scale: int
             if not world.needs_rank:
                 break
     return verdict
+
+
+def _outliers(roles: dict[Term, Role], scale: int) -> Iterator[tuple[int, ...]]:
+    """Yield choices in which one offset exceeds any product of the other unknowns."""
+    for outlier in (term for term, role in roles.items() if role in (Role.OFFSET, Role.INDEX)):
+        yield tuple(
+            _HUGE if term == outlier else _choices(term, role, scale)[0] for term, role in roles.items()
+        )
 
 
 def _choices(term: Term, role: Role, scale: int) -> tuple[int, ...]:

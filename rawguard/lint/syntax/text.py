@@ -22,6 +22,7 @@ class Text:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self._mentioned: dict[bytes, bool] = {}
 
     @cached_property
     def code(self) -> bytes:
@@ -30,7 +31,16 @@ class Text:
 
     def mentions(self, *parts: bytes) -> bool:
         """Whether any of these stands anywhere. Each is a word or a part of one."""
-        return any(map(self.source.data.__contains__, parts))
+        for part in parts:
+            if part not in self._mentioned:
+                self._mentioned[part] = part in self.source.data
+            if self._mentioned[part]:
+                return True
+        return False
+
+    def uses(self, *parts: bytes) -> bool:
+        """Whether any of these stands outside comments and strings."""
+        return any(self.mentions(part) and part in self.code for part in parts)
 
     @cached_property
     def vocabulary(self) -> set[bytes]:

@@ -7,7 +7,9 @@ import pytest
 HEAD = """
 #include <cublas_v2.h>
 #define ROW 64
+#define LOOSE 4 + 4
 constexpr int kOne = 1;
+static char line[256];
 """
 SIGNATURE = "(float* p, float* q, void* raw, size_t n, int k, at::Tensor& x, const at::Tensor& w, Ring& ring)"
 
@@ -31,6 +33,11 @@ OVERLAPPING = {
         memcpy(this->data_ + 1, this->data_, 8 * sizeof(float));  // !
         cuMemcpyDtoD(device + 256, device, 1024);  // !
         char b[64]; memcpy(b + 32, b, sizeof(b) / 2);
+        memcpy(line + 16, line, 240);  // !
+        memcpy(line + 128, line, 128);
+        memcpy((char*)p + 14, p, LOOSE * 2);
+        memcpy((char*)p + n, p, ring.rows * ring.columns * k);
+        EXPECT_CALL(ring, memcpy(_, _, _));
         char b[64]; memcpy(b + 32, b, n);
         Header header; memcpy(p + 8, p, sizeof(header));
         memcpy(p + 8, p, 8 * sizeof(float));
@@ -106,6 +113,7 @@ BROADCAST = """
     auto e = at::broadcast_to(x, {n, k}); at::mm_out(e, w, w);  // !
     x.as_strided({8, 8}, {0, 1}).copy_(w);  // !
     x.unfold(0, 4, 2).add_(w);  // !
+    x.unsqueeze(0).expand({n, k})[0].zero_();  // !
     x.expand({n, k}).fill_(1);
     x.as_strided(w.sizes(), w.strides()).copy_(w);
     auto e = x.expand({n, k}); e = e.clone(); e.add_(w);

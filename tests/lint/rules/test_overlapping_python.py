@@ -74,6 +74,26 @@ OVERLAPPING = {
         t = torch.onnx.helper.unpack(u); t[:2] = t[1::-1]
         v = x.numpy(); v[1:] = v[:-1]
     """,
+    "swaps and items": """
+        x[0], x[1] = x[1], x[0]  # !
+        x[i], x[j] = (x[j], x[i])  # !
+        x[:, 0], x[:, 1], x[:, 2] = x[:, 1], x[:, 2], x[:, 0]  # !
+        c[0], c[1] = c[1], c[0]  # !
+        a[:, 0], a[:, 1] = a[:, 1], a[:, 0]  # !
+        v = np.zeros((n, 3)); v[0], v[1] = v[1], v[0]  # !
+        first, second = x[0], x[1]; x[0], x[1] = second, first  # !
+        v = np.zeros(n); v[0], v[1] = v[1], v[0]
+        a[0], a[1] = a[1], a[0]
+        u[0], u[1] = u[1], u[0]
+        x[idx], x[w] = x[w], x[idx]
+        x[0], x[1] = x[1], x[0].clone()
+        x[0], x[1] = x[1], x[2]
+        x[0], x[1] = x[0], x[0]
+        x[1] = x[1].mT  # !
+        column = x[:, 0]; x[1] = column  # !
+        t = w(u); u = t.contiguous(); t[:, 1:] = t[:, :-1]  # !
+        t = [x, x]; t[1] = t[1].mT
+    """,
     "torch operators and methods": """
         x += x.T  # !
         x += x.t()  # !
@@ -220,7 +240,7 @@ BROADCAST = {
         u.unfold(0, 2 * k, k).add_(w)  # !
         e = torch.eye(3).expand(n, 3, 3); e[:, 0, 2] = w  # !
         e = u.expand(n, 3, 3); e[:, 0, 2] = w  # !
-        e = u.expand(n, 3, 3); e[0].add_(w)
+        e = u.expand(n, 3, 3); e[0].add_(w)  # !
         e = pytest.broadcast_to(u, (n, k)); e *= w
         u.expand(n, k).zero_()
         u.expand(n, k).clone().add_(w)
@@ -232,7 +252,14 @@ BROADCAST = {
         e = torch.zeros(1, k).expand(n, k); e[...] = 3
         e = torch.zeros(1, k).expand(n, k); e[:, 0] = float("-inf")
         e = torch.zeros(1, k).expand(n, k); e[:] = torch.arange(k)
-        e = torch.zeros(1, k).expand(n, k); e[0].add_(1)
+        e = torch.zeros(1, k).expand(n, k); e[0].add_(1)  # !
+        e = torch.zeros(1, k).expand(n, k); e[0] = 1  # !
+        e = torch.zeros(1, k).expand(n, k); e[1:].fill_(1)  # !
+        e = torch.zeros(1, k).expand(n, k); e.select(0, i).zero_()  # !
+        e = torch.zeros(1, k).expand(n, k); e[:, 1:].zero_()
+        e = torch.zeros(1, k).expand(n, k); e[:n] = 1
+        e = u.expand(w.shape); e[..., 0, :] = 1  # !
+        e = u.expand(w.shape).clone(); e[..., 0, :] = 1
         e = torch.zeros(1, k).expand(1, k); e += w
         e = torch.zeros(n, k).expand(n, k); e += w
         u.as_strided((4, 4), (4, 1)).add_(w)
@@ -251,6 +278,7 @@ BROADCAST = {
         e = as_strided(a, (n, 4), (8, 8)); e += w  # !
         e = sliding_window_view(a, 4, writeable=True); e += w  # !
         e = cp.broadcast_to(u, (n, k)); e.fill(0)
+        e = cp.broadcast_to(cp.zeros(k), (n, k)); e[0].fill(0)  # !
         e = np.broadcast_to(u, (n, k)); e += w
         e = sliding_window_view(a, 4); e += w
         ys, xs = np.meshgrid(u, w); xs += idx
@@ -339,6 +367,63 @@ def test_control_flow(project):
                 old = self.frames
                 self.swap()
                 th.mm(old, w, out=self.frames)
+    """
+    project.assert_marked("overlapping-output", {"a.py": code})
+
+
+def test_library_is_known_from_buffers_helpers_and_callers(project):
+    code = """
+        import numpy as np
+        import torch
+        from torch import nn
+
+        def blank(n):
+            return torch.zeros(n, n) if n else torch.ones(1, 1)
+
+        def host(n):
+            return np.zeros((n, n))
+
+        def either(n):
+            if n:
+                return blank(n)
+            return host(n)
+
+        def from_helpers(n):
+            t, h, e = blank(n), host(n), either(n)
+            t[:, 1:] = t[:, :-1]  # !
+            h[:, 1:] = h[:, :-1]
+            e[:, 1:] = e[:, :-1]
+
+        def lag(by, rows, other):
+            rows[:, 1:] = rows[:, :-1]  # !
+            other[:, 1:] = other[:, :-1]
+
+        def caller():
+            lag(1, blank(4), other=host(4))
+
+        def asks(rows):
+            if isinstance(rows, torch.Tensor):
+                return rows.contiguous()
+            rows[:, 1:] = rows[:, :-1]
+
+        class Window(nn.Module):
+            def __init__(self, table):
+                self.register_buffer("frames", table, persistent=False)
+                self.table = table
+
+            def made(self):
+                return blank(2)
+
+            def push(self):
+                self.frames[:, :-1] = self.frames[:, 1:]  # !
+                self.table[:, :-1] = self.table[:, 1:]
+                own = self.made()
+                own[:, 1:] = own[:, :-1]  # !
+
+            def forward(self, x, names):
+                keys = self.project(x)
+                keys[:, 1:] = keys[:, :-1]  # !
+                names[1:] = names[:-1]
     """
     project.assert_marked("overlapping-output", {"a.py": code})
 

@@ -12,8 +12,18 @@ from rawguard.lint.api import array_names as names
 from rawguard.lint.facts.python.array_options import Array, Options, agreed
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
-from rawguard.lint.syntax.python.syntax import Arguments, arguments_of, field, literal, text, unwrapped
-from rawguard.lint.syntax.trees import operands
+from rawguard.lint.syntax.python.syntax import (
+    Arguments,
+    arguments_of,
+    call_of,
+    field,
+    last_name,
+    literal,
+    text,
+    unwrapped,
+)
+from rawguard.lint.syntax.text import find_words
+from rawguard.lint.syntax.trees import ancestors, descendants, operands, span_of
 
 _MAX_DEPTH = 60
 _MAX_BINDINGS = 64
@@ -30,6 +40,7 @@ _ANNOTATED = re.compile(
 
 # By node. No value refers to its file, so an entry goes when the file does.
 _known: WeakKeyDictionary[PythonFile, dict[int, Array | None]] = WeakKeyDictionary()
+_registered: WeakKeyDictionary[PythonFile, dict[int, set[object]]] = WeakKeyDictionary()
 
 
 def array_of(file: PythonFile, node: Node | None) -> Array | None:
@@ -71,6 +82,23 @@ def origins(file: PythonFile, name: Node) -> list[Binding]:
         elif not (binding.kind == "assignment" and binding.value and binding.value.type == "none"):
             found.append(binding)
     return found
+
+
+def functions_called(file: PythonFile, callee: Node) -> list[Node | None]:
+    """Return the definitions that `f` or `self.f` may mean, with None for anything else that it may."""
+    bindings = file.bindings(callee)
+    if not bindings and text(field(callee, "object")) == "self" and (owner := _class_around(callee)):
+        bindings = file.scopes.of(owner).bindings.get(text(last_name(callee)), [])
+    return [binding.statement if binding.kind == "function" else None for binding in bindings]
+
+
+def _is_layer(name: str) -> bool:
+    """Whether a function of PyTorch's is one of those in `nn.functional` that give one tensor."""
+    return name.startswith("nn.functional.") and not re.search("pool|attention_forward", name)
+
+
+def _class_around(node: Node) -> Node | None:
+    return next((up for up in ancestors(node) if up.type == "class_definition"), None)
 
 
 def _merged(choices: list[Array | None]) -> Array | None:
@@ -122,6 +150,8 @@ class _Inference:
     def _infer(self, node: Node) -> Array | None:
         if node.type in ("identifier", "attribute") and (bindings := origins(self._file, node)):
             return _merged([self._bound(binding) for binding in bindings])
+        if node.type == "attribute" and text(field(node, "object")) == "self":
+            return Array("torch") if text(last_name(node)) in self._registered(node) else None
         if node.type == "attribute":
             return self._attribute(self.of(field(node, "object")), text(field(node, "attribute")))
         if node.type == "subscript":
@@ -142,6 +172,19 @@ class _Inference:
             return self._unpacked(binding)
         return array or self._annotated(binding.annotation)
 
+    def _registered(self, node: Node) -> set[object]:
+        """Return the names that the class around the node gives to `register_buffer` and its like."""
+        owner = _class_around(node)
+        if owner is None or not self._file.text.mentions(b"register_"):
+            return set()
+        registered = _registered.setdefault(self._file, {})
+        if owner.id not in registered:
+            words = find_words(self._file.text.code, *names.TORCH_REGISTRARS, within=span_of(owner))
+            callees = (self._file.root.descendant_for_byte_range(*word) for word in words)
+            calls = (call_of(word.parent) for word in callees if word and word.parent)
+            registered[owner.id] = {literal(arguments_of(call).get(0, "name")) for call in calls if call}
+        return registered[owner.id]
+
     def _unpacked(self, binding: Binding) -> Array | None:
         """One of the names in `a, b = cupy.meshgrid(...)`."""
         whole = field(binding.statement, "right")
@@ -152,7 +195,7 @@ class _Inference:
     def _annotated(self, annotation: Node | None) -> Array | None:
         if annotation is None:
             return None
-        written = re.sub(r"""[\s"']|\|\s*None\b|\bNone\s*\|""", "", text(annotation))
+        written = re.sub(r"""[\s"']|\|\s*None\b|\bNone\s*\|""", "", re.sub("#.*", "", text(annotation)))
         match = _ANNOTATED.fullmatch(written)
         if not match or "|" in written or ("Union[" in written and match[2] != ",None]"):
             return None
@@ -207,14 +250,25 @@ class _Inference:
                 return self._numpy_method(receiver, method, arguments)
             if receiver or method in names.TORCH_ONLY_METHODS or self._moves_to_gpu(method, arguments):
                 return self._torch_method(receiver or Array("torch"), method, arguments)
-            return None
-        return _merged(
-            [
-                self._annotated(field(binding.statement, "return_type"))
-                if binding.kind == "function"
-                else None
-                for binding in self._file.bindings(callee)
-            ]
+        return _merged([self._result(function) for function in functions_called(self._file, callee)])
+
+    def _result(self, function: Node | None) -> Array | None:
+        """Return what one of the file's functions gives, by its annotation or else by what it returns."""
+        if function is None or (annotation := field(function, "return_type")):
+            return function and self._annotated(annotation)
+        statements = list(
+            descendants(function, "return_statement", "yield", skip=("function_definition", "lambda"))
+        )
+        is_plain = function.children[0].type == "def" and all(each.type != "yield" for each in statements)
+        results = _merged([self.of(next(iter(operands(each)), None)) for each in statements if is_plain])
+        # A decorator may move or convert the result.
+        is_decorated = function.parent is not None and function.parent.type == "decorated_definition"
+        return (
+            Array("torch")
+            if results and is_decorated and results.library == "torch"
+            else None
+            if is_decorated
+            else results
         )
 
     # NumPy and CuPy
@@ -288,8 +342,10 @@ class _Inference:
             return self._placed(like, arguments)
         if name in names.TORCH_REARRANGERS:
             return like
-        if name.removeprefix("nn.functional.") in names.TORCH_COMPUTERS or (
-            name == "where" and len(arguments.positional) == 3
+        if (
+            name in names.TORCH_COMPUTERS
+            or _is_layer(name)
+            or (name == "where" and len(arguments.positional) == 3)
         ):
             parts = operands(first) if first and first.type in ("list", "tuple") else arguments.positional
             return Array(library, any(array and array.on_gpu for array in map(self.of, parts)) or None)

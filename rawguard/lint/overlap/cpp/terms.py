@@ -182,7 +182,10 @@ class Terms:
         name = self._text(use)
         declared = self._file.variable(name, span_of(use))
         if declared is None:
-            return self._constants.term(name) or variable(name, self._version(use))
+            if constant := self._constants.term(name, use.start_byte):
+                return constant
+            kind, unknown = self._constants.pointer_type(name), variable(name, self._version(use))
+            return _cast(plain_type(kind), unknown) if kind else unknown
         changes = self._changes(use)
         first, now, last = (
             bisect_right(changes, offset, key=lambda change: change.span.start)

@@ -60,18 +60,19 @@ class Kernels:
         given = arguments_of(call)
         packed = given.get(2, "args")
         packed = packed and self._file.value_of(packed)
-        if packed is None or packed.type != "tuple" or b" cupy" not in self._file.source.data:
+        if packed is None or packed.type != "tuple" or not self._file.text.uses(b"cupy"):
             return None
         kernel = self._defined(callee)
         shapes = [given.get(0, "grid"), given.get(1, "block")]
         is_shaped = all(
             shape
             and (
-                self._file.value_of(shape).type == "tuple" or re.search("(?i)grid|block|thread", text(shape))
+                self._file.value_of(shape).type == "tuple"
+                or re.search("(?i)grid|block|thread", self._file.code_of(shape))
             )
             for shape in shapes
         )
-        is_named = re.search("(?i)kern", text(callee)) or self._terms.of(callee).name in (
+        is_named = re.search("(?i)kern", self._file.code_of(callee)) or self._terms.of(callee).name in (
             "get_function",
             "RawKernel",
         )
@@ -81,8 +82,7 @@ class Kernels:
 
     @cached_property
     def _raw_launches(self) -> dict[int, RawLaunch]:
-        data = self._file.source.data
-        launches = raw_launches(self._file) if b"RawKernel" in data or b"RawModule" in data else []
+        launches = raw_launches(self._file) if self._file.text.mentions(b"RawKernel", b"RawModule") else []
         return {launch.call.id: launch for launch in launches}
 
     def _raw(self, launch: RawLaunch) -> KernelCall:
@@ -121,15 +121,13 @@ class Kernels:
         if self._file.value_of(callee).type in ("dictionary", "list", "tuple", "dictionary_comprehension"):
             return False
         name, value = text(last_name(callee)), self._file.value_of(grid[0])
-        is_grid = re.search("(?i)grid|blocks", text(grid[0])) or value.type == "lambda"
+        is_grid = re.search("(?i)grid|blocks", self._file.code_of(grid[0])) or value.type == "lambda"
         is_shape = value.type == "tuple" or len(grid) > 1
         is_named = re.search(r"kernel(?!s|_?(?:map|table|cache|dict))", name)
         if is_named:
             return bool(is_grid or is_shape)
         is_single = value.type == "tuple" and len(operands(value)) == 1
-        return bool(is_grid or is_single) and any(
-            module in self._file.source.data for module in _LAUNCHING_MODULES
-        )
+        return bool(is_grid or is_single) and self._file.text.uses(*_LAUNCHING_MODULES)
 
     def _call(
         self, callee: Node, kernel: _Definition | None, positional: list[Node], keywords: dict[str, Node]
@@ -162,7 +160,7 @@ class Kernels:
         is_triton = any(_TRITON.fullmatch(name) for name in names)
         if not is_triton and not any(_SUBSCRIPTING.fullmatch(name) for name in names):
             return None
-        declared = [text(each) for each in operands(field(function, "parameters") or function)]
+        declared = [self._file.code_of(each) for each in operands(field(function, "parameters") or function)]
         parameters = [re.split(r"[\s:=]", each)[0] for each in declared if each not in ("*", "/")]
         pointers = {re.split(r"[\s:=]", each)[0] for each in declared if "constexpr" not in each}
         return _Definition(parameters, partial(self._summarise, function, pointers, is_triton=is_triton))
@@ -171,8 +169,9 @@ class Kernels:
         if function.id in self._read:
             return self._read[function.id]
         body = field(function, "body") or function
+        code = self._file.code_of(body)
         kernel = self._read[function.id] = Kernel(
-            has_barrier=_BARRIER.search(text(body)) is not None, limit=limit_in(text(body), pointers)
+            has_barrier=_BARRIER.search(code) is not None, limit=limit_in(code, pointers)
         )
         for node in descendants(body, "call", *(() if is_triton else ("subscript",))):
             if node.type == "call":
@@ -180,15 +179,17 @@ class Kernels:
             else:
                 self._note_subscript(kernel, node, pointers)
         unseen = pointers - kernel.reads.keys() - kernel.writes.keys()
-        kernel.escaping.update(unseen.intersection(re.findall(r"\w+", text(body))))
+        kernel.escaping.update(unseen.intersection(re.findall(r"\w+", code)))
         return kernel
 
     def _note_call(self, kernel: Kernel, call: Node, pointers: set[str]) -> None:
-        callee = text(field(call, "function"))
+        callee = self._file.code_of(field(call, "function"))
         name, given = callee.rpartition(".")[2], arguments_of(call)
         if name in _TRITON_ACCESSES:
             pointer = _plain_pointer(self._inside.of(given.get(0, "pointer")))
-            kernel.record(pointer, Access(pointer, _is_sure(call)), pointers, *_TRITON_ACCESSES[name])
+            kernel.record(
+                pointer, Access(pointer, _is_sure(self._file, call)), pointers, *_TRITON_ACCESSES[name]
+            )
         elif _TAKES_A_POINTER.search(callee) or not (
             name in _KEEP_A_POINTER or callee.partition(".")[0] in _LANGUAGES
         ):
@@ -212,7 +213,7 @@ class Kernels:
         is_target = parent.type in ("assignment", "augmented_assignment") and field(parent, "left") == node
         uses = ["writes"] * is_target + ["reads"] * (not is_target or parent.type != "assignment")
         address = operation("+", array, indices[0] if len(indices) == 1 else compound("list", "", indices))
-        kernel.record(array, Access(address, _is_sure(node)), pointers, *uses)
+        kernel.record(array, Access(address, _is_sure(self._file, node)), pointers, *uses)
 
 
 def _plain_pointer(pointer: Term) -> Term:
@@ -223,11 +224,11 @@ def _plain_pointer(pointer: Term) -> Term:
     return operation("+", base, offsets) if pointer.name == "make_block_ptr" and base and offsets else pointer
 
 
-def _is_sure(node: Node) -> bool:
+def _is_sure(file: PythonFile, node: Node) -> bool:
     for up in ancestors(node):
         condition = field(up, "condition") if up.type in ("if_statement", "elif_clause") else None
         if up.type == "conditional_expression" and len(parts := operands(up)) == 3:
             condition = parts[1]
-        if condition and not span_of(condition).holds(node.start_byte) and is_flag(text(condition)):
+        if condition and not span_of(condition).holds(node.start_byte) and is_flag(file.code_of(condition)):
             return False
     return True

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from functools import cached_property
 
 from tree_sitter import Node
 
 from rawguard.lint.facts.python.arrays import library_of
 from rawguard.lint.overlap import terms
+from rawguard.lint.overlap.chains import is_integer, viewed
 from rawguard.lint.overlap.kernels import parameters_in
 from rawguard.lint.overlap.pointers import owners_of
 from rawguard.lint.overlap.terms import NONE, Term, compound, number, variable
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
 from rawguard.lint.syntax.python.syntax import SEQUENCES, field, last_name, literal, text, unwrapped
-from rawguard.lint.syntax.trees import ancestors, encloses, operands
+from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands
 
 _MAX_DEPTH = 80
-_LOOKS_BACK = 4000
 _RANGES = ("range", "static_range", "prange")
 _MEASURES = ("shape", "dtype", "device")
-_OWN_CALL = re.compile(rb" self\.\w+\([^\n]*\)\r?\n")
+_OWN_CALL = "self.method()"
+_NO_STATEMENTS_INSIDE = (
+    "expression_statement",
+    "return_statement",
+    "function_definition",
+    "parameters",
+    "call",
+)
 _ARRAY_FUNCTION = re.compile(
     r"(?:torch|numpy|cupy)\.(?:(?:linalg|fft|special|random|lib\.stride_tricks|utils\.dlpack)\.)?(?!load)\w+"
 )
@@ -36,6 +44,7 @@ class Terms:
         self._owners = parameters_in if in_kernel else owners_of
         self._in_kernel = in_kernel
         self._bound: dict[int, Term] = {}
+        self._effects: dict[int, dict[str, list[int]]] = {}
         self._depth = 0
 
     def of(self, node: Node | None) -> Term:
@@ -109,23 +118,37 @@ class Terms:
             )
         owner, site = field(node, "object"), 0
         if function and text(owner) == "self":  # One of its methods may have replaced it.
-            start = max(function.start_byte, node.start_byte - _LOOKS_BACK)
-            calls = _OWN_CALL.finditer(self._file.source.data, start, node.start_byte)
-            site = max((call.start() for call in calls), default=0)
+            site = self._last_effect(node, _OWN_CALL)
         return compound("attribute", name, [self.of(owner)], site=site)
 
     def _subscript(self, node: Node) -> Term:
         indices = node.children_by_field_name("subscript")
-        if len(indices) == 1 and indices[0].type != "slice":
-            # The item of a list or a dict is another object once it has been assigned to.
-            data, written = self._file.source.data, node.text or b""
-            stored = data.rfind(written + b" = ", max(node.start_byte - _LOOKS_BACK, 0), node.start_byte)
-            if stored >= 0 and data.find(b"\n", stored, node.start_byte) >= 0:
-                function = self._file.function_around(node)
-                is_here = function is None or stored > function.start_byte
-                if is_here and library_of(self._file, field(node, "value")) is None:
-                    return variable(text(node), stored)
+        # The item of a list or a dict is another object once it has been assigned to.
+        if len(indices) == 1 and indices[0].type != "slice" and not self._in_kernel:
+            stored = self._last_effect(node, text(node))
+            if stored and library_of(self._file, field(node, "value")) is None:
+                return variable(text(node), stored)
         return self.element(node)
+
+    def _last_effect(self, use: Node, effect: str) -> int:
+        """Return the end of the last statement before the use that sets that item, or is `_OWN_CALL`."""
+        scope = self._file.function_around(use) or self._file.root
+        if scope.id not in self._effects:
+            effects = self._effects[scope.id] = {}
+            for statement in descendants(scope, "expression_statement", skip=_NO_STATEMENTS_INSIDE):
+                inner = statement.named_child(0)
+                if (
+                    (target := field(inner, "left"))
+                    and target.type == "subscript"
+                    and inner
+                    and inner.type == "assignment"
+                ):
+                    effects.setdefault(text(target), []).append(statement.end_byte)
+                elif text(field(field(inner, "function"), "object")) == "self":
+                    effects.setdefault(_OWN_CALL, []).append(statement.end_byte)
+        ends = self._effects[scope.id].get(effect, [])
+        index = bisect_right(ends, use.start_byte)
+        return ends[index - 1] if index else 0
 
     def _call(self, call: Node) -> Term:
         callee, inside = unwrapped(field(call, "function") or call), field(call, "arguments")
@@ -171,15 +194,16 @@ class Terms:
 
     @cached_property
     def _mentions_only_torch(self) -> bool:
-        data = self._file.source.data
-        return b"torch" in data and b"numpy" not in data and b"cupy" not in data
+        return self._file.text.uses(b"torch") and not self._file.text.uses(b"numpy", b"cupy")
 
     # Variables
 
     def _variable(self, use: Node, bindings: list[Binding]) -> Term:
         name = text(use)
         if len(bindings) == 1 and _dominates(bindings[0], use):
-            return self._value(bindings[0])
+            value = self._value(bindings[0])
+            # A global may be bound anew by the time that a function runs, so views are followed only locally.
+            return variable(name, -1) if self._is_global_view(value, bindings[0], use) else value
         site = _version(use, bindings)
         steps = bindings[1:]
         if steps and all(step.kind == "augmented" for step in steps) and _dominates(bindings[0], use):
@@ -187,6 +211,17 @@ class Terms:
         owners = {owner for binding in bindings for owner in self._owners(self._value(binding))}
         changes = any(binding.kind == "augmented" or binding.start > use.start_byte for binding in bindings)
         return variable(name, site, *[terms.CHANGING] * changes, owners=owners)
+
+    def _is_global_view(self, value: Term, binding: Binding, use: Node) -> bool:
+        around = self._file.function_around
+        is_view = value.kind in ("variable", "attribute") or viewed(value) is not None
+        return (
+            is_view
+            and not is_integer(value)
+            and binding.kind == "assignment"
+            and around(binding.target) is None
+            and around(use) is not None
+        )
 
     def _value(self, binding: Binding) -> Term:
         key, name = binding.target.id, text(binding.target)
@@ -201,10 +236,10 @@ class Terms:
         target, statement = binding.target, binding.statement
         name, site = text(target), target.start_byte
         if binding.kind == "parameter":
-            is_integer = _INTEGER_ANNOTATION.fullmatch(text(binding.annotation)) or (
+            is_count = _INTEGER_ANNOTATION.fullmatch(text(binding.annotation)) or (
                 binding.value is not None and binding.value.type == "integer"
             )
-            if is_integer:
+            if is_count:
                 return variable(name, site, terms.PARAMETER, terms.INTEGER, terms.SCALAR)
             if _SCALAR_ANNOTATION.fullmatch(text(binding.annotation)) or isinstance(
                 literal(binding.value), float | int | str

@@ -69,14 +69,12 @@ written apart from the launch, since other code may use it.
 """
 
 
-def _cpp_trigger(text: Text) -> bool:
-    data = text.source.data
-    return b"__global__" in data and (b"LaunchKernel" in data or b"LaunchCooperativeKernel" in data)
+def _cpp_screen(text: Text) -> bool:
+    return text.mentions(b"__global__") and text.mentions(b"LaunchKernel", b"LaunchCooperativeKernel")
 
 
-def _python_trigger(text: Text) -> bool:
-    data = text.source.data
-    return b"__global__" in data and (b"RawKernel" in data or b"RawModule" in data or _cpp_trigger(text))
+def _python_screen(text: Text) -> bool:
+    return _cpp_screen(text) or (text.mentions(b"__global__") and text.mentions(b"RawKernel", b"RawModule"))
 
 
 RULES = (
@@ -85,7 +83,7 @@ RULES = (
         "kernel",
         "Launch arguments that do not match the kernel's parameters",
         PAGE,
-        cpp=_cpp_trigger,
-        python=_python_trigger,
+        cpp=_cpp_screen,
+        python=_python_screen,
     ),
 )

@@ -55,6 +55,11 @@ class TypeReader:
                 if counts[name] > 1 or is_local or file.directives.branch_at(at):
                     self._unsure.add(name)
 
+    def parameter(self, written: str) -> CType:
+        """Return what a kernel receives for a parameter of this type. For a reference, that is an address."""
+        declared = self.read(written)
+        return declared._replace(pointers=declared.pointers + ("&" in re.sub(r"<.*>", "", written)))
+
     def read(self, written: str) -> CType:
         pointers = 0
         for _ in range(_MAX_ALIASES):

@@ -131,7 +131,7 @@ class _Launches:
         after = skip_space(self._file.flat, variable.span.end)
         if not variable.is_parameter and self._file.flat[after : after + 1] == b"[":
             return None  # an array, whose address is that of its elements
-        sent, declared = self._types.read(variable.type), self._types.read(parameter.type)
+        sent, declared = self._types.read(variable.type), self._types.parameter(parameter.type)
         if self._bare(item).startswith("&"):
             return f"`{variable.type} {variable.name}`" if _differs(sent, declared) else None
         lacks_ampersand = (

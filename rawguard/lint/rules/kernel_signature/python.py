@@ -43,7 +43,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
             yield from _check_launch(
                 file, launch, kernel, reader(sources, text(options and file.value_of(options)))
             )
-    if re.search(rb"Launch(?:Cooperative)?Kernel", file.source.data):
+    if not context.screens or file.text.mentions(b"Launch"):
         yield from check_embedded(file, context, cpp.check)
 
 
@@ -62,7 +62,7 @@ def _check_launch(
     wrong = [
         (argument, parameter, problem)
         for argument, parameter in zip(arguments, function.parameters, strict=True)
-        if (problem := _problem(file, argument, arguments, types.read(parameter.type)))
+        if (problem := _problem(file, argument, arguments, types.parameter(parameter.type)))
     ]
     if wrong:
         faults = (
@@ -91,7 +91,9 @@ def _problem(file: PythonFile, argument: Node, siblings: list[Node], declared: C
     array = array_of(file, argument)
     if array is None or array.library == "torch":
         return None
-    if array.dtype in ("int8", "uint8") and _WORKSPACE.search(text(argument) + text(file.value_of(argument))):
+    if array.dtype in ("int8", "uint8") and _WORKSPACE.search(
+        file.code_of(argument) + file.code_of(file.value_of(argument))
+    ):
         array = array._replace(dtype=None)
     return _array_problem(array, declared)
 

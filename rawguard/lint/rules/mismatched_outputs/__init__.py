@@ -1,7 +1,7 @@
-import re
-
 from rawguard.lint.rules import Rule
-from rawguard.lint.syntax.text import Text
+from rawguard.lint.syntax.cpp.lexing import skip_space_back, word_ending_at
+from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.syntax.text import Text, last_words
 
 PAGE = """
 `torch.min`, `torch.max` or `torch.aminmax` on a GPU, with an `out=` pair whose strides provably differ:
@@ -41,15 +41,16 @@ def best_per_row(x):
 ```
 """
 
-_CALL_WITH_OUT = rb"(?:min|max)\w*\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\)){0,600}?\bout\s*="
+# PyTorch's reductions with two outputs, each with its peer in `rawguard.kernels`.
+REDUCTIONS = {"min": "min", "max": "max", "aminmax": "minmax"}
 
 
-def _trigger(text: Text) -> bool:
-    data = text.source.data
-    if b"cuda" not in data or b"torch" not in data:
-        return False
-    ends = (match.end() for match in re.finditer(rb"out(?:=| = [(\[])", data))
-    return any(re.search(_CALL_WITH_OUT, data[max(end - 600, 0) : end]) for end in ends)
+def _screen(text: Text) -> bool:
+    assert isinstance(text, PythonText)
+    code = text.code
+    names = {word_ending_at(code, skip_space_back(code, opening)) for opening in text.calls_with_out}
+    renamed = (spelling % name for name in names for spelling in (b" as %s", b"%s = torch."))
+    return not names.isdisjoint(last_words(REDUCTIONS)) or any(map(code.__contains__, renamed))
 
 
 RULES = (
@@ -58,6 +59,6 @@ RULES = (
         "kernel",
         "A PyTorch CUDA reduction into two outputs of different strides",
         PAGE,
-        python=_trigger,
+        python=_screen,
     ),
 )

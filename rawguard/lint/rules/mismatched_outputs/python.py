@@ -14,22 +14,25 @@ from rawguard.lint.overlap.python.terms import Terms
 from rawguard.lint.overlap.terms import Term
 from rawguard.lint.overlap.views import Views
 from rawguard.lint.overlap.worlds import Invalid, Unproved, World, always
+from rawguard.lint.rules.mismatched_outputs import REDUCTIONS
 from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.focus import focused
 from rawguard.lint.syntax.python.syntax import SEQUENCES, arguments_of, field, last_name, text
 from rawguard.lint.syntax.trees import operands, span_of
 from rawguard.lint.workspace.project import Context
 
-_OURS = {"torch.min": "min", "torch.max": "max", "torch.aminmax": "minmax"}
 _CONVERSIONS = frozenset({"cuda", "to", *TORCH_CASTS})
 _RESTRIDED = re.compile(rb"(\w+)\.(?:t|transpose|swapaxes|resize|resize_as|as_strided|set)_\(")
 
 
 def check(file: PythonFile, context: Context) -> Iterator[Finding]:
+    file = focused(file, file.text.calls_with_out) if context.screens else file
     terms = Terms(file)
-    restrided = {name.decode() for name in _RESTRIDED.findall(file.source.data)}
-    for call in file.calls("min", "max", "aminmax"):
+    restrided = {name.decode() for name in _RESTRIDED.findall(file.text.code)}
+    for call in file.calls(*REDUCTIONS):
         name, arguments = file.callee_of(call), arguments_of(call)
-        out = arguments.get(None, "out") if name in _OURS else None
+        ours = REDUCTIONS.get(name.removeprefix("torch."))
+        out = arguments.get(None, "out") if name.startswith("torch.") and ours else None
         pair = operands(out) if out and (out := file.value_of(out)).type in SEQUENCES else []
         if len(pair) != 2 or not restrided.isdisjoint(map(text, pair)):
             continue
@@ -40,7 +43,7 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
                 "mismatched-outputs",
                 span_of(last_name(field(call, "function") or call)),
                 f"the two outputs of `{name}` have different strides, which PyTorch refuses on a GPU",
-                f"Use `rawguard.kernels.{_OURS[name]}(..., out=...)`, which takes any strides, "
+                f"Use `rawguard.kernels.{ours}(..., out=...)`, which takes any strides, "
                 "or give both outputs the same layout.",
                 labels=(Label(span_of(pair[0]), "one layout"), Label(span_of(pair[1]), "another")),
             )

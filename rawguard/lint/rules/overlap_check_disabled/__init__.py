@@ -35,9 +35,8 @@ at::TensorIterator fill(at::Tensor& result) {
 """
 
 
-def _trigger(text: Text) -> bool:
-    data = text.source.data
-    return b"set_check_mem_overlap" in data
+def _screen(text: Text) -> bool:
+    return text.mentions(b"set_check_mem_overlap")
 
 
 RULES = (
@@ -46,7 +45,7 @@ RULES = (
         "overlap",
         "TensorIterator's overlap check turned off, with neither a check nor a reason",
         PAGE,
-        _trigger,
-        _trigger,
+        _screen,
+        _screen,
     ),
 )

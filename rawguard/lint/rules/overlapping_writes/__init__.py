@@ -1,8 +1,7 @@
 """Writes that overlap what they read, or themselves. One search serves the two rules."""
 
-import re
-
-from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.rules import Rule
+from rawguard.lint.rules.embedded import compiles_host_code
 from rawguard.lint.syntax.text import Text
 
 OVERLAPPING_PAGE = """
@@ -107,29 +106,16 @@ at::Tensor causal_mask(int64_t n) {
 """
 
 
-def _cpp_trigger(text: Text) -> bool:
-    data = text.source.data
-    if not mentions(data, b"emcpy", b"Tensor", b"__global__", b"blas", b"restrict", b"RESTRICT", b"torch::"):
-        return False
-    from rawguard.lint.rules.overlapping_writes.cpp_candidates import candidates
+def _cpp_screen(text: Text) -> bool:
+    from rawguard.lint.rules.overlapping_writes.screens import cpp
 
-    return any(True for _ in candidates(data))
+    return bool(cpp.suspects(text))
 
 
-def _python_trigger(text: Text) -> bool:
-    data = text.source.data
-    # A method such as `copy_` shows a tensor even where nothing is imported.
-    if not mentions(data, b"torch", b"numpy", b"cupy", b"triton", b"numba") and not re.search(
-        rb"_\((?<=[a-z]_\()", data
-    ):
-        return False
-    from rawguard.lint.rules.overlapping_writes.python_candidates import candidates
+def _python_screen(text: Text) -> bool:
+    from rawguard.lint.rules.overlapping_writes.screens import python
 
-    return any(True for _ in candidates(data)) or (holds_cpp(data) and _cpp_trigger(text))
-
-
-def holds_cpp(data: bytes) -> bool:
-    return b"load_inline" in data
+    return bool(python.suspects(text)) or compiles_host_code(text)
 
 
 RULES = (
@@ -138,15 +124,15 @@ RULES = (
         "overlap",
         "An output that overlaps an input, where the callee cannot take it",
         OVERLAPPING_PAGE,
-        _cpp_trigger,
-        _python_trigger,
+        _cpp_screen,
+        _python_screen,
     ),
     Rule(
         "broadcast-output",
         "overlap",
         "A write into an expanded or zero-stride view",
         BROADCAST_PAGE,
-        _cpp_trigger,
-        _python_trigger,
+        _cpp_screen,
+        _python_screen,
     ),
 )

@@ -45,6 +45,16 @@ def two_outputs(span: Span, title: str, first: str, second: str) -> Finding:
     return Finding(_OVERLAPPING, span, message, "Give each output its own memory, as from `empty_like`.")
 
 
+def swap(span: Span, target: str, value: str, library: str) -> Finding:
+    return Finding(
+        _OVERLAPPING,
+        span,
+        f"this assignment overwrites {_quoted(target)} before it reads {_quoted(value)}, "
+        "which is a view of it and not a copy: the old values are lost",
+        f"Copy the values on the right with {_copier(library)}.",
+    )
+
+
 def copy(span: Span, name: str, target: str, source: str) -> Finding:
     is_host = name.removeprefix("__builtin_") in ("memcpy", "memcpy_s")
     return Finding(

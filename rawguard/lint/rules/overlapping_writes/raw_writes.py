@@ -29,7 +29,7 @@ def judge_raw(
 ) -> Iterator[Finding]:
     """`pointee` is "char" where pointers are plain integers."""
     callee, pointee = lookup("c", spelling.row), "char" if name.startswith("cuMemcpy") else pointee
-    given = dict(zip(spelling.parameters.split() or callee.parameters, arguments, strict=False))
+    given = dict(zip(spelling.names, arguments, strict=False))
     if (output := given.get(callee.outputs[0])) is None:
         return
     for parameter, source in given.items():
@@ -96,7 +96,7 @@ def judge_kernel(call: KernelCall, *, takes_pointers: bool, is_launch: bool = Tr
             pointer.is_into_array and kernel.surely_writes(output.parameter) and spreader_of(pointer.owner)
         )
         if spreader and always(partial(_overlaps_itself, pointer.owner)):
-            yield messages.broadcast(call.span, title, output.text, spreader, None)
+            yield messages.broadcast(call.span, title, output.text, spreader.name, None)
             return
     scalars = {each.parameter: each.term for each in call.arguments}
     for output, other in permutations(used, 2):

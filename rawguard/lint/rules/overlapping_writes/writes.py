@@ -14,12 +14,12 @@ from rawguard.lint.finding import Finding
 from rawguard.lint.overlap.chains import chain, is_basic_index, is_integer, root
 from rawguard.lint.overlap.kernels import Argument
 from rawguard.lint.overlap.layouts import Axis, Layout, are_identical, collisions, overlap
-from rawguard.lint.overlap.terms import SCALAR, Term, variable
+from rawguard.lint.overlap.terms import SCALAR, Term
+from rawguard.lint.overlap.view_names import BROADCASTERS, SPREADERS
 from rawguard.lint.overlap.views import Views
 from rawguard.lint.overlap.worlds import World, always
 from rawguard.lint.rules.overlapping_writes import messages
 
-_SPREADING = re.compile(r"expand(?:_as)?|broadcast_\w+|meshgrid|\w+_strided|unfold|sliding_window_view")
 _MASK = re.compile(r"(?i)mask|comparison|^[~&|<>]|^is(?:nan|inf|finite)")
 
 
@@ -61,13 +61,15 @@ def store(
     return Write(span, "this assignment", library, callee, [target], [value], is_subscript=is_subscript)
 
 
-def judge(write: Write) -> Iterator[Finding]:
-    """At most one finding."""
-    if write.callee.takes_broadcast_output:
+def judge(write: Write | None) -> Iterator[Finding]:
+    """Yield the first fault of a write, if it has one."""
+    if write is None:
         return
     for output in write.outputs:
-        if (spreader := spreader_of(output.term)) and always(partial(_writes_twice, write, output.term)):
-            yield messages.broadcast(write.span, write.title, output.text, spreader, write.library)
+        if (spreader := spreader_of(output.term)) and always(
+            partial(_writes_twice, write, output.term, spreader.view)
+        ):
+            yield messages.broadcast(write.span, write.title, output.text, spreader.name, write.library)
             return
     for first, second in combinations(write.outputs, 2):
         if share_memory(first.term, second.term):
@@ -94,6 +96,17 @@ def share_memory(a: Term, b: Term) -> bool:
     )
 
 
+def is_overwritten_view(value: Term, target: Term, library: str) -> bool:
+    """Whether `value` is no copy, so that a store to `target` changes it."""
+
+    def is_changed(world: World) -> bool:
+        read, written = Views(world).layout(value), Views(world).layout(target)
+        is_view = read.base.kind != "index" and (library != "numpy" or bool(read.axes))
+        return is_view and overlap(written, read)
+
+    return always(is_changed)
+
+
 def have_one_root(a: Term, b: Term) -> bool:
     base = root(a)
     return base == root(b) and not is_scalar(base) and base.kind not in ("none", "text", "list", "slice")
@@ -106,12 +119,17 @@ def is_scalar(term: Term) -> bool:
     return term.kind == "real" or SCALAR in term.traits or is_named or is_integer(term)
 
 
-def spreader_of(term: Term) -> str | None:
-    """The call that may have made the view's elements share memory, if the view can be written."""
+class Spreader(NamedTuple):
+    name: str  # of the call
+    view: Term  # that it gives
+
+
+def spreader_of(term: Term) -> Spreader | None:
+    """Return the call that may have made the view's elements share memory, if the view can be written."""
     for view in chain(term):
-        made = view.parts[0] if view.kind == "index" else view
-        if made.is_array_call and _SPREADING.fullmatch(made.name):
-            return made.name if _is_writable_view(made) else None
+        made = view.parts[0] if view.kind == "index" and view.parts[0].name in BROADCASTERS else view
+        if made.is_array_call and made.name in SPREADERS:
+            return Spreader(made.name, view) if _is_writable_view(made) else None
     return None
 
 
@@ -132,20 +150,21 @@ def _is_writable_view(made: Term) -> bool:
 # An output against itself
 
 
-def _writes_twice(write: Write, target: Term, world: World) -> bool:
+def _writes_twice(write: Write, target: Term, spread: Term, world: World) -> bool:
     views = Views(world)
     chosen: set[int] = set()
     if write.is_subscript:
-        # `e[i] = ...` is meant for one row, and changes all those that share its memory.
-        indices = [
-            variable("row", 0) if is_integer(index) and index.kind != "number" else index
-            for index in target.parts[1:]
-        ]
+        indices = target.parts[1:]
         out, chosen = views.indexed(views.layout(target.parts[0]), indices)
         if len(indices) == 1 and _MASK.search(indices[0].name):
             chosen = set(range(len(out.axes)))
     else:
         out = views.layout(target)
+    whole = views.layout(spread)
+    if out.base == whole.base and out.repeats < whole.repeats:
+        return True  # It is meant for a part of an expanded axis, and changes the rest too.
+    if write.callee.takes_broadcast_output:
+        return False
     if not write.callee.only_stores:
         return out.overlaps_itself
     # Along an axis on which nothing changes, one value is stored again and again.

@@ -1,5 +1,3 @@
-import re
-
 from rawguard.lint.rules import Rule
 from rawguard.lint.syntax.text import Text
 
@@ -47,30 +45,13 @@ PAIRS = {
     ("mean", "var"): ("var_mean", "var_mean"),
     ("mean", "std"): ("std_mean", "std_mean"),
 }
-_MODULES = (b"torch", b"cupy", b"cp", b"numpy", b"np", b"xp", b"tl")
+OPERATIONS = {name: name for pair in PAIRS for name in pair} | {"amin": "min", "amax": "max"}
 
 
-def _subjects(data: bytes, reduction: str) -> set[bytes]:
-    """The names that the text seems to apply it to, as `x.min(` or as `min(x`."""
-    subjects = set()
-    for call in re.finditer(rb"%s\(\s*(?:(?:a|x|input)\s*=\s*)?(?:self\.)?(\w*)" % reduction.encode(), data):
-        lead = data[max(call.start() - 80, 0) : call.start()].removesuffix(b"a")
-        receiver = re.match(rb"\w*", lead[:-1].rstrip()[::-1])[0][::-1] if lead.endswith(b".") else b""  # type: ignore[index]
-        if receiver or not (lead[-1:].isalnum() or lead.endswith((b"_", b"."))):
-            subjects.add(b"" if receiver in _MODULES else receiver)
-            if receiver or re.match(rb"\s*(?:\)|,\s*(?:axis|dim))", data[call.end() : call.end() + 40]):
-                subjects.add(call[1])
-    return {subject for subject in subjects if subject and not subject.isdigit()} - {b"axis", b"dim"}
+def _screen(text: Text) -> bool:
+    from rawguard.lint.rules.split_reduction.screen import suspects
 
-
-def _trigger(text: Text) -> bool:
-    data = text.source.data
-    if b"cupy" not in data and not (
-        b"cuda" in data and re.search(rb"""cuda(?:['":(]|\.current_d|\.\w+Tensor)""", data)
-    ):
-        return False
-    found = {name: _subjects(data, name) for name in ("min", "max", "mean")}
-    return any(found[first] and found[first] & _subjects(data, second) for first, second in PAIRS)
+    return bool(suspects(text))
 
 
 RULES = (
@@ -79,7 +60,7 @@ RULES = (
         "kernel",
         "Two passes over a GPU array where one would do",
         PAGE,
-        python=_trigger,
+        python=_screen,
         severity="hint",
     ),
 )

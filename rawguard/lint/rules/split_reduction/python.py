@@ -9,9 +9,11 @@ from tree_sitter import Node
 from rawguard.findings.source import Span
 from rawguard.lint.facts.python.arrays import array_of
 from rawguard.lint.finding import Finding, Label
-from rawguard.lint.rules.split_reduction import PAIRS
+from rawguard.lint.rules.split_reduction import OPERATIONS, PAIRS
+from rawguard.lint.rules.split_reduction.screen import suspects
 from rawguard.lint.rules.split_reduction.writes import Writes
 from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.focus import focused
 from rawguard.lint.syntax.python.syntax import (
     COMPREHENSIONS,
     arguments_of,
@@ -24,7 +26,6 @@ from rawguard.lint.syntax.python.syntax import (
 from rawguard.lint.syntax.trees import ancestors, operands, span_of
 from rawguard.lint.workspace.project import Context
 
-_OPERATIONS = {name: name for pair in PAIRS for name in pair} | {"amin": "min", "amax": "max"}
 _KEYWORDS = frozenset(
     {"a", "x", "input", "axis", "dim", "keepdims", "keepdim", "ddof", "correction", "unbiased"}
 )
@@ -41,8 +42,9 @@ class _Reduction(NamedTuple):
 
 
 def check(file: PythonFile, context: Context) -> Iterator[Finding]:
+    file = focused(file, suspects(file.text)) if context.screens else file
     groups: dict[tuple[int, str, str], list[_Reduction]] = {}
-    for word in file.words(*_OPERATIONS):
+    for word in file.words(*OPERATIONS):
         if reduction := _reduction(file, word):
             key = _block_of(reduction.call).id, reduction.subject, reduction.axis
             groups.setdefault(key, []).append(reduction)
@@ -72,10 +74,10 @@ def _reduction(file: PythonFile, word: Node) -> _Reduction | None:
             axis = None
         elif text(word) in ("min", "max") and not re.fullmatch(r"-?\d+|[\w.]*(dim|axis)\w*", text(axis)):
             return None  # `torch.min(x, y)` is elementwise
-    written = "".join(text(axis).split()) or "None"
+    written = file.code_of(axis).replace(" ", "") or "None"
     if re.search(r"\w\(", written):
         return None
-    return _Reduction(_OPERATIONS[text(word)], call, span_of(word), text(subject), written, array.library)
+    return _Reduction(OPERATIONS[text(word)], call, span_of(word), text(subject), written, array.library)
 
 
 def _block_of(node: Node) -> Node:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from tree_sitter import Node
 
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import SEQUENCES, arguments_of, field, is_statement, last_name, text
 
-_WORD = re.compile(rb"[\w\x80-\xff]+")
 _GROUPS = (*SEQUENCES, "parenthesized_expression", "list_splat", "list_splat_pattern", "as_pattern_target")
 _ASSIGNMENTS = ("assignment", "augmented_assignment", "for_statement")
 _IN_PLACE_METHOD = re.compile(r"\w*[^_]_|fill|sort|partition|put|set|scatter_\w+|__setitem__|__i\w+__")
@@ -27,15 +26,12 @@ class Writes:
 
     def __init__(self, file: PythonFile, names: Iterable[str]) -> None:
         self._offsets: dict[str, list[int]] = {name: [] for name in names}
-        places: dict[bytes, list[tuple[int, int]]] = {}
-        for word in _WORD.finditer(file.source.parseable):
-            places.setdefault(word[0], []).append(word.span())
         uses: dict[str, tuple[list[int], set[str]]] = {}
         for name, offsets in self._offsets.items():
             seen, fresh = {name}, {name}
             for _ in range(_VIEW_LEVELS):
                 for each in fresh - uses.keys():
-                    uses[each] = _writes_and_views(file, places.get(each.encode(), []))
+                    uses[each] = _writes_and_views(file, each)
                 offsets += (offset for each in fresh for offset in uses[each][0])
                 fresh = {view for each in fresh for view in uses[each][1]} - seen
                 seen |= fresh
@@ -47,24 +43,17 @@ class Writes:
         return index < len(offsets) and offsets[index] <= end
 
 
-def _writes_and_views(file: PythonFile, places: list[tuple[int, int]]) -> tuple[list[int], set[str]]:
+def _writes_and_views(file: PythonFile, name: str) -> tuple[list[int], set[str]]:
     """Where each write takes effect, and the names that are given a view."""
     writes, views = [], set()
-    for word in _identifiers(file, places):
-        view = _widest_view(word)
+    for word in file.words(name):
+        view = _widest_view(word.parent if word.parent and field(word.parent, "attribute") == word else word)
         holder = view.parent
         if holder and holder.type == "assignment" and field(holder, "right") == view:
             views.add(text(last_name(field(holder, "left") or view)))
         elif (write := _write_to(view)) is not None:
             writes.append(write)
     return writes, views
-
-
-def _identifiers(file: PythonFile, places: list[tuple[int, int]]) -> Iterator[Node]:
-    for start, end in places:
-        node = file.root.descendant_for_byte_range(start, end)
-        if node and node.type == "identifier":
-            yield node.parent if node.parent and field(node.parent, "attribute") == node else node
 
 
 def _widest_view(node: Node) -> Node:

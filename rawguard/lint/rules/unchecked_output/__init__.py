@@ -1,4 +1,5 @@
-from rawguard.lint.rules import Rule, mentions
+from rawguard.lint.rules import Rule
+from rawguard.lint.rules.embedded import compiles_host_code
 from rawguard.lint.syntax.text import Text
 
 PAGE = """
@@ -76,28 +77,16 @@ may be meant to work in place. For one that is, pass `elementwise=True`, or use 
 """
 
 
-def _cpp_trigger(text: Text) -> bool:
-    data = text.source.data
-    if b"Tensor" not in data or not mentions(data, b"<<<", b"LaunchKernel", b"LaunchCooperativeKernel"):
-        return False
-    from rawguard.lint.rules.unchecked_output.names import TENSOR_OUTPUT
+def _cpp_screen(text: Text) -> bool:
+    from rawguard.lint.rules.unchecked_output.names import may_expose_tensor
 
-    return TENSOR_OUTPUT.search(data) is not None
+    return may_expose_tensor(text)
 
 
-def _python_trigger(text: Text) -> bool:
-    data = text.source.data
-    if holds_cpp(data) and _cpp_trigger(text):
-        return True
-    if not mentions(data, b"triton", b" cupy", b"numba", b"kernel[") or not mentions(data, b"](", b" cupy"):
-        return False
-    from rawguard.lint.rules.unchecked_output.names import launching_functions
+def _python_screen(text: Text) -> bool:
+    from rawguard.lint.rules.unchecked_output.names import entry_points
 
-    return any(True for _ in launching_functions(data))
-
-
-def holds_cpp(data: bytes) -> bool:
-    return b"load_inline" in data and b"<<<" in data
+    return bool(entry_points(text)) or compiles_host_code(text)
 
 
 RULES = (
@@ -106,7 +95,7 @@ RULES = (
         "overlap",
         "A caller's output handed to a raw kernel with no overlap check",
         PAGE,
-        _cpp_trigger,
-        _python_trigger,
+        _cpp_screen,
+        _python_screen,
     ),
 )

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 
 from rawguard.lint.facts.cpp.launches import launches
 from rawguard.lint.finding import Finding
@@ -24,12 +24,19 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 def check(file: CppFile, context: Context) -> Iterator[Finding]:
     terms, fixer = Terms(file), Fixer(file, context.config.wrappers)
-    kernels, checks = Kernels(file, terms), _checks_in(file, ASSERTIONS | set(context.config.overlap_checks))
+    kernels, checks = (
+        Kernels(file, terms),
+        cache(lambda: _checks_in(file, ASSERTIONS | set(context.config.overlap_checks))),
+    )
     for function in file.outline.functions:
-        if function.is_file_local or function.is_kernel or not (found := launches(file, function.body)):
+        if (
+            function.is_file_local
+            or function.is_kernel
+            or file.flat.find(b"Tensor", *function.parameter_list) < 0
+        ):
             continue
         entry = _EntryPoint(file, terms, function, checks)
-        for launch in found if any(map(OUTPUT.fullmatch, entry.tensors)) else ():
+        for launch in launches(file, function.body) if any(map(OUTPUT.fullmatch, entry.tensors)) else ():
             call = kernels.launched(launch)
             if exposed := exposure(call, entry.is_tensor, entry.is_checked):
                 assertion = fixer.assertion(entry.tensors)
@@ -49,7 +56,9 @@ def _checks_in(file: CppFile, known: frozenset[str]) -> frozenset[str]:
 
 
 class _EntryPoint:
-    def __init__(self, file: CppFile, terms: Terms, function: Function, checks: frozenset[str]) -> None:
+    def __init__(
+        self, file: CppFile, terms: Terms, function: Function, checks: Callable[[], frozenset[str]]
+    ) -> None:
         self._file = file
         self._terms = terms
         self._function = function
@@ -73,7 +82,7 @@ class _EntryPoint:
             operator, callee = node.child_by_field_name("operator"), node.child_by_field_name("function")
             if (
                 callee
-                and re.split(r"::|\.|->", file.text(callee).partition("<")[0])[-1].strip() in self._checks
+                and re.split(r"::|\.|->", file.text(callee).partition("<")[0])[-1].strip() in self._checks()
             ):
                 checked |= parameters_of(self._terms.of(node)) | set(re.findall(r"\w+", file.text(node)))
                 continue

@@ -1,29 +1,46 @@
-"""Finds parameters that are named as outputs, in a file's bytes."""
+"""Which parameters are named as outputs, and the screens that look for them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 
-_OUTPUT = r"(?:(?:out|output)(?:_\w*)?|dst|result|\w+_out)"
-OUTPUT = re.compile(_OUTPUT)
-TENSOR_OUTPUT = re.compile(rb"Tensor\w*+(?:[\s>&*]|const\b)++%s\s*[,)=/]" % _OUTPUT.encode())
+from rawguard.lint.facts.cpp.launches import LAUNCHERS
+from rawguard.lint.syntax.python.text import BRACKETS, PythonText
+from rawguard.lint.syntax.text import Text, last_words
 
-_PUBLIC_HEAD = re.compile(
-    rb"def +([A-Za-z]\w*+)(?:\[[^\]]*\])? *(\((?:[^()]++|\((?:[^()]++|\([^()]*+\))*+\))*+\))"
-)
-_PARAMETER = re.compile(rb"[(,\n]\s*+%s\s*+[,:=)]" % _OUTPUT.encode())
-_WITH_GRID = re.compile(rb"\]\s*\(")
-_WITH_TUPLE = re.compile(rb",\s*+(?:\(|\w*args\b)")
+OUTPUT = re.compile(r"(?:(?:out|output)(?:_\w*)?|dst|result|\w+_out)")
+
+_TENSOR_OUTPUT = re.compile(rb"Tensor\w*+(?:[\s>&*]|const\b)++%s\s*+[,)=]" % OUTPUT.pattern.encode())
+_PUBLIC_HEAD = re.compile(rb"def[ \t]++[^\W_][^(]*+(%s)" % BRACKETS)
+_OUTPUT_PARAMETER = re.compile(rb"[(,]\s*+%s\s*+[,:=)]" % OUTPUT.pattern.encode())
+_WITH_GRID = re.compile(rb"\][ \t]*+\(")
+_LAUNCH_MARKS = (b"kernel", b"triton", b"jit", b"numba", b"cupyx")
+_KERNEL_MAKERS = (b"RawKernel", b"RawModule", b"rawkernel", b"get_function")
 
 
-def launching_functions(data: bytes) -> Iterator[int]:
-    """The offsets of the names of the public Python functions that take an output, and may launch."""
-    has_cupy = b" cupy" in data
-    for head in _PUBLIC_HEAD.finditer(data):
-        if _PARAMETER.search(data, *head.span(2)):
-            indent = min(head.start() - data.rfind(b"\n", 0, head.start()) - 1, 200)
-            following = re.compile(rb"\n[ \t]{0,%d}(?:def |class |@)" % indent).search(data, head.end())
-            body = head.end(), following.start() if following else len(data)
-            if _WITH_GRID.search(data, *body) or (has_cupy and _WITH_TUPLE.search(data, *body)):
-                yield head.start(1)
+def may_expose_tensor(text: Text) -> bool:
+    """Whether a C++ file has a launch, and a tensor that is named as an output."""
+    return (
+        text.mentions(b"Tensor")
+        and text.mentions(b"<<<", b"<< <", b"Launch")
+        and _TENSOR_OUTPUT.search(text.code) is not None
+        and (text.uses(b"<<<", b"<< <") or text.uses(*last_words(LAUNCHERS)))
+    )
+
+
+@lru_cache(maxsize=1)
+def entry_points(text: PythonText) -> list[int]:
+    """Return the starts of the functions that may launch, and are or hold a public one with an output."""
+    code = text.code
+    grids = [match.start() for match in _WITH_GRID.finditer(code)]
+    launching = set(map(text.definition_at, grids if grids and text.mentions(*_LAUNCH_MARKS) else ()))
+    if text.mentions(b"cupy") and text.mentions(*_KERNEL_MAKERS):
+        launching.update(text.definitions)
+    elif text.mentions(b"cupy") and text.mentions(b"kern", b"Kern", b"KERN"):
+        launching.update(text.definitions_with([b"kern", b"Kern", b"KERN"]))
+    return sorted(
+        span.start
+        for span in (definition.span for definition in launching if definition)
+        if any(_OUTPUT_PARAMETER.search(head[1]) for head in _PUBLIC_HEAD.finditer(code, *span))
+    )

@@ -13,36 +13,46 @@ from rawguard.lint.overlap.checks import ASSERTIONS, is_address, parameters_of
 from rawguard.lint.overlap.kernels import Argument, KernelCall
 from rawguard.lint.overlap.python.kernels import Kernels
 from rawguard.lint.overlap.python.terms import Terms
-from rawguard.lint.rules.embedded import check_embedded
-from rawguard.lint.rules.unchecked_output import holds_cpp
+from rawguard.lint.rules.embedded import check_embedded, compiles_host_code
 from rawguard.lint.rules.unchecked_output.exposure import Exposure, exposure
-from rawguard.lint.rules.unchecked_output.names import launching_functions
+from rawguard.lint.rules.unchecked_output.names import OUTPUT, entry_points
 from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.focus import focused
 from rawguard.lint.syntax.python.syntax import field, last_name, text
+from rawguard.lint.syntax.text import find_words
 from rawguard.lint.syntax.trees import ancestors, descendants, operands
 from rawguard.lint.workspace.project import Context
 
 _ARRAY_TYPE = re.compile(r"Tensor|(?i:array)")
 _ARRAY_USE = re.compile(
     r"(?<![\w.])(\w+)\.(?:shape|strides?|size|dtype|device|ndim|dim|numel|data|data_ptr|view|reshape|is_cuda"
-    r"|contiguous|is_contiguous|flags|element_size)\b|_like\((\w+)[,)]"
+    r"|contiguous|is_contiguous|flags|element_size)\b|_like\( ?(\w+) ?[,)]"
 )
 _SURE_OUTPUTS = ("out", "output", "dst", "result")
 _SIMPLE_STATEMENTS = ("expression_statement", "return_statement")
 
 
 def check(file: PythonFile, context: Context) -> Iterator[Finding]:
-    terms = Terms(file)
-    kernels = Kernels(file, terms)
-    for offset in launching_functions(file.source.parseable):
-        name = file.root.descendant_for_byte_range(offset, offset + 1)
-        if name and name.parent and name.parent.type == "function_definition":
-            entry = _EntryPoint(file, terms, name.parent, ASSERTIONS | set(context.config.overlap_checks))
-            yield from entry.findings(kernels)
-    if holds_cpp(file.source.data):
+    if compiles_host_code(file.text):
         from rawguard.lint.rules.unchecked_output import cpp
 
         yield from check_embedded(file, context, cpp.check)
+    starts = (
+        entry_points(file.text) if context.screens else [each.span.start for each in file.text.definitions]
+    )
+    file = focused(file, starts) if context.screens else file
+    terms = Terms(file)
+    kernels, checks = Kernels(file, terms), ASSERTIONS | set(context.config.overlap_checks)
+    for span in (definition.span for start in starts if (definition := file.text.definition_at(start))):
+        for keyword in find_words(file.text.code, "def", within=span):
+            token = file.root.descendant_for_byte_range(*keyword)
+            function = token and token.parent
+            if (
+                function
+                and function.type == "function_definition"
+                and not text(field(function, "name")).startswith("_")
+            ):
+                yield from _EntryPoint(file, terms, function, checks).findings(kernels)
 
 
 class _EntryPoint:
@@ -53,6 +63,8 @@ class _EntryPoint:
         self._checks = checks
 
     def findings(self, kernels: Kernels) -> Iterator[Finding]:
+        if not any(map(OUTPUT.fullmatch, self._annotations)):
+            return
         for call in descendants(self._function, "call", skip=("function_definition",)):
             launch = None if call.has_error else kernels.launched(call)
             if launch and (
@@ -63,6 +75,10 @@ class _EntryPoint:
                 yield found.finding(
                     launch, f"rawguard.runtime.check_outputs{arguments}", "elementwise=True", fix
                 )
+
+    @cached_property
+    def _code(self) -> str:
+        return self._file.code_of(self._function)
 
     # Which parameters are arrays
 
@@ -75,7 +91,7 @@ class _EntryPoint:
 
     @cached_property
     def _used_as_arrays(self) -> set[str]:
-        return {match[1] or match[2] for match in _ARRAY_USE.finditer(text(self._function))}
+        return {match[1] or match[2] for match in _ARRAY_USE.finditer(self._code)}
 
     def _is_array(self, launch: KernelCall, name: str, argument: Argument) -> bool:
         annotation, kernel = self._annotations.get(name), launch.kernel
@@ -106,10 +122,14 @@ class _EntryPoint:
         for decorator in operands(holder)[:-1] if holder and holder.type == "decorated_definition" else ():
             value = operands(decorator)[0]
             if self._is_check(field(value, "function") or value):
-                checked.update(re.findall(r"""["'](\w+)["']""", text(value)) or self._annotations)
+                checked.update(
+                    [text(name) for name in descendants(value, "string_content")] or self._annotations
+                )
         for node in descendants(self._function, "call", "comparison_operator"):
             if node.type == "call" and self._is_check(field(node, "function") or node):
-                checked |= parameters_of(self._terms.of(node)) | set(re.findall(r"\w+", text(node)))
+                checked |= parameters_of(self._terms.of(node)) | set(
+                    re.findall(r"\w+", self._file.code_of(node))
+                )
             elif node.type == "comparison_operator":
                 sides = [self._terms.of(side) for side in operands(node)]
                 is_identity = any(child.type in ("is", "is not") for child in node.children)
@@ -126,14 +146,14 @@ class _EntryPoint:
         bindings = self._file.bindings(callee) if callee.type == "identifier" else []
         return any(
             binding.kind == "function"
-            and self._checks.intersection(re.findall(r"(\w+)\(", text(binding.statement)))
+            and self._checks.intersection(re.findall(r"(\w+)\(", self._file.code_of(binding.statement)))
             for binding in bindings
         )
 
     @cached_property
     def _deleted(self) -> set[str]:
-        statements = re.findall(r"\bdel ([^\n]*)", text(self._function))
-        return set(re.findall(r"\w+", " ".join(statements)))
+        statements = descendants(self._function, "delete_statement") if "del " in self._code else ()
+        return {text(name) for statement in statements for name in descendants(statement, "identifier")}
 
     def _fix(self, call: Node, arguments: str, found: Exposure) -> Fix | None:
         file, source = self._file, self._file.source

@@ -98,6 +98,15 @@ def skip_template_arguments_back(code: bytes, offset: int) -> int:
     return end
 
 
+def opening_of(code: bytes, end: int, brackets: bytes = b"()", start: int = 0) -> int:
+    """Return the offset of the bracket that is still open at `end`, or 0."""
+    depth, left, right = 1, brackets[:1], brackets[1:]
+    while depth and (at := code.rfind(left, start, end)) >= 0:
+        depth += code.count(right, at, end) - 1
+        end = at
+    return 0 if depth else end
+
+
 def qualified_start(code: bytes, start: int) -> int:
     """Where `a::b::name` begins, given where `name` does."""
     while code.endswith(b"::", 0, start):

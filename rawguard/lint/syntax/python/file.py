@@ -120,6 +120,11 @@ class PythonFile:
             if keyword and keyword.type == "with" and keyword.parent:
                 yield from items_of(keyword.parent)
 
+    def code_of(self, node: Node | None) -> str:
+        """The code there with single spaces, and without comments or the insides of strings."""
+        code = self.text.code[node.start_byte : node.end_byte] if node else b""
+        return " ".join(code.replace(b"\\", b" ").decode(errors="replace").split())
+
     # What they mean
 
     def names_of(self, node: Node | None) -> frozenset[str]:

@@ -7,12 +7,14 @@ Most of a file is the bodies of functions that no rule has a use for. Knowing wh
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
-from rawguard.lint.syntax.text import Text
+from rawguard.lint.syntax.cpp.lexing import opening_of, skip_space_back
+from rawguard.lint.syntax.text import Text, words_in
 
 COMMENT_OR_STRING = re.compile(
     rb"""\#[^\n]*+
@@ -23,6 +25,8 @@ COMMENT_OR_STRING = re.compile(
 # For use on `code`: a pair of brackets with all that it holds, and the rest of a statement or of a bracket.
 BRACKETS = reduce(lambda inner, _: rb"[(\[{](?:[^()\[\]{}]++|%s)*+[)\]}]" % inner, range(12), b"(?!)")
 REST = rb"(?:[^\n;()\[\]{}\\]++|\\\r?\n|%s)*+" % BRACKETS
+_IMPORTED = re.compile(rb"import(?<!\wimport)\b[ \t]*+(\([^)]*+\)|(?:[^\n\\]++|\\\r?\n)*+)")
+_OUT = re.compile(rb"out(?<!\wout)\s*+=(?!=|\s*+None)(?=\s*+(?:[^,\n()\[\]{}]++|%s)*+\s*+[,)])" % BRACKETS)
 _HEAD = re.compile(rb"(?:^|\n)([ \t]*+)(?:async[ \t]++)?(def|class)[ \t]++([\w\x80-\xff]++)")
 _LATER_HEAD = re.compile(_HEAD.pattern.replace(b"(?:^|\\n)", b"\\n"))  # a literal start makes it fast
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
@@ -63,6 +67,24 @@ class PythonText(Text):
                 definitions.append(Definition(name, owner, Span(start, end), head.end()))
             head = _LATER_HEAD.search(code, head.end() if head[2] == b"class" else end)
         return definitions
+
+    def definition_at(self, offset: int) -> Definition | None:
+        index = bisect_right(self.definitions, offset, key=lambda definition: definition.span.start)
+        return (
+            self.definitions[index - 1] if index and self.definitions[index - 1].span.holds(offset) else None
+        )
+
+    @cached_property
+    def imported_words(self) -> set[bytes]:
+        """The words after each `import`: modules, names and what those are renamed to."""
+        return words_in(b" ".join(_IMPORTED.findall(self.code)))
+
+    @cached_property
+    def calls_with_out(self) -> list[int]:
+        """The offset of the `(` of each call that gives `out=` something other than None."""
+        code = self.code
+        starts = (match.start() for match in _OUT.finditer(code))
+        return [opening_of(code, at) for at in starts if code[skip_space_back(code, at) - 1] in b"(,"]
 
     def definitions_with(self, parts: Iterable[bytes]) -> Iterator[Definition]:
         """Yield the functions whose code holds any of these words, or parts of words."""

@@ -1,0 +1,158 @@
+"""The screen for C++."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Collection, Iterator
+from functools import cached_property, lru_cache
+
+from rawguard.findings.source import Span
+from rawguard.lint.facts.cpp.launches import LAUNCHERS
+from rawguard.lint.rules.overlapping_writes import spellings
+from rawguard.lint.rules.overlapping_writes.screens.operands import (
+    ASSIGNED,
+    ELEMENTWISE,
+    FILLS,
+    IN_PLACE,
+    SPREADERS,
+    Operands,
+    items_of,
+    operand_before,
+)
+from rawguard.lint.syntax.cpp.lexing import (
+    opening_of,
+    skip_space_back,
+    skip_template_arguments_back,
+    word_ending_at,
+)
+from rawguard.lint.syntax.python.text import BRACKETS
+from rawguard.lint.syntax.text import Text, find_parts, find_words
+
+_REST = rb"(?:[^;()\[\]{}]++|%s)*+" % BRACKETS
+_CASTS = re.compile(
+    rb"\b\w+_cast\s*+<[^()]*>|<[\w\s:,*&]*+(?:<[^<>();]*+>[\s*&]*+)?>(?=\s*+\()|\btemplate\b"
+    rb"|\((?<![\w>)]\()[\w\s:*&]++\)(?=\s*+[\w(&*])"
+)
+_CALLED = re.compile(rb"\s*+(?:<[^;()]*?>\s*+)?(?:<<\s?<[^;]*?>>\s?>\s*+)?\(")
+_IN_PLACE = re.compile(rb"\((?:(?<=_\()|(?<=_ \()|(?<=_out\()|(?<=_outf\())")
+_STORE = re.compile(rb"=(?:(?<=[-+*/%%&|^)]=)|(?<=[)\s]\s=)|(?<=[<>]{2}=))(?!=)(?=(%s))" % _REST)
+_SPREADING = [name for name in SPREADERS if not any(other in name for other in SPREADERS - {name})]
+_NAMESPACES = (b"at::", b"torch::", b"linalg::", b"fft::", b"special::")
+_RESTRICTED = re.compile(rb"(?i)restrict")
+# A brace in the first column ends a function if another's head follows. Where none is found, two are one.
+_NEXT_FUNCTION = re.compile(rb"\n\}(?=[^;{}=(]*\w[\s&*:>]++(?!if|for|while|switch)\w++\([^;{}]*+\{)")
+_KERNEL_HEAD = re.compile(
+    rb"__global__(?:[^;{}()]++|__\w++\s*+%s|\(\s*+[\w\s,*+/]*+\)(?!\s*+\{))*+\(" % BRACKETS
+)
+_POINTER = re.compile(rb"[*\[]|Accessor")
+_PARAMETERS = re.compile(BRACKETS)
+
+
+@lru_cache(maxsize=1)
+def suspects(text: Text) -> list[int]:
+    """Return the offset of the `=` or the `(` of each write that may overlap."""
+    return sorted(set(_Screen(text).suspects()))
+
+
+class _Operands(Operands):
+    value = re.compile(
+        rb"%s(%s)|[({]([^;,(){}]*+)[)}];|\s*+\[\w*+\][\s=]*+(\{%s\})" % (ASSIGNED, _REST, _REST)
+    )
+
+    def plain(self, code: bytes) -> bytes:
+        bare = super().plain(_CASTS.sub(b"", code) if b"(" in code else code)
+        return bare.replace(b"->", b".").replace(b"::", b".")
+
+
+class _Screen:
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        self._functions: dict[int, Operands] = {}
+        self._has_tensors = text.mentions(*spellings.ATEN_MARKS)
+
+    def suspects(self) -> Iterator[int]:
+        text = self._text
+        for opening, positions in (*spellings.raw_calls_in(text), *self._own_calls()):
+            operands = self._operands(opening)
+            pointers = [each for k, each in enumerate(operands.arguments(opening)) if k in positions]
+            if operands.any_clash(operands.unpacked(pointers), are_pointers=True):
+                yield opening
+        if self._has_tensors:
+            yield from filter(
+                self._is_suspect_call, [match.start() for match in _IN_PLACE.finditer(text.code)]
+            )
+            yield from (
+                match.start() for match in _STORE.finditer(text.code) if self._is_suspect_store(match)
+            )
+
+    def _is_suspect_store(self, match: re.Match[bytes]) -> bool:
+        code = self._text.code
+        end = before = skip_space_back(code, match.start())
+        while code[end - 1] in b"-+*/%&|^<>":
+            end -= 1
+        if end == before and code[end - 1] != ord(")"):
+            return False
+        operands = self._operands(end)
+        return operands.clash(
+            operands.plain(operand_before(code, end)), [operands.plain(match[1])], is_elementwise=True
+        )
+
+    def _is_suspect_call(self, opening: int) -> bool:
+        code = self._text.code
+        end = skip_space_back(code, opening)
+        name = word_ending_at(code, end)
+        before = skip_space_back(code, end - len(name))
+        if code.endswith(b"::", 0, before):
+            if not code.endswith(_NAMESPACES, 0, before) or (name.endswith(b"_") and name not in IN_PLACE):
+                return False
+            operands = self._operands(opening)
+            return operands.any_clash(operands.unpacked(operands.arguments(opening)))
+        if name not in IN_PLACE or not code.endswith((b".", b"->"), 0, before):
+            return False
+        operands = self._operands(opening)
+        receiver = operands.plain(operand_before(code, before - 1 - code.endswith(b"->", 0, before)))
+        inputs = operands.unpacked(operands.arguments(opening) if name not in FILLS else ())
+        return operands.clash(receiver, inputs, is_elementwise=name in ELEMENTWISE)
+
+    def _own_calls(self) -> Iterator[tuple[int, Collection[int]]]:
+        """Yield the calls of kernels and `__restrict__` functions, each with its pointers' positions."""
+        text, pointers = self._text, dict[bytes, set[int]]()
+        marks = list(filter(text.mentions, spellings.RESTRICT_MARKS))
+        has_kernels = text.mentions(b"__global__")
+        if not marks and not has_kernels:
+            return
+        code, end = text.code, 0
+        heads = {match.end() - 1: _POINTER for match in _KERNEL_HEAD.finditer(code) if has_kernels}
+        for at in sorted(find_parts(code, marks)):
+            if at >= end:
+                heads.setdefault(opening_of(code, at, start=code.rfind(b";", 0, at) + 1), _RESTRICTED)
+                end = code.find(b")", at)
+        declared = set()
+        for opening, mark in heads.items():
+            group = _PARAMETERS.match(code, opening)
+            name_end = skip_template_arguments_back(code, opening)
+            parameters = items_of(_CASTS.sub(b"", re.sub(rb"<[^<>]*>", b"", group[0][1:-1]))) if group else []
+            positions = {k for k, each in enumerate(parameters) if mark.search(each)}
+            if len(positions) > (mark is _RESTRICTED) and (name := word_ending_at(code, name_end)):
+                pointers.setdefault(name, set()).update(positions)
+                declared.add(name_end)
+        for start, end in find_words(code, *(name.decode(errors="replace") for name in pointers)):
+            if end not in declared and (call := _CALLED.match(code, end)):
+                yield call.end() - 1, pointers.get(code[start:end], ())
+        for start, end in find_words(code, *LAUNCHERS) if has_kernels and text.mentions(b"Launch") else ():
+            if call := _CALLED.match(code, end):
+                yield call.end() - 1, range(LAUNCHERS[code[start:end].decode()].first, 1000)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        code = self._text.code
+        return [0, *(match.start() for match in _NEXT_FUNCTION.finditer(code)), len(code) + 1]
+
+    def _operands(self, offset: int) -> Operands:
+        index = bisect_right(self._starts, offset)
+        if index not in self._functions:
+            code, function = self._text.code, Span(*self._starts[index - 1 : index + 1])
+            spreads = self._has_tensors and any(code.find(name, *function) >= 0 for name in _SPREADING)
+            self._functions[index] = _Operands(code, function, (b"at", b"torch"), spreads=spreads)
+        return self._functions[index].at(offset)

@@ -1,0 +1,213 @@
+"""Which operands of a write may share memory, judged by their names. Both languages' screens use it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
+from typing import Self
+
+from rawguard.callees import Takes, lookup
+from rawguard.findings.source import Span
+from rawguard.lint.overlap import view_names
+from rawguard.lint.rules.overlapping_writes import spellings
+from rawguard.lint.syntax.cpp.lexing import opening_of, skip_space, skip_space_back
+from rawguard.lint.syntax.python.text import BRACKETS
+from rawguard.lint.syntax.text import WORD_BYTES, last_words
+
+IN_PLACE = last_words(spellings.TORCH_IN_PLACE)
+ELEMENTWISE = frozenset(name for name in IN_PLACE if lookup("torch", name.decode()).takes is Takes.IDENTICAL)
+FILLS = frozenset(name for name in IN_PLACE if lookup("torch", name.decode()).takes is Takes.ANY)
+SPREADERS = last_words(view_names.SPREADERS)
+
+# An origin is a variable that an operand may be a view of, such as `self.x`, and how far the view is from
+# it: the sum of 1 for each index, _REARRANGED for each slice or change of shape, and _SPREAD for `expand`.
+Origin = tuple[bytes, int]
+_REARRANGED, _SPREAD = 1 << 10, 1 << 20
+_MAX_ORIGINS, _MAX_BRANCHES = 64, 8
+
+
+def any_of(names: Iterable[str]) -> bytes:
+    return "(?:{})".format("|".join(sorted(names))).encode()
+
+
+_NO_ARRAY = rb"(?:None|True|False|nullptr|NULL|true|false|(?<=\.)(?:shape|dtype|device))\b"
+_NAME = rb"(?!%s)[A-Za-z_\x80-\xff][\w\x80-\xff]*+" % _NO_ARRAY
+_VIEW = any_of(view_names.CALLS | {"index"})
+_VIEW_MEMBER = any_of(view_names.VIEW_ATTRIBUTES | {"ptr", "ctypes"})
+_REARRANGERS = view_names.CALLS | view_names.VIEW_ATTRIBUTES - {"data"} | {"index", "None"}
+# What may follow an array and leave it a view.
+_TAIL = rb"(?:\)|(?=\[)%s|\.(?:%s(?!\()|%s(?=\()%s|%s\(\)))*+" % (
+    BRACKETS, _NAME, _VIEW, BRACKETS, any_of(view_names.POINTER_METHODS),
+)  # fmt: skip
+_LEAD = rb"(?:\d++\+|[&*(])*+"
+_OPERAND = re.compile(
+    rb"%s(%s(?:\.(?!%s\b)%s(?!\())*+)(%s)(?:\Z|([-+]))" % (_LEAD, _NAME, _VIEW_MEMBER, _NAME, _TAIL)
+)
+_VIEW_FUNCTION = re.compile(rb"%s(?:(\w++)\.(?:\w++\.)*+)?%s\(" % (_LEAD, _VIEW))
+_SPREAD_VIEW = re.compile(rb"%s%s%s(?:\Z|[-+])" % (any_of(view_names.SPREADERS), BRACKETS, _TAIL))
+_REARRANGES = re.compile(rb":|\.\.\.|\b%s\b" % any_of(_REARRANGERS - view_names.SAME_ARRAY - {"contiguous"}))
+_MEMBER = re.compile(rb"%s|(\.(?!%s\b)\w++(?!\())" % (BRACKETS, _VIEW_MEMBER))
+_GROUP = re.compile(BRACKETS)
+_ITEM = re.compile(rb"(?:[^,()\[\]{}]++|%s)++" % BRACKETS)
+_LABELS = re.compile(rb"(?:[\w.]++=(?!=))*+")
+# What follows a name that is being assigned to: any further targets, and the operator.
+ASSIGNED = rb"((?:\s*+,\s*+[\w.]++)*+)[\s,)]*+(?::[^=\n]*+)?=(?!=)"
+
+
+class Operands:
+    """Follows operands through the assignments of one function."""
+
+    # Matches after a name that is given a value. Its first group is `ASSIGNED`'s, and its last the value.
+    value: re.Pattern[bytes]
+
+    def __init__(self, code: bytes, function: Span, modules: Container[bytes], *, spreads: bool) -> None:
+        self._code, self._function, self._modules = code, function, modules
+        self.spreads = spreads
+        self._offset = function.end
+        self._assignments: dict[bytes, list[tuple[int, bytes]]] = {}
+
+    def at(self, offset: int) -> Self:
+        """Go to a write, which only the assignments before it bear on."""
+        self._offset = offset
+        return self
+
+    def plain(self, code: bytes) -> bytes:
+        """Return an expression without its layout."""
+        return code.translate(None, b" \t\r\n\\")
+
+    def arguments(self, opening: int) -> list[bytes]:
+        """Return the arguments of the call whose `(` is there."""
+        group = _GROUP.match(self._code, opening) if self._code.startswith(b"(", opening) else None
+        return items_of(self.plain(group[0][1:-1])) if group else []
+
+    def is_spread(self, operand: bytes) -> bool:
+        return self.spreads and any(steps >= _SPREAD for _, steps in self.origins(operand))
+
+    def clash(self, output: bytes, inputs: Iterable[bytes], *, is_elementwise: bool = False) -> bool:
+        """Whether the output may be spread, or share memory with an input in a way that can do harm."""
+        read = [origin for source in inputs for origin in self.origins(source)]
+        written = self.origins(output) if read or self.spreads else []
+        return any(steps >= _SPREAD for _, steps in written) or any(
+            path == other != b""
+            and (
+                not is_elementwise or steps != others or steps >= _REARRANGED or (steps and self._has_slices)
+            )
+            for other, others in read
+            for path, steps in written
+        )
+
+    def any_clash(self, operands: Iterable[bytes], *, are_pointers: bool = False) -> bool:
+        """Whether any operand may be spread, or share memory with another."""
+        origins = [self.origins(each, are_pointers) for each in operands]
+        paths = [path for group in origins for path in dict(group) if path]
+        return len(set(paths)) < len(paths) or any(
+            steps >= _SPREAD for group in origins for _, steps in group
+        )
+
+    def unpacked(self, arguments: Iterable[bytes]) -> Iterator[bytes]:
+        """Yield the arguments without their keywords, and in place of a sequence or its name, its items."""
+        for argument in map(_unlabelled, arguments):
+            is_name = argument.replace(b"_", b"").isalnum()
+            values = (
+                [value for _, value in self._values_of(argument, self._offset)] if is_name else [argument]
+            )
+            sequences = [value for value in values if b"," in value and _GROUP.fullmatch(value)]
+            yield from items_of(sequences[-1][1:-1]) if sequences else [argument]
+
+    def origins(self, operand: bytes, is_pointer: bool = False) -> list[Origin]:
+        """Return the variable that the operand is a view of, and all that this may be a view of in turn."""
+        found = [(*origin, self._offset) for origin in self._read(operand, is_pointer)]
+        for path, steps, offset in found:
+            owner, members = path, b""
+            while owner and owner != b"self":
+                for at, value in self._values_of(owner, offset):
+                    found += [
+                        (each and each + members, steps + more, at)
+                        for each, more in self._read(value, is_pointer)
+                    ]
+                owner, dot, member = owner.rpartition(b".")
+                members = dot + member + members
+            if len(found) > _MAX_ORIGINS:
+                return [(b"", _SPREAD)]  # It may be anything.
+        return [origin[:2] for origin in found]
+
+    def _read(self, operand: bytes, is_pointer: bool) -> list[Origin]:
+        spread = _SPREAD if self.spreads and _SPREAD_VIEW.search(operand) else 0
+        if (
+            b"(" in operand
+            and (call := _VIEW_FUNCTION.match(operand))
+            and (not call[1] or call[1] in self._modules)
+        ):
+            given = items_of(
+                operand[call.end() :].translate(None, b"[]") if spread else operand[call.end() :]
+            )
+            inner = [
+                origin for each in given[: None if spread else 1] for origin in self._read(each, is_pointer)
+            ]
+            return [(path, steps + spread + _REARRANGED) for path, steps in inner or [(b"", 0)]]
+        if not (match := _OPERAND.match(operand)) or (match[3] and not is_pointer):
+            return [(b"", spread)] if spread else []
+        path, tail = match[1], match[2]
+        if not tail:
+            return [(path, 0)]
+        steps = _REARRANGED if _REARRANGES.search(tail) else tail.count(b"[") + tail.count(b",")
+        if members := b"." in tail and b"".join(_MEMBER.findall(tail)):
+            return [(path + members, steps + spread)]
+        return [(path, steps + spread)]
+
+    def _values_of(self, path: bytes, before: int) -> list[tuple[int, bytes]]:
+        """Return the last few values that a variable is given, each with its offset."""
+        if (values := self._assignments.get(path)) is None:
+            code, (at, end) = self._code, self._function
+            values = self._assignments[path] = []
+            while (at := code.find(path, at, end)) >= 0:
+                start, at = at, at + len(path)
+                match = self.value.match(code, at)
+                if match and not (start and (code[start - 1] in WORD_BYTES or code[start - 1] == ord("."))):
+                    values += [(start, value) for value in self._assigned(start, match)]
+        return values and values[: bisect_left(values, (before,))][-_MAX_BRANCHES:]
+
+    def _assigned(self, start: int, match: re.Match[bytes]) -> list[bytes]:
+        code, value = self._code, _unlabelled(self.plain(match[match.lastindex or 0]))
+        is_keyword = value.endswith(b",") or code.startswith(b")", skip_space(code, match.end()))
+        if is_keyword and not match[0].lstrip().startswith(b":="):
+            return []
+        items = [item for item in items_of(value) if item == _unlabelled(item)]
+        if len(items) > 1 and (match[1] or code.endswith(b",", 0, skip_space_back(code, start))):
+            return items[::-1][(match[1] or b"").count(b",") :][:1]  # It is one of several targets.
+        return [b"(%s)" % b",".join(items)] if len(items) > 1 else items
+
+    @cached_property
+    def _has_slices(self) -> bool:
+        """Whether an index that looks like an item's may be a slice."""
+        return b"slice(" in self._code
+
+
+def items_of(code: bytes) -> list[bytes]:
+    """Split at the commas that are in no brackets."""
+    return _ITEM.findall(code) if b"," in code else [code] * bool(code)
+
+
+def operand_before(code: bytes, end: int) -> bytes:
+    """Return the run of names, members, subscripts and calls that ends here."""
+    start = end = skip_space_back(code, end)
+    while start > 0:
+        if code[start - 1] in b")]":
+            start = opening_of(code, start - 1, b"()" if code[start - 1] == ord(")") else b"[]")
+            if start and (code[start - 1] in WORD_BYTES or code[start - 1] in b")]"):
+                continue
+            break
+        while start and code[start - 1] in WORD_BYTES:
+            start -= 1
+        before = skip_space_back(code, start)
+        if not code.endswith((b".", b"->", b"::"), 0, before):
+            break
+        start = skip_space_back(code, before - (1 if code[before - 1] == ord(".") else 2))
+    return code[start:end]
+
+
+def _unlabelled(code: bytes) -> bytes:
+    """Drop the `x=` of a keyword argument, or of a chain of assignments."""
+    return _LABELS.sub(b"", code, count=1) if b"=" in code else code
