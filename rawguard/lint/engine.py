@@ -59,7 +59,7 @@ class Engine:
     def check(
         self, overlays: Mapping[str, bytes], on_progress: Callable[[int, int], None] | None = None
     ) -> Outcome:
-        """Return the findings. `overlays` stand in for files on disk, and findings in them have their fixes."""
+        """Return the findings. `overlays` stand in for files on disk, and their findings have fixes."""
         tasks = [(project, task) for project in self._projects for task in project.tasks(overlays)]
         work = len(tasks) // _FILES_WORTH_A_PROCESS
         scanned = in_parallel(

@@ -56,7 +56,7 @@ class Sifter:
     def unused_ignores(
         self, skipped_in: Callable[[str], frozenset[str]], diagnose: Callable[[str], Callable[..., Found]]
     ) -> Iterator[Found]:
-        """Yield what is wrong with the checked files' comments. `skipped_in` gives the rules that skip one."""
+        """Yield what is wrong with the ignore comments. `skipped_in` gives the rules that skip a file."""
         for path in sorted(self._checked & self._ignores.keys()):
             selected, ignores = self._settings.rules_for(path), self._ignores[path]
             if UNUSED_IGNORE not in selected or self._records[path].failure:

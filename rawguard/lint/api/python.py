@@ -155,8 +155,9 @@ KERNEL_LIBRARIES = word_set("cute RawKernel RawModule")  # in a file without the
 
 ASKS_FOR_DEVICE = re.compile(r"device(_index|_id)?|synchronize|query|done|wait\w*|record\w*")  # of a stream
 ORDERS_STREAMS = re.compile(r"wait\w*|record\w*|set_stream|stream")
-ABOUT_DEVICES = re.compile(r"(?i)dev|cuda|cupy|gpu|capab|(?<![a-z])(?:arch|sms?)(?![a-z])|stream")  # a helper
-MAY_SELECT = re.compile(r"(?i)dev|gpu|cuda|guard|ctx|context")  # a helper that is worth a look for that
+# In the name of a helper that is worth a look for what it reads, or for what it selects.
+ABOUT_DEVICES = re.compile(r"(?i)dev|cuda|cupy|gpu|capab|(?<![a-z])(?:arch|sms?)(?![a-z])|stream")
+MAY_SELECT = re.compile(r"(?i)dev|gpu|cuda|guard|ctx|context")
 NAMES_A_DEVICE = re.compile(r"(?i)dev|gpu|rank|stream|^(?:index|idx|ordinal)$")  # a parameter
 
 TENSOR_ATTRIBUTES = word_set(
@@ -168,7 +169,8 @@ SAME_MEMORY = word_set(
     "float half bfloat16 int long"
 )
 NOT_TENSORS = word_set(
-    "shape dtype ndim size numel stride dim item element_size is_contiguous tolist cpu numpy len int isinstance"
+    "shape dtype ndim size numel stride dim item element_size is_contiguous tolist cpu numpy "
+    "len int isinstance"
 )
 POINTERS = word_set("data_ptr ptr")
 HOLDS_POINTER = re.compile(

@@ -25,6 +25,7 @@ def explain(name: str | None) -> int:
 
 
 def page_of(rule: Rule) -> str:
-    languages = " and ".join(name for name, has in (("C++", rule.cpp), ("Python", rule.python)) if has)
+    shown = (("C++", rule.cpp or "```cpp" in rule.page), ("Python", rule.python or "```python" in rule.page))
+    languages = " and ".join(name for name, is_shown in shown if is_shown)
     group = f"Group `{rule.group}`. " if rule.group else ""
     return f"# {rule.name}\n\n{group}{languages}. {_SEVERITIES[rule.severity]}.\n\n{rule.page.strip()}\n"

@@ -41,7 +41,7 @@ def fix_sources(
     *,
     unsafe: bool,
 ) -> dict[str, Fixed]:
-    """Fix these sources together, as one's fix may settle another's. `sieve` drops what is not to be fixed."""
+    """Fix these sources together, as one's fix may settle another's. `sieve` keeps what is to be fixed."""
     results = {path: Fixed(source, []) for path, source in sources.items()}
     for rounds_left in reversed(range(_MAX_ROUNDS)):
         found = engine.check({path: result.source.encoded() for path, result in results.items()}).found

@@ -19,7 +19,7 @@ _State = tuple[
 def way_in(
     function: Function, names: set[str], passes: Passes, program: Program
 ) -> tuple[Function, list[Event]] | None:
-    """Return an entry point that hands a tensor to one of a function's parameters, and the calls on the way."""
+    """Return an entry point that hands a tensor to one of these parameters, and the calls on the way."""
 
     def state(holder: Function, followed: set[str], is_tensor: bool) -> _State:
         tensors = (each.name for part in _with_outer(holder) for each in part.parameters if each.is_tensor)

@@ -59,7 +59,7 @@ class Program:
     # Files
 
     def is_library(self, path: str) -> bool:
-        """Tell whether other code uses the file. A module beside the packages that none imports is a script."""
+        """Tell whether other code uses the file. One beside the packages that none imports is a script."""
         survey = self.facts.records[path].survey
         if not survey or not survey.is_library or not is_library_path(path, self.root):
             return False
@@ -127,7 +127,7 @@ class Program:
         return [list(dict.fromkeys(found))] if found else []
 
     def callers(self, function: Function) -> Iterator[Event]:
-        """Return the calls of a Python function in library code. Finding each costs a parse, so this is lazy."""
+        """Return the calls of a Python function in library code. Each costs a parse, so this is lazy."""
         if function not in self._callers:
             events = self.python.possible_callers(function)
             calls = (call for call in events if function in self.callees(call))

@@ -11,7 +11,7 @@ import zlib
 from functools import cache
 
 import rawguard
-from rawguard.cache_folder import cache_folder
+from rawguard.cache import cache_folder
 from rawguard.lint.workspace.record import Record
 
 _KEPT_FOR = 30 * 24 * 3600  # seconds after the last write

@@ -1,4 +1,4 @@
-/* rawguard: ignore-file[raw-get-device, raw-set-device, eager-restore]: this models PyTorch's own wrappers */
+/* rawguard: ignore-file[raw-get-device, raw-set-device]: this models PyTorch's own wrappers */
 /* How PyTorch keeps the current device. test_beside_pytorch.py holds it and the real one to the same scripts. */
 #include "include/cuda_runtime.h"
 

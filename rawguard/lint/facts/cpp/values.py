@@ -126,7 +126,7 @@ class Values:
         return [self.text(value) for value in body.values_of(text)] == ["0"] and not is_filled and is_handed
 
     def only_orders(self, call: Span) -> bool:
-        """Whether the stream that a call yields is only waited on, given to an event or asked for its device."""
+        """Tell whether a call's stream is only waited on, given to an event or asked for its device."""
         body = self._body
         if self._orders(call):
             return True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import MODULE, Event, Function, Trait
 from rawguard.lint.finding import Finding
-from rawguard.lint.graph.program import Program
+from rawguard.lint.graph.program import Program, is_python
 
 
 def check(function: Function, program: Program) -> Iterator[Finding]:
@@ -29,8 +29,14 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
 def _is_restore(event: Event) -> bool:
     if not (event.roles & Role.DEVICE_ZERO and event.roles & Role.SELECTS):
         return False
-    others = (each for each in event.function.having(Role.SELECTS) if not each.roles & Role.DEVICE_ZERO)
-    return any(other.start < event.start and other.leads_to(event) for other in others)
+    before = [each for each in event.function.events if each.start < event.start and each.leads_to(event)]
+    # A restore follows some work. In Python that may be a call of a parameter, which makes no event.
+    follows_work = is_python(event.function.path) or any(
+        not each.roles & Role.SELECTS for each in before[-1:]
+    )
+    return follows_work and any(
+        each.roles & Role.SELECTS and not each.roles & Role.DEVICE_ZERO for each in before
+    )
 
 
 def _is_beside_a_tensor(event: Event, program: Program) -> bool:

@@ -44,6 +44,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
     if reads := [read for event in before if (read := program.summary(_READS, event))]:
         first, *_ = reads
         what = next(name for role, name in _WHAT.items() if first[-1].roles & role)
+        reader = first[1].function.title if first[1:] else "this"
         labels = [program.label(guard, "the device changes here")]
         labels += [program.label(read[0], "read too early", is_fault=True) for read in reads]
         labels += [
@@ -52,7 +53,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
         yield Finding(
             "late-guard",
             first[0].span,
-            f"{first[1].function.title if first[1:] else 'this'} reads the {what} of the caller's device, before the guard selects another",
+            f"{reader} reads the {what} of the caller's device, before the guard selects another",
             "Move the guard above this line, or give the read the device as an argument.",
             fix_for(program.file(function), [read[0] for read in reads], guard),
             tuple(labels),

@@ -85,4 +85,12 @@ one name in different folders, it takes the one nearest to the caller. Virtual c
 are not followed.
 """
 
-RULES = (Rule("unguarded-launch", "device", "An entry point launches with no device guard", PAGE),)
+RULES = (
+    Rule(
+        "unguarded-launch",
+        "device",
+        "An entry point launches with no device guard",
+        PAGE,
+        is_for_libraries=True,
+    ),
+)

@@ -49,7 +49,8 @@ _HOLDERS = (
     (re.compile(rf"(?:std::)?vector<(?:std::)?vector<{_TENSOR}>>"), "at::TensorList({}.at(0))"),
 )
 _DEVICE_OF_ONE_TENSOR = re.compile(
-    r"[({] ?(?:(?:\w*::)*device_of\((\w+)\)|(?:\([\w: ]+\) ?)?(\w+)\.(?:get_)?device(?:_index)?\(\)(?:\.index\(\)|\.device_id)?) ?[)}]"
+    r"[({] ?(?:(?:\w*::)*device_of\((\w+)\)"
+    r"|(?:\([\w: ]+\) ?)?(\w+)\.(?:get_)?device(?:_index)?\(\)(?:\.index\(\)|\.device_id)?) ?[)}]"
 )
 
 
@@ -125,7 +126,7 @@ def _is_said_to_be_on_gpu(file: CppFile, block: Span | None, name: str) -> bool:
 
 @lru_cache(maxsize=2)
 def _styles_in(file: CppFile) -> list[tuple[_Style, str, int]]:
-    """Return each guard of a file that is made from a tensor parameter, with that one's type and its place."""
+    """Return each guard that is made from a tensor parameter, with that one's type and its place."""
     found = []
     for guard in guards.guards_in(file, Span(0, len(file.flat)), ()):
         function = file.function_at(guard.span.start)

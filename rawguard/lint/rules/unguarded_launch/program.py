@@ -57,7 +57,8 @@ def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Pr
         _RULE,
         entry.span,
         f"{entry.title if entry.plain_name else 'this bound lambda'} launches {_OUTCOME}",
-        f"Start it with a guard, such as `{guard.statement}`. A guard of the project's own goes under `guards` in the config.",
+        f"Start it with a guard, such as `{guard.statement}`. "
+        "A guard of the project's own goes under `guards` in the config.",
         guard.fix,
         tuple(labels),
         "takes a tensor, and has no guard",

@@ -102,7 +102,8 @@ class Body:
             if assigned := _ASSIGNED.match(self.code, use.end):
                 yield Span(assigned.end(), self.statement_end(assigned.end()) - 1)
             elif not index and name not in self.parameters and self.type_of(name):
-                if (opening := lexing.skip_space(self.code, use.end)) in self.closing:
+                opening = lexing.skip_space(self.code, use.end)
+                if opening in self.closing:
                     yield Span(opening + 1, self.closing[opening])
 
     def statement_end(self, start: int) -> int:
