@@ -1,10 +1,13 @@
 """Drives the command line on files in a scratch folder."""
 
 import json
+import os
+import random
 import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from rawguard.cli import main
 
@@ -12,6 +15,12 @@ from rawguard.cli import main
 MARK = re.compile(r" *(?:(?:#|//) !$|/\* ! \*/)", re.MULTILINE)
 
 HINTED = "import cupy as cp\ndef f(x: cp.ndarray):\n    return x.min(axis=1), x.argmin(axis=1)\n"  # split-reduction
+
+# Where no comment can go.
+PYTHON_TEXT = r"""#.*|(?P<quote>\"{3}|'{3}|["'])(?:\\[\s\S]|[^\\])*?(?P=quote)"""
+CPP_TEXT = (
+    r"""R"(?P<tag>\w*)\([\s\S]*?\)(?P=tag)"|/\*[\s\S]*?\*/|(?://|#)(?:.*\\\n)*.*|"(?:\\.|[^"\n])*"|'.'"""
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,20 @@ def faults_of(finding):
     """The places that a finding stands for: those marked as faults, or else its own."""
     faults = [place for place in finding.get("related", ()) if place.get("role") == "fault"] or [finding]
     return [(place["path"], place["line"]) for place in faults]
+
+
+def with_comments(code, *, is_python):
+    """The code with a misleading comment after about half of its opening brackets, and each line's old number."""
+    rng, words = random.Random(code), "numpy, not torch: x[:] = (DeviceGuard, 'cuda"
+    comment = f"  # {words}\0" if is_python else f" /* {words} */ "
+    pattern = PYTHON_TEXT if is_python else CPP_TEXT
+    code = re.sub(
+        rf"{pattern}|(?P<bracket>\()",
+        lambda m: m[0] + comment * bool(m["bracket"] and rng.random() < 0.5),
+        code,
+    )
+    numbers = [number for number, line in enumerate(code.split("\n"), 1) for _ in range(line.count("\0") + 1)]
+    return code.replace("\0", "\n"), numbers
 
 
 class Workspace:
@@ -68,7 +91,30 @@ class Workspace:
         findings = self.findings("--select", rules, *arguments)
         found = {place for finding in findings for place in faults_of(finding)}
         assert found == expected, f"invented {sorted(found - expected)}, missed {sorted(expected - found)}"
+        with mock.patch.dict(os.environ, RAWGUARD_SCREENS="off"):
+            assert self.findings("--select", rules, *arguments) == findings, (
+                "screens hid or changed a finding"
+            )
+        self._assert_comments_change_nothing(list(files), found, "--select", rules, *arguments)
         return findings
+
+    def _assert_comments_change_nothing(self, names, found, *arguments):
+        plain = {name: (self.root / name).read_text() for name in names if not name.endswith(".ipynb")}
+        # A comment is a reason for one rule, and an ignore comment must stay by its line.
+        if any("rawguard: " in code for code in plain.values()) or re.search(
+            "all|disabled|overlap(,|$)", arguments[1]
+        ):
+            return
+        lines = {}
+        for name, code in plain.items():
+            noisy, lines[name] = with_comments(code, is_python=name.endswith((".py", ".pyi")))
+            self.write(name, noisy.encode())
+        places = {place for finding in self.findings(*arguments) for place in faults_of(finding)}
+        assert {(name, lines[name][line - 1] if name in lines else line) for name, line in places} == found, (
+            "comments changed a finding"
+        )
+        for name, code in plain.items():
+            self.write(name, code.encode())
 
     def fixed(self, name, code, *arguments):
         """The file after `--fix`. A second run must change nothing, and Python must still compile."""

@@ -59,19 +59,22 @@ def walk(
         is_environment = "pyvenv.cfg" in entries or "conda-meta" in entries
         if folder != top and (is_environment or any(mark in entries for mark in marks)):
             continue
-        try:
-            settings.config_for(os.path.join(folder, ""))
-        except UsageError:
-            if not marks:
-                raise
-            continue
         ignores = ignores.entering(folder, entries)
         for name, entry in entries.items():
             if entry.is_dir(follow_symlinks=False):
                 is_hidden = name in _NEVER_SOURCE or ignores.hide(entry.path, is_folder=True)
-                if not is_hidden and not settings.excludes(os.path.join(entry.path, "")):
+                if not is_hidden and not _excludes_folder(settings, entry.path, is_lenient=bool(marks)):
                     stack.append((entry.path, ignores))
             elif language_of(name) and not ignores.hide(entry.path, is_folder=False):
                 is_link_to_folder = entry.is_symlink() and os.path.isdir(entry.path)
                 if not is_link_to_folder and not settings.excludes(entry.path):
                     yield entry.path
+
+
+def _excludes_folder(settings: Settings, folder: str, *, is_lenient: bool) -> bool:
+    try:
+        return settings.excludes(os.path.join(folder, ""))
+    except UsageError:
+        if is_lenient:
+            return True
+        raise

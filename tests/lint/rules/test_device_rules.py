@@ -1,0 +1,194 @@
+"""The rules about streams, kept state, literal devices, threads and strides."""
+
+import pytest
+
+TORCH = "#include <torch/extension.h>\n"
+TRITON = "import torch, triton\n@triton.jit\ndef _kernel(x, n): ...\n"
+
+
+def test_default_stream(project):
+    files = {
+        "ops.cu": """
+            void start(float* p, cudaStream_t s = 0) { k<<<1, 1, 0, s>>>(p); }
+            void name_only(cudaStream_t s) { puts("none"); }
+            void deep(float* p) { k<<<1, 1>>>(p); }  // !
+            void unreached(float* p) { k<<<1, 1>>>(p); }
+            void entry(at::Tensor x, cudaStream_t given) {
+              cudaStream_t none = nullptr;
+              k<<<dim3(1, 2), 1, 0, none>>>(p);  // !
+              k<<<1, 1, 0, (cudaStream_t)0>>>(p);  // !
+              cudaMemsetAsync(p, 0, 4);  // !
+              cudaMemcpyAsync(p, q, 4, cudaMemcpyDefault, given);
+              cudaLaunchKernel(k, 1, 1, arguments, 0, NULL);  // !
+              k<<<CONFIGURATION(x)>>>(p);
+              start(p);  // !
+              start(p, given);
+              name_only(0);
+              deep(p);
+            }
+            void unbound(at::Tensor x) { k<<<1, 1>>>(p); }  // !
+            PYBIND11_MODULE(ext, m) { m.def("entry", &entry); }
+        """
+    }
+    project.assert_marked("default-stream", files)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "before", "after"),
+    [
+        ("", "k<<<1, 2>>>(p)", "k<<<1, 2, 0, NOW>>>(p)"),
+        ("", "k<T><<<1, 2, 64>>>(p)", "k<T><<<1, 2, 64, NOW>>>(p)"),
+        ("", "k<<<1, 2, 0, nullptr>>>(p)", "k<<<1, 2, 0, NOW>>>(p)"),
+        ("", "cudaMemsetAsync(p, 0, 4)", "cudaMemsetAsync(p, 0, 4, NOW)"),
+        (", cudaStream_t own", "k<<<1, 2>>>(p)", "k<<<1, 2, 0, own>>>(p)"),
+    ],
+)
+def test_default_stream_fix(project, parameters, before, after):
+    code = TORCH + f"void f(at::Tensor x{parameters}) {{ {before}; }}\n"
+    assert project.fixed("a.cu", code) == code
+    fixed = project.fixed("a.cu", code, "--unsafe-fixes")
+    assert after.replace("NOW", "c10::cuda::getCurrentCUDAStream()") in fixed
+    assert ("CUDAStream.h" in fixed) == ("NOW" in after)
+
+
+def test_cached_device_state(project):
+    files = {
+        "a.cu": """
+            static cublasHandle_t handle = nullptr;
+            cublasHandle_t shared() { if (!handle) { cublasCreate(&handle); } return handle; }  // !
+            void once() {
+              static std::once_flag flag;
+              std::call_once(flag, [] { cudaFuncSetAttribute(k, attribute, 1); });  // !
+            }
+            void by_initialiser() { static auto status = cudaFuncSetAttribute(k, attribute, 1); }  // !
+            void keyed(int device) {
+              static std::map<int, float*> buffers;
+              if (!buffers[device]) cudaMalloc(&buffers[device], 4);
+            }
+            void follows(int device) {
+              static int last = -1;
+              if (device != last) { cudaFuncSetAttribute(k, attribute, 1); last = device; }
+            }
+            void every_time() { cudaFuncSetAttribute(k, attribute, 1); }
+        """,
+        "a.py": """
+            import functools, torch
+            from b import device_name
+            _stream = None
+            def stream():
+                global _stream
+                if _stream is None:
+                    _stream = torch.cuda.Stream()  # !
+                return _stream
+            @functools.lru_cache(None)
+            def table(n):
+                return torch.arange(n, device="cuda")  # !
+            @functools.cache
+            def is_new():
+                return "H" in device_name()  # !
+            @functools.cache
+            def keyed(device):
+                return torch.cuda.Stream()
+        """,
+        "b.py": "import torch\ndef device_name():\n    return torch.cuda.get_device_name()\n",
+        "tests/test_a.cu": "void f() { static auto status = cudaFuncSetAttribute(k, attribute, 1); }",
+    }
+    findings = project.assert_marked("cached-device-state", files)
+    assert [finding["line"] for finding in findings if finding["severity"] == "warning"] == [14]
+
+
+def test_hard_coded_device(project):
+    files = {
+        "a.cu": """
+            int size() { int device = 0; cudaDeviceProp p; cudaGetDeviceProperties(&p, device); return p.x; }  // !
+            int asks() { int device = 0; cudaGetDevice(&device); cudaGetDeviceProperties(&p, device); return 1; }
+            void later(Info& info, int d) { info.device_id = 0; info.device_id = d; }
+            void restores(int d) { cudaSetDevice(d); work(); cudaSetDevice(0); }  // !
+            void chooses() { cudaSetDevice(0); }
+        """,
+        "main.cu": "int size() { cudaGetDeviceProperties(&p, 0); return 1; }\nint main() { size(); }",
+        "a.py": """
+            import torch
+            def major():
+                return torch.cuda.get_device_capability("cuda:0")[0]  # !
+            def probe():
+                torch.cuda.get_device_properties(0)
+            def beside(x):
+                return torch.zeros(x.shape, device=torch.device("cuda"))  # !
+            def guarded(x):
+                with torch.cuda.device_of(x):
+                    return torch.zeros(x.shape, device="cuda")
+            def from_host(x):
+                return x.cuda() + torch.zeros(x.shape, device="cuda")
+            def no_tensor(n):
+                return torch.zeros(n, device="cuda")
+        """,
+    }
+    project.assert_marked("hard-coded-device", files)
+
+
+THREADS = {
+    "a.cpp": """
+        void copy() { cudaMemcpy(a, b, 1, kind); }
+        struct Loop {
+          void run() { copy(); }  // !
+          void ready() { prepare(); copy(); }
+          void prepare() { CHOOSE; }
+          void start() { a = std::thread(&Loop::run, this); b = std::thread(&Loop::ready, this); }
+        };
+    """,
+    "a.py": """
+        import threading, torch
+        from concurrent.futures import ThreadPoolExecutor
+        class Monitor:
+            def __init__(self):
+                self.pool = ThreadPoolExecutor(1)
+                self.prepared = ThreadPoolExecutor(1, initializer=choose)
+            def start(self):
+                self.pool.submit(self.measure)
+                self.prepared.submit(self.wait)
+                threading.Thread(target=lambda: torch.zeros(1, device="cuda")).start()  # !
+            def measure(self):
+                return torch.cuda.memory_allocated()  # !
+            def wait(self):
+                torch.cuda.synchronize()
+    """,
+}
+
+
+def test_thread_without_device(project):
+    files = THREADS | {"a.cpp": THREADS["a.cpp"].replace("CHOOSE", "cudaSetDevice(device_)")}
+    project.assert_marked("thread-without-device", files)
+
+
+def test_a_project_that_selects_no_device_has_no_stray_threads(project):
+    unmarked = {name: code.replace("// !", "").replace("# !", "") for name, code in THREADS.items()}
+    project.assert_marked("thread-without-device", unmarked)
+
+
+def test_unchecked_strides_are_followed_from_python_into_cpp(project):
+    files = {
+        "csrc/ops.cu": """
+            void check(at::Tensor t) { TORCH_CHECK(t.is_contiguous()); }
+            void go(at::Tensor t) { k<<<1, 1>>>(t.data_ptr<float>()); }  // !
+            void bare(at::Tensor x) { go(x); }
+            void checked(at::Tensor x) { check(x); k<<<1, 1>>>(x.data_ptr<float>()); }
+            void copied_by_caller(at::Tensor x) { k<<<1, 1>>>(x.data_ptr<float>()); }
+            PYBIND11_MODULE(ext, m) {
+              m.def("bare", &bare); m.def("checked", &checked); m.def("by_caller", &copied_by_caller);
+            }
+        """,
+        "pkg/__init__.py": """
+            from . import _C
+            def first(x):
+                return _C.bare(x), x.shape
+            def second(x):
+                return _C.by_caller(x.contiguous())
+        """,
+        "pkg/kernels.py": TRITON
+        + "def _launch(x):\n    _kernel[(1,)](x, x.numel())  # !\n"
+        + "def _other(x):\n    _kernel[(1,)](x, x.numel())\n"
+        + "def public(x, y):\n    _launch(x[1:])\n    _other(y.contiguous())\n",
+    }
+    project.assert_marked("unchecked-strides", files)
+    assert "unchecked-strides" not in {finding["rule"] for finding in project.findings()}

@@ -1,0 +1,152 @@
+"""`unguarded-launch` in Python, and with it how Python's calls are resolved."""
+
+import textwrap
+
+import pytest
+
+RULE = "unguarded-launch"
+KERNEL = "import torch, triton\n@triton.jit\ndef kernel(x): ...\n"
+GUARDS = """
+    import contextlib, functools, torch
+    def on_first(function):
+        @functools.wraps(function)
+        def wrapper(x, *rest):
+            with torch.cuda.device(x.device):
+                return function(x, *rest)
+        return wrapper
+    def logged(function):
+        return function
+    @contextlib.contextmanager
+    def held(x):
+        with torch.cuda.device_of(x):
+            yield
+    def chosen(x):
+        return torch.cuda.device(x.device) if x.is_cuda else contextlib.nullcontext()
+    class Scope:
+        def __enter__(self):
+            torch.cuda.set_device(self.index)
+"""
+
+
+def package(api, *, reported):
+    launcher = (
+        "from .kernels import kernel\ndef _launch(x):\n    kernel[(x.numel(),)](x)" + "  # !" * reported
+    )
+    return {
+        "src/pkg/__init__.py": "",
+        "src/pkg/guards.py": GUARDS,
+        "src/pkg/ops/__init__.py": "from .launchers import _launch as start\nfrom .launchers import *\n",
+        "src/pkg/ops/kernels.py": KERNEL,
+        "src/pkg/ops/launchers.py": launcher,
+        "src/pkg/api.py": "import torch\nfrom pkg.guards import *\n" + textwrap.dedent(api).lstrip("\n"),
+    }
+
+
+IMPORT = "from pkg.ops.launchers import _launch\n"
+
+
+@pytest.mark.parametrize(
+    "api",
+    [
+        IMPORT + "def f(x): _launch(x)",
+        "from .ops.launchers import _launch as go\ndef f(x): go(x=x)",
+        "from .ops import start\ndef f(x): start(x)",
+        "from . import ops\ndef f(x): ops.launchers._launch(x.float())",
+        "import pkg.ops\ndef f(x): pkg.ops.start(torch.empty_like(x))",
+        IMPORT
+        + "class Base:\n def _run(self, x): _launch(x)\nclass M(Base):\n def forward(self, x): self._run(x)",
+        IMPORT + "class _F(torch.autograd.Function):\n @staticmethod\n def forward(ctx, x): _launch(x)\n"
+        "def f(x): _F.apply(x)",
+        IMPORT + "@torch.library.custom_op('a::b', mutates_args=())\ndef _op(x): _launch(x)",
+        IMPORT + "@logged\ndef f(x): _launch(x)",
+        IMPORT + "def f(x):\n with held(x): pass\n _launch(x)",
+        IMPORT + "def f(x):\n with torch.cuda.device(torch.cuda.current_device()): _launch(x)",
+        IMPORT + "def _a(x): _b(x)\ndef _b(x): _a(x); _launch(x)\ndef f(x): _a(x)",
+    ],
+)
+def test_reached(project, api):
+    (finding,) = project.assert_marked(RULE, package(api, reported=True))
+    assert finding["severity"] == "warning"
+
+
+@pytest.mark.parametrize(
+    "api",
+    [
+        IMPORT + "@on_first\ndef f(x): _launch(x)",
+        IMPORT + "def f(x):\n with held(x): _launch(x)",
+        IMPORT + "def f(x):\n with chosen(x): _launch(x)",
+        IMPORT + "def f(x):\n with Scope(): _launch(x)",
+        IMPORT + "def f(x):\n guard = torch.cuda.device(x.device)\n with guard: _launch(x)",
+        IMPORT + "def f(x):\n torch.cuda.set_device(x.device)\n _launch(x)",
+        IMPORT + "def public(x): _launch(x)\ndef f(x):\n with torch.cuda.device_of(x): public(x)",
+        IMPORT + "class _F(torch.autograd.Function):\n @staticmethod\n def forward(ctx, x): _launch(x)\n"
+        "@on_first\ndef f(x): _F.apply(x)",
+        IMPORT + "class F(torch.autograd.Function):\n @staticmethod\n def backward(ctx, x): _launch(x)",
+        IMPORT + "def f(n): _launch(torch.ones(n, device='cuda'))",
+        "from other.ops.launchers import _launch\ndef f(x): _launch(x)",
+    ],
+)
+def test_guarded_or_not_reached(project, api):
+    project.assert_marked(RULE, package(api, reported=False))
+
+
+def test_kinds_of_kernel(project):
+    code = """
+        import cupy, cutlass.cute as cute, torch
+        RAW = cupy.RawKernel("", "k")
+        _compiled = {}
+        def _kernel_for(x):
+            return cute.compile(body, x)
+        def raw(x: cupy.ndarray):
+            RAW((1,), (1,), (x,))  # !
+        def from_table(x):
+            if x.dtype not in _compiled:
+                _compiled[x.dtype] = cute.compile(body, x)
+            _compiled[x.dtype](x)  # !
+        def from_helper(x: torch.Tensor):
+            _kernel_for(x)(x)  # !
+        def no_kernel(x, table):
+            table[x.dtype](x)
+    """
+    project.assert_marked(RULE, {"a.py": code})
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+def test_python_may_guard_a_cpp_entry_point(project, is_guarded):
+    guard = "torch.cuda.device_of(x)" if is_guarded else "torch.no_grad()"
+    files = {
+        "ops.cu": f"void f(at::Tensor x) {{ k<<<1, 1, 0, s>>>(); }}{'  // !' * (not is_guarded)}\n"
+        'TORCH_LIBRARY(ext, m) { m.def("scale", &f); }',
+        "api.py": f"import torch\ndef scale(x):\n    with {guard}:\n        torch.ops.ext.scale.default(x)\n",
+    }
+    findings = project.assert_marked(RULE, files)
+    assert is_guarded or "api.py" in {place["path"] for place in findings[0]["related"]}
+    project.write("ops.cu", "// rawguard: ignore-file[unguarded-launch]: one GPU\n" + files["ops.cu"])
+    assert project.findings() == []
+
+
+def test_fix_wraps_each_launch_and_keeps_comments_and_strings(project):
+    before = KERNEL + textwrap.dedent('''
+        def f(x, y=None):
+            n = x.numel()
+            # rawguard: ignore[unchecked-strides]: checked above
+            kernel[(n,)](  # why
+                x, """a
+        b""",
+            )
+            return x
+    ''')
+    after = KERNEL + textwrap.dedent('''
+        def f(x, y=None):
+            n = x.numel()
+            with torch.cuda.device_of(x):
+            # rawguard: ignore[unchecked-strides]: checked above
+                kernel[(n,)](  # why
+                    x, """a
+        b""",
+                )
+            return x
+    ''')
+    assert project.fixed("a.py", before) == before
+    assert project.fixed("a.py", before, "--unsafe-fixes") == after
+    assert project.findings("--select", "all") == []
