@@ -25,7 +25,7 @@ MODELS = ("mlp", "transformer")
 def plugin(rounds=100):
     """Pair empty pytest runs in two new environments, one with rawguard, and compare their CPU times.
 
-    `-p no:rawguard` would be no fair peer: pytest still reads the list of the package's files.
+    pytest reads the list of files of each package that has a plugin, even under `-p no:rawguard`.
     """
 
     def environment(name, *packages):
@@ -45,10 +45,11 @@ def plugin(rounds=100):
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
         bare, ours = environment("bare"), environment("ours", Path(__file__).resolve().parents[1])
         seconds(bare), seconds(ours, "--rawguard")
-        pairs = [(seconds(bare), seconds(ours)) for _ in range(rounds)]
-    without = statistics.median(first for first, _ in pairs)
-    added = statistics.median(second / first - 1 for first, second in pairs)
-    print(f"an empty run takes {without * 1e3:.0f} ms; the plugin adds {added:+.1%} (median of {rounds})")
+        off, on = ("-p", "no:rawguard"), ("-p", "no:other")
+        times = [(seconds(bare, *off), seconds(ours, *off), seconds(ours, *on)) for _ in range(rounds)]
+    print(f"without rawguard: {statistics.median(each[0] for each in times) * 1e3:.0f} ms")
+    for peer, words in enumerate(("without rawguard", "with -p no:rawguard")):
+        print(f"beside a run {words}: {statistics.median(each[2] / each[peer] - 1 for each in times):+.1%}")
 
 
 def elsewhere(rounds=11):

@@ -13,7 +13,7 @@ _FIRST_PRIVATE_DESCRIPTOR = 100
 
 
 class Record(NamedTuple):
-    kind: Literal["fault", "note", "failure", "joined"]
+    kind: Literal["fault", "note", "failure", "joined", "moved"]  # the last by --elsewhere
     identity: str = ""  # Records with the same one are repeats.
     text: str = ""  # as it is shown
     writer: int = 0  # a pid

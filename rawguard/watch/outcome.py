@@ -74,6 +74,8 @@ def conclude(run: Session, output: Output, status: int) -> int:
     problems = failures(run)
     if not run.log.read():
         problems.append("nothing was watched: no Python of 3.11 or later ran without -E, -I and -S")
+    elif run.settings.elsewhere and not any(record.kind == "moved" for record in run.log.read()):
+        faults.tell('rawguard: note: --elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n')
     new: list[Diagnostic] = []
     try:
         new = list(new_faults(run).values())

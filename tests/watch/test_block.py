@@ -53,6 +53,25 @@ def test_pytorch_is_watched_only_inside_the_block(project):
     assert project.python("main.py").stderr == ""
 
 
+def test_a_block_on_a_thread_sees_launches_and_no_earlier_context(project):
+    project.write(
+        "main.py",
+        """\
+        from launching import *
+        from simulated import in_thread
+        from rawguard.testing import watch
+        there = memory(1)
+        def block():
+            with watch("device") as faults:
+                use(0), launch(there)
+                use(2)
+            return [(fault.rule, fault.line) for fault in faults]
+        print(in_thread(block))
+        """,
+    )
+    assert project.python("main.py", LOCAL_RANK=0).stdout == "[('wrong-device', 7), ('stray-context', 8)]\n"
+
+
 def test_a_watcher_that_cannot_start_is_an_error(project):
     project.write("cupy.py", "")
     code = "from rawguard.testing import watch\nwith watch(): import cupy"

@@ -38,7 +38,7 @@ def test_each_fault_is_found_on_its_line(tmp_path, monkeypatch, runtime, is_expa
     flags = ("-arch=native", "-shared", "-Xcompiler=-fPIC", f"-cudart={runtime}")
     fake.build(["nvcc", *flags, PROGRAMS / "kernels.cu", "-o", library])
     result = python(*RUN, "--elsewhere", "--format=json", script, library, status=1)
-    assert "Traceback" not in result.stderr, result.stderr
+    assert "Traceback" not in result.stderr and "moved nothing" not in result.stderr, result.stderr
     marks = [re.search(r"  # (\S+): (.*)", line) for line in script.read_text().splitlines()]
     expected = [(number, *mark.groups()) for number, mark in enumerate(marks, 1) if mark]
     found = json.loads(result.stdout)

@@ -245,6 +245,10 @@ def test_elsewhere_fails_where_it_could_find_nothing(project, words, settings, m
     assert message in project.run("--elsewhere", *words, status=2, **settings).stderr
 
 
+def test_elsewhere_says_when_it_has_moved_nothing(project):
+    assert "--elsewhere moved nothing" in project.run("--elsewhere", "-c", "pass").stderr
+
+
 def test_the_cache_is_safe_to_share_and_to_damage_and_needs_no_compiler_once_full(project):
     cache = project.folder / "cache"
 

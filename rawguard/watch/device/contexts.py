@@ -27,7 +27,7 @@ class Context(NamedTuple):
 
 class ContextWatcher:
     def __init__(self) -> None:
-        self._seen: set[Context] = set()
+        self._seen = _live_contexts()  # `watch()` may begin long after CUDA has.
         self._looking = threading.Lock()
         # Launchers set this before Python starts. A program that sets it itself may mean something else.
         self._rank = os.environ.get("LOCAL_RANK", "")

@@ -18,7 +18,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from torch.utils._device import DeviceContext, _device_constructors
 
 from rawguard.runtime import driver
-from rawguard.watch import patches
+from rawguard.watch import log, patches, session
 
 THERE = 1
 _BARE, _THERE = torch.device("cuda"), torch.device("cuda", THERE)
@@ -30,6 +30,7 @@ class _Thread(threading.local):
         self.is_settled = False
 
 
+_run = session.current()
 _thread = _Thread()
 _side_streams: list[Any] = []
 
@@ -87,7 +88,17 @@ def _meant_index() -> int:
 def _moved(value: Any) -> Any:
     kind = type(value)
     is_bare = (kind is str and value == "cuda") or (kind is torch.device and value == _BARE)
-    return _THERE if is_bare and _meant_index() == THERE else value
+    if not is_bare or _meant_index() != THERE:
+        return value
+    if not is_dynamo_compiling():
+        _log_a_move()
+    return _THERE
+
+
+@functools.cache
+def _log_a_move() -> None:
+    if _run is not None:
+        _run.log.append(log.Record("moved"))
 
 
 def _move_tensors() -> None:

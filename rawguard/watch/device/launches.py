@@ -75,9 +75,11 @@ def start() -> tuple[object, list[tuple[int, int]]]:
     atexit.register(setattr, hooks, "report", None)
 
     def ask_torch_for_streams() -> None:
-        if torch_cuda := driver.already_loaded("libtorch_cuda.so"):
-            function = getattr(torch_cuda, "aoti_torch_get_current_cuda_stream", None)
-            hooks.current_stream = ctypes.cast(function, c_void_p) if function else None
+        torch_cuda = driver.already_loaded("libtorch_cuda.so")
+        if function := getattr(torch_cuda, "aoti_torch_get_current_cuda_stream", None):
+            hooks.current_stream = ctypes.cast(function, c_void_p)
+        elif torch_cuda:
+            faults.note("note: default-stream is not checked: this PyTorch is too old to tell its stream")
 
     imports.when_imported("torch.cuda", lambda cuda: _once_started(cuda, ask_torch_for_streams))
     events: list[tuple[int, int]] = []

@@ -7,6 +7,7 @@ raises SIGURG, and faulthandler, which needs no GIL, writes the thread's stack t
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import os
 import re
@@ -27,7 +28,8 @@ class Recorder:
 
     def __init__(self, wake: Callable[[FrameType | None], object]) -> None:
         # SIGURG is all but unused, and harmless if the program resets its handler.
-        signal.signal(signal.SIGURG, lambda _, frame: wake(frame))
+        with contextlib.suppress(ValueError):  # Off the main thread, the last look must do.
+            signal.signal(signal.SIGURG, lambda _, frame: wake(frame))
         self._open_file()
         os.register_at_fork(after_in_child=self._open_file)
 
