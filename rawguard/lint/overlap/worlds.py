@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 from itertools import chain, product
+from math import prod
 
 from rawguard.lint.overlap.terms import CHANGING, CONSTANT, Term
 
@@ -83,9 +84,9 @@ def _verdict(claim: Callable[[World], bool], roles: dict[Term, Role], scale: int
     """None if no choice is valid."""
     verdict = None
     choices = [_choices(term, role, scale) for term, role in roles.items()]
-    for count, values in enumerate(chain(product(*choices), _outliers(roles, scale))):
-        if count * len(_RANKS) > _MAX_WORLDS:
-            raise Unproved
+    if prod(map(len, choices)) * len(_RANKS) > _MAX_WORLDS:
+        raise Unproved
+    for values in chain(product(*choices), _outliers(roles, scale)):
         for rank in _RANKS:
             world = World(rank, dict(zip(roles, values, strict=True)), roles)
             try:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def compiles_host_code(text: Text) -> bool:
     """Whether a Python file builds an extension from strings, as opposed to kernels alone."""
-    return text.uses(b"load_inline")
+    return b"load_inline" in text.vocabulary and text.uses(b"load_inline")
 
 
 def check_embedded(

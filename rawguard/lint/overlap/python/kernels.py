@@ -22,7 +22,7 @@ from rawguard.lint.overlap.kernels import (
 from rawguard.lint.overlap.python.terms import Terms
 from rawguard.lint.overlap.terms import Term, compound, operation
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped
+from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped, written
 from rawguard.lint.syntax.trees import ancestors, descendants, operands, span_of
 
 _TRITON = re.compile(r"(?:.*\.)?(?:triton\w*|gluon)(?:\.\w+)*\.jit")
@@ -47,6 +47,7 @@ class Kernels:
         self._file = file
         self._terms = terms
         self._inside = Terms(file, in_kernel=True)
+        self._has_cupy = file.text.uses(b"cupy")
         self._read: dict[object, Kernel] = {}
 
     def launched(self, call: Node) -> KernelCall | None:
@@ -57,10 +58,12 @@ class Kernels:
         if raw := self._raw_launches.get(call.id):
             return self._raw(raw)
         # CuPy's kernels take `(grid, block, arguments)`, whatever made them.
+        if not self._has_cupy:
+            return None
         given = arguments_of(call)
         packed = given.get(2, "args")
         packed = packed and self._file.value_of(packed)
-        if packed is None or packed.type != "tuple" or not self._file.text.uses(b"cupy"):
+        if packed is None or packed.type != "tuple":
             return None
         kernel = self._defined(callee)
         shapes = [given.get(0, "grid"), given.get(1, "block")]
@@ -140,7 +143,7 @@ class Kernels:
             else:
                 pairs.append((names.pop(0) if names else "", node))
         arguments = [
-            Argument(name, self._terms.of(node), text(node)) for name, node in (*pairs, *keywords.items())
+            Argument(name, self._terms.of(node), written(node)) for name, node in (*pairs, *keywords.items())
         ]
         name = last_name(unwrapped(callee))
         return KernelCall(span_of(name), text(name), kernel.read if kernel else None, arguments)

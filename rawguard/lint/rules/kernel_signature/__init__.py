@@ -74,7 +74,9 @@ def _cpp_screen(text: Text) -> bool:
 
 
 def _python_screen(text: Text) -> bool:
-    return _cpp_screen(text) or (text.mentions(b"__global__") and text.mentions(b"RawKernel", b"RawModule"))
+    return b"__global__" in text.vocabulary and (
+        _cpp_screen(text) or text.mentions(b"RawKernel", b"RawModule")
+    )
 
 
 RULES = (

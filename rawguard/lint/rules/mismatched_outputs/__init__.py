@@ -45,11 +45,16 @@ def best_per_row(x):
 REDUCTIONS = {"min": "min", "max": "max", "aminmax": "minmax"}
 
 
+_RENAMINGS = (b"min as %s", b"max as %s", b"%s = torch.m", b"%s = torch.am")
+
+
 def _screen(text: Text) -> bool:
     assert isinstance(text, PythonText)
     code = text.code
+    if text.vocabulary.isdisjoint(last_words(REDUCTIONS)):
+        return False
     names = {word_ending_at(code, skip_space_back(code, opening)) for opening in text.calls_with_out}
-    renamed = (spelling % name for name in names for spelling in (b" as %s", b"%s = torch."))
+    renamed = (spelling % name for name in names if name for spelling in _RENAMINGS)
     return not names.isdisjoint(last_words(REDUCTIONS)) or any(map(code.__contains__, renamed))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
 
@@ -23,7 +23,6 @@ from rawguard.lint.rules.overlapping_writes import messages, spellings, writes
 from rawguard.lint.rules.overlapping_writes.raw_writes import judge_kernel, judge_raw
 from rawguard.lint.rules.overlapping_writes.screens.python import suspects
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.focus import focused
 from rawguard.lint.syntax.python.syntax import (
     SEQUENCES,
     arguments_of,
@@ -32,7 +31,10 @@ from rawguard.lint.syntax.python.syntax import (
     literal,
     text,
     unwrapped,
+    written,
 )
+from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.syntax.text import words_in
 from rawguard.lint.syntax.trees import ancestors, descendants, operands, span_of
 from rawguard.lint.workspace.project import Context
 
@@ -48,18 +50,34 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
         from rawguard.lint.rules.overlapping_writes import cpp
 
         yield from check_embedded(file, context, cpp.check)
-    if context.screens:
-        offsets = suspects(file.text)
-        file = focused(file, offsets, with_callers=True)
-        tokens = (file.root.descendant_for_byte_range(at, at + 1) for at in offsets)
-        nodes = [
-            next((up for up in ancestors(token) if up.type in _WRITES), None) for token in tokens if token
-        ]
-    else:
-        nodes = list(descendants(file.root, *_WRITES))
-    search = _Search(file)
-    for node in dict.fromkeys(node for node in nodes if node and not node.has_error):
-        yield from (finding for finding in search.findings(node) if not _expects_an_error(file, node))
+    if not context.screens:
+        yield from _Search(file).among(descendants(file.root, *_WRITES))
+    elif offsets := _confirmed(file.text):
+        yield from _Search(file).among(_writes_at(file, offsets))
+
+
+def _confirmed(text: PythonText) -> list[int]:
+    """Return the suspects that would be faults if all arrays were tensors, which tolerate the least.
+
+    That takes only their own functions. Telling their libraries takes the whole file.
+    """
+    offsets = suspects(text)
+    if not offsets or not text.vocabulary.isdisjoint(spellings.RAW_KERNELS + spellings.GENERATED_KERNELS):
+        return offsets
+    wanted = set(filter(None, map(text.definition_at, offsets)))
+    if b"jit" in text.vocabulary:
+        words = words_in(b" ".join(text.code[slice(*each.span)] for each in wanted))
+        is_global = not all(map(text.definition_at, offsets))
+        wanted.update(each for each in text.definitions if is_global or each.name.encode() in words)
+    part = PythonFile(text, wanted, with_classes=False)
+    search = _Search(part, assumed="torch")
+    return [at for at in offsets if any(search.among(_writes_at(part, [at])))]
+
+
+def _writes_at(file: PythonFile, offsets: list[int]) -> list[Node]:
+    tokens = filter(None, (file.root.descendant_for_byte_range(at, at + 1) for at in offsets))
+    nodes = (next((up for up in ancestors(token) if up.type in _WRITES), None) for token in tokens)
+    return list(dict.fromkeys(filter(None, nodes)))
 
 
 def _expects_an_error(file: PythonFile, node: Node) -> bool:
@@ -68,13 +86,20 @@ def _expects_an_error(file: PythonFile, node: Node) -> bool:
 
 
 class _Search:
-    def __init__(self, file: PythonFile) -> None:
+    def __init__(self, file: PythonFile, assumed: str | None = None) -> None:
         self._file = file
+        self._assumed = assumed
         self._terms = Terms(file)
         self._kernels = Kernels(file, self._terms)
         self._libraries = Libraries(file, self._terms)
 
-    def findings(self, node: Node) -> Iterator[Finding]:
+    def among(self, nodes: Iterable[Node]) -> Iterator[Finding]:
+        for node in nodes:
+            for finding in () if node.has_error else self._findings(node):
+                if not _expects_an_error(self._file, node):
+                    yield finding
+
+    def _findings(self, node: Node) -> Iterator[Finding]:
         left, right = (side and unwrapped(side) for side in (field(node, "left"), field(node, "right")))
         if node.type == "call":
             if launch := self._kernels.launched(node):
@@ -88,11 +113,11 @@ class _Search:
             yield from writes.judge(self._store(left, text(field(node, "operator")) or "=", right))
 
     def _argument(self, parameter: str, node: Node) -> Argument:
-        return Argument(parameter, self._terms.of(node), text(node))
+        return Argument(parameter, self._terms.of(node), written(node))
 
     def _target(self, node: Node) -> Argument:
         term = self._terms.element(node) if node.type == "subscript" else self._terms.of(node)
-        return Argument("target", term, text(node))
+        return Argument("target", term, written(node))
 
     def _store(self, left: Node, operator: str, right: Node) -> writes.Write | None:
         is_subscript = left.type == "subscript"
@@ -102,7 +127,7 @@ class _Search:
         is_related = writes.have_one_root(target.term, value.term)
         if not is_related and not writes.spreader_of(target.term):
             return None
-        library = self._libraries.of_target(left, *[value.term] * is_related)
+        library = self._assumed or self._libraries.of_target(left, *[value.term] * is_related)
         if library is None:
             return None
         return writes.store(span_of(left), operator, library, target, value, is_subscript=is_subscript)
@@ -116,7 +141,7 @@ class _Search:
             if writes.have_one_root(target.term, value.term) and target.term != self._terms.of(
                 values[earlier]
             ):
-                library = self._libraries.of_target(targets[earlier])
+                library = self._assumed or self._libraries.of_target(targets[earlier])
                 if library and writes.is_overwritten_view(value.term, target.term, library):
                     yield messages.swap(span_of(targets[earlier]), target.text, value.text, library)
                     return
@@ -144,7 +169,10 @@ class _Search:
             callee = _array_callee(module, name)
         elif receiver := field(function, "object"):
             name, positional = text(last_name(function)), [receiver, *positional]
-            library = "torch" if name in spellings.TORCH_IN_PLACE else self._libraries.of(receiver)
+            if name in spellings.TORCH_IN_PLACE:
+                library = "torch"
+            else:  # Only CuPy has other methods that can go wrong.
+                library = "cupy" if self._assumed else self._libraries.of(receiver)
             callee = lookup(library, name) if library else None
             if library == "torch" and (name not in spellings.TORCH_IN_PLACE or self._libraries.is_foreign):
                 return None
@@ -156,7 +184,9 @@ class _Search:
             self._argument(parameter, item) for parameter, node in pairs for item in self._items(node)
         ]
         write = writes.call(_name_span(call), f"`{text(last_name(function))}`", library, callee, arguments)
-        return write._replace(is_on_gpu=any(is_on_gpu(self._file, node) for node in positional[:1]))
+        return write._replace(
+            is_on_gpu=bool(self._assumed) or any(is_on_gpu(self._file, node) for node in positional[:1])
+        )
 
     def _items(self, node: Node) -> list[Node]:
         value = self._file.value_of(node)
@@ -180,17 +210,17 @@ class _Search:
         maker = self._file.value_of(function)
         dotted = self._file.callee_of(maker)
         kind = dotted.rpartition(".")[2]
-        if not dotted.startswith("cupy.") or kind not in ("ElementwiseKernel", "ReductionKernel"):
+        if not dotted.startswith("cupy.") or kind.encode() not in spellings.GENERATED_KERNELS:
             return None
         given = arguments_of(maker)
         nodes = (given.get(0, "in_params"), given.get(1, "out_params"), given.get(2, "operation", "map_expr"))
         inputs, outputs, code = (literal(node and self._file.value_of(node)) for node in nodes)
         if not (isinstance(inputs, str) and isinstance(outputs, str) and isinstance(code, str)):
             return None
-        read, written = (_indices_used(side, code) for side in (inputs, outputs))
-        places = set().union(*written.values())
+        read, stored = (_indices_used(side, code) for side in (inputs, outputs))
+        places = set().union(*stored.values())
         moved = {name: Takes.NOTHING for name, indices in read.items() if not indices <= places}
-        callee = replace(lookup("cupy", kind), parameters=(*read, *written), outputs=(*written, "out"))
+        callee = replace(lookup("cupy", kind), parameters=(*read, *stored), outputs=(*stored, "out"))
         return replace(callee, exceptions=moved)
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import permutations
+from itertools import combinations, permutations
 
 from rawguard.callees import Takes, lookup
 from rawguard.findings.source import Span
 from rawguard.lint.finding import Finding
-from rawguard.lint.overlap.chains import root
 from rawguard.lint.overlap.kernels import Argument, Kernel, KernelCall
 from rawguard.lint.overlap.layouts import Axis, are_identical, overlap
 from rawguard.lint.overlap.pointers import ZERO, Pointer, pointer_of, span
@@ -81,8 +80,7 @@ def _start_together(a: Pointer, b: Pointer) -> bool:
 def judge_kernel(call: KernelCall, *, takes_pointers: bool, is_launch: bool = True) -> Iterator[Finding]:
     """At most one finding. With `takes_pointers`, a bare name is a pointer rather than an array."""
     owners = [_pointer(each.term, takes_pointers).owner for each in call.arguments]
-    roots = [root(owner) for owner in owners if have_one_root(owner, owner)]
-    is_suspect = len(set(roots)) < len(roots) or any(map(spreader_of, owners))
+    is_suspect = any(map(spreader_of, owners)) or any(_may_meet(a, b) for a, b in combinations(owners, 2))
     kernel, title = call.kernel if is_suspect else None, f"`{call.name}`"
     if kernel is None:
         return
@@ -123,6 +121,13 @@ def judge_kernel(call: KernelCall, *, takes_pointers: bool, is_launch: bool = Tr
         if _fill_one_place(kernel, output.parameter, other.parameter) and _are_identical(written, read):
             yield messages.two_outputs(call.span, title, output.text, other.text)
             return
+
+
+def _may_meet(a: Term, b: Term) -> bool:
+    """Whether two arguments have one root, and are not seen to be different items of it."""
+    are_items = a.kind == b.kind == "index" and a.parts[:-1] == b.parts[:-1]
+    differ = are_items and a != b and {a.parts[-1].kind, b.parts[-1].kind} <= {"number", "text"}
+    return not differ and have_one_root(a, b)
 
 
 def _pointer(term: Term, takes_pointers: bool) -> Pointer:

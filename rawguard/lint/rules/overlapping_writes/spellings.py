@@ -79,6 +79,9 @@ _OPENING = re.compile(rb"\s*+(?:<[^;()]*>\s*+)?\(")
 RAW_MODULES = (b"cupy", b"cupy_backends", b"cuda", b"nvmath")
 # C++ without any of these has no tensors, though Eigen and OpenCV have methods of the same names.
 ATEN_MARKS = (b"Tensor", b"torch", b"at::")
+# What makes CuPy's kernels.
+RAW_KERNELS = (b"RawKernel", b"RawModule", b"rawkernel")
+GENERATED_KERNELS = (b"ElementwiseKernel", b"ReductionKernel")
 RESTRICT_MARKS = (b"restrict", b"RESTRICT")
 RAW_OPERANDS = ("dst", "src", "A", "B", "C", "x", "y")
 

@@ -8,9 +8,11 @@ from functools import lru_cache
 from rawguard.lint.rules.split_reduction import OPERATIONS, PAIRS
 from rawguard.lint.syntax.cpp.lexing import skip_space_back, word_ending_at
 from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.syntax.text import last_words
 
 _CALL = rb"(%s)\s*+\((?=[\s(]*+(?:\w++\s*+=[\s(]*+)?(?:self\.)?(\w*+))" % "|".join(OPERATIONS).encode()
 _DOTTED, _ANY = re.compile(rb"\.\s*+" + _CALL), re.compile(rb"\b" + _CALL)
+_WORDS = last_words(OPERATIONS)
 _GPU = re.compile(rb"""cuda(?:['":]|\s*+\(|\.current_device|\.\w+Tensor)""")
 _NUMBERED_DEVICE = re.compile(rb"device\W++\d")
 
@@ -19,9 +21,12 @@ _NUMBERED_DEVICE = re.compile(rb"device\W++\d")
 def suspects(text: PythonText) -> list[int]:
     """Return the offsets of the reductions that may be one of a pair."""
     code, found = text.code, dict[bytes, list[tuple[str, int]]]()
-    if not (text.mentions(b"cupy") or _GPU.search(text.source.data) or _NUMBERED_DEVICE.search(code)):
+    words = text.vocabulary
+    if len(words & _WORDS) < 2 or not (
+        b"cupy" in words or _GPU.search(text.source.data) or _NUMBERED_DEVICE.search(code)
+    ):
         return []
-    is_imported = any(name.encode() in text.imported_words for name in OPERATIONS)
+    is_imported = not _WORDS.isdisjoint(text.imported_words)
     for call in (_ANY if is_imported else _DOTTED).finditer(code):
         end = skip_space_back(code, call.start(1)) - 1
         while code[(end := skip_space_back(code, end)) - 1] == ord(")"):

@@ -15,7 +15,7 @@ _TENSOR_OUTPUT = re.compile(rb"Tensor\w*+(?:[\s>&*]|const\b)++%s\s*+[,)=]" % OUT
 _PUBLIC_HEAD = re.compile(rb"def[ \t]++[^\W_][^(]*+(%s)" % BRACKETS)
 _OUTPUT_PARAMETER = re.compile(rb"[(,]\s*+%s\s*+[,:=)]" % OUTPUT.pattern.encode())
 _WITH_GRID = re.compile(rb"\][ \t]*+\(")
-_LAUNCH_MARKS = (b"kernel", b"triton", b"jit", b"numba", b"cupyx")
+_LAUNCH_MARKS = (b"kernel", b"triton", b"jit", b"numba", b"cupy")
 _KERNEL_MAKERS = (b"RawKernel", b"RawModule", b"rawkernel", b"get_function")
 
 
@@ -33,12 +33,15 @@ def may_expose_tensor(text: Text) -> bool:
 def entry_points(text: PythonText) -> list[int]:
     """Return the starts of the functions that may launch, and are or hold a public one with an output."""
     code = text.code
-    grids = [match.start() for match in _WITH_GRID.finditer(code)]
-    launching = set(map(text.definition_at, grids if grids and text.mentions(*_LAUNCH_MARKS) else ()))
-    if text.mentions(b"cupy") and text.mentions(*_KERNEL_MAKERS):
-        launching.update(text.definitions)
-    elif text.mentions(b"cupy") and text.mentions(b"kern", b"Kern", b"KERN"):
-        launching.update(text.definitions_with([b"kern", b"Kern", b"KERN"]))
+    words = text.vocabulary
+    launching = {text.definition_at(match.start()) for match in _WITH_GRID.finditer(code)}
+    if b"cupy" in words:
+        has_raw_kernels = not words.isdisjoint(_KERNEL_MAKERS)
+        launching.update(
+            text.definitions if has_raw_kernels else text.definitions_with([b"kern", b"Kern", b"KERN"])
+        )
+    if not launching or not text.mentions(*_LAUNCH_MARKS):
+        return []
     return sorted(
         span.start
         for span in (definition.span for definition in launching if definition)

@@ -42,7 +42,14 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
     )
     file = focused(file, starts) if context.screens else file
     terms = Terms(file)
-    kernels, checks = Kernels(file, terms), ASSERTIONS | set(context.config.overlap_checks)
+    kernels, checks = (
+        Kernels(file, terms),
+        frozenset(
+            name
+            for name in (*ASSERTIONS, *context.config.overlap_checks)
+            if name.encode() in file.text.vocabulary
+        ),
+    )
     for span in (definition.span for start in starts if (definition := file.text.definition_at(start))):
         for keyword in find_words(file.text.code, "def", within=span):
             token = file.root.descendant_for_byte_range(*keyword)
@@ -125,7 +132,7 @@ class _EntryPoint:
                 checked.update(
                     [text(name) for name in descendants(value, "string_content")] or self._annotations
                 )
-        for node in descendants(self._function, "call", "comparison_operator"):
+        for node in descendants(self._function, *["call"] * bool(self._checks), "comparison_operator"):
             if node.type == "call" and self._is_check(field(node, "function") or node):
                 checked |= parameters_of(self._terms.of(node)) | set(
                     re.findall(r"\w+", self._file.code_of(node))

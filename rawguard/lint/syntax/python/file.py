@@ -42,16 +42,19 @@ class PythonFile:
     """A parsed file. With `only`, other functions are parsed as if they were empty, which is far faster.
 
     That changes the meaning of no name in the functions that are kept, or outside any function.
+    Without `with_classes`, other methods are left out too, and so is what they assign to `self.x`.
     """
 
-    def __init__(self, text: PythonText, only: Iterable[Definition] | None = None) -> None:
+    def __init__(
+        self, text: PythonText, only: Iterable[Definition] | None = None, *, with_classes: bool = True
+    ) -> None:
         self.text = text
         self.source = text.source
         self._data = self.source.parseable
         self._used_names: dict[str, bool] = {}
         self._identifiers: dict[int, dict[str, list[Node]]] = {}
         _refuse_deep_nesting(self._data)
-        self._skipped = [] if only is None else _not_needed(text, set(only))
+        self._skipped = [] if only is None else _not_needed(text, set(only), with_classes)
 
     @cached_property
     def root(self) -> Node:
@@ -185,9 +188,9 @@ class PythonFile:
         return ".".join(reversed(scope)), _without_layout(code.decode(errors="replace"))
 
 
-def _not_needed(text: PythonText, wanted: set[Definition]) -> list[Definition]:
+def _not_needed(text: PythonText, wanted: set[Definition], with_classes: bool) -> list[Definition]:
     """Return the functions that bear on no name in the wanted ones, and run no code when defined."""
-    code, owners = text.code, {definition.owner for definition in wanted if definition.owner}
+    code, owners = text.code, {definition.owner for definition in wanted if definition.owner and with_classes}
     return [
         definition
         for definition in text.definitions

@@ -9,12 +9,10 @@ from rawguard.lint.syntax.python.text import Definition
 from rawguard.lint.syntax.text import words_in
 
 
-def focused(file: PythonFile, offsets: Iterable[int], *, with_callers: bool = False) -> PythonFile:
+def focused(file: PythonFile, offsets: Iterable[int]) -> PythonFile:
     """Return the file with only the functions at these offsets, their classes, and all that those name."""
     text, code = file.text, file.text.code
     wanted = set(filter(None, map(text.definition_at, offsets)))
-    if with_callers:
-        wanted.update(text.definitions_with({each.name.encode() for each in wanted}))
     others: dict[bytes, list[Definition]] = {}  # by a word that draws them in
     pieces, position = [], 0
     for definition in text.definitions:

@@ -6,6 +6,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tree_sitter import Node
 
@@ -168,6 +169,7 @@ class Scopes:
     def __init__(self, root: Node) -> None:
         self._root = root
         self._scopes: dict[int, Scope] = {}
+        self._held_by: dict[int, tuple[Node, ...]] = {}
         self._globals: dict[str, list[Binding]] | None = None
 
     @property
@@ -182,15 +184,25 @@ class Scopes:
 
     def around(self, node: Node) -> Iterator[Scope]:
         """The scopes in which a name there is looked up, innermost first."""
-        child, is_first = node, True
-        for up in ancestors(node):
+        for position, opener in enumerate(self._openers(node)):
+            if not position or opener.type != "class_definition":
+                yield self.of(opener)
+        yield self.module
+
+    def _openers(self, node: Node) -> tuple[Node, ...]:
+        """Return the functions, classes and comprehensions whose scopes hold the node, innermost first."""
+        path, known = [node], self._held_by
+        for up in ancestors(node) if node.id not in known else ():
+            path.append(up)
+            if up.id in known:
+                break
+        found = known.get(path[-1].id, ())
+        for child, up in reversed(list(pairwise(path))):
             # Defaults, annotations and base classes belong to the scope outside.
             if up.type in _SCOPES and (up.type in COMPREHENSIONS or child == field(up, "body")):
-                if is_first or up.type != "class_definition":
-                    yield self.of(up)
-                is_first = False
-            child = up
-        yield self.module
+                found = (up, *found)
+            known[child.id] = found
+        return found
 
     def reaching(self, use: Node) -> list[Binding]:
         """The bindings that a name, or an attribute such as `self.x`, may have at this use."""
@@ -229,6 +241,8 @@ class Scopes:
 
 def _reaching(bindings: list[Binding], use: Node) -> list[Binding]:
     if bindings[0].statement.type in COMPREHENSIONS:
+        return bindings
+    if len(bindings) == 1 and bindings[0].kind == "parameter" and bindings[0].start <= use.start_byte:
         return bindings
     count = bisect_right(bindings, use.start_byte, key=lambda binding: binding.start)
     found, sure = [], None

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tree_sitter import Node
 
-from rawguard.lint.syntax.trees import operands
+from rawguard.lint.syntax.trees import descendants, operands
 
 COMPREHENSIONS = (
     "list_comprehension",
@@ -25,6 +26,16 @@ _LITERALS = ("integer", "float", "string", "concatenated_string", "true", "false
 
 def text(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def written(node: Node) -> str:
+    """Return a node's code on one line and without comments, to quote in a message."""
+    code = text(node)
+    if "\n" in code:
+        for comment in descendants(node, "comment"):
+            code = code.replace(text(comment), "", 1)
+        code = re.sub(r"(?<=[(\[]) | (?=[)\]])", "", " ".join(code.replace("\\\n", " ").split()))
+    return code
 
 
 def field(node: Node | None, name: str) -> Node | None:

@@ -87,7 +87,7 @@ class PythonText(Text):
     def calls_with_out(self) -> list[int]:
         """The offset of the `(` of each call that gives `out=` something other than None."""
         code = self.code
-        starts = (match.start() for match in _OUT.finditer(code))
+        starts = (match.start() for match in (_OUT.finditer(code) if b"out" in self.vocabulary else ()))
         return [opening_of(code, at) for at in starts if code[skip_space_back(code, at) - 1] in b"(,"]
 
     def definitions_with(self, parts: Iterable[bytes]) -> Iterator[Definition]:

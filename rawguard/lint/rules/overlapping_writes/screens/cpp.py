@@ -12,9 +12,8 @@ from rawguard.lint.facts.cpp.launches import LAUNCHERS
 from rawguard.lint.rules.overlapping_writes import spellings
 from rawguard.lint.rules.overlapping_writes.screens.operands import (
     ASSIGNED,
-    ELEMENTWISE,
-    FILLS,
     IN_PLACE,
+    OPERATORS,
     SPREADERS,
     Operands,
     items_of,
@@ -60,6 +59,8 @@ class _Operands(Operands):
         rb"%s(%s)|[({]([^;,(){}]*+)[)}];|\s*+\[\w*+\][\s=]*+(\{%s\})" % (ASSIGNED, _REST, _REST)
     )
 
+    parting = re.compile(b"")  # `*p = 0` looks like a declaration, so no assignment is sure to be the last
+
     def plain(self, code: bytes) -> bytes:
         bare = super().plain(_CASTS.sub(b"", code) if b"(" in code else code)
         return bare.replace(b"->", b".").replace(b"::", b".")
@@ -74,9 +75,7 @@ class _Screen:
     def suspects(self) -> Iterator[int]:
         text = self._text
         for opening, positions in (*spellings.raw_calls_in(text), *self._own_calls()):
-            operands = self._operands(opening)
-            pointers = [each for k, each in enumerate(operands.arguments(opening)) if k in positions]
-            if operands.any_clash(operands.unpacked(pointers), are_pointers=True):
+            if self._operands(opening).pointers_clash(opening, positions):
                 yield opening
         if self._has_tensors:
             yield from filter(
@@ -87,16 +86,12 @@ class _Screen:
             )
 
     def _is_suspect_store(self, match: re.Match[bytes]) -> bool:
-        code = self._text.code
-        end = before = skip_space_back(code, match.start())
-        while code[end - 1] in b"-+*/%&|^<>":
-            end -= 1
-        if end == before and code[end - 1] != ord(")"):
+        operands, equals = self._operands(match.start()), match.start()
+        if not operands.spreads and not operands.origins(operands.plain(match[1])):
             return False
-        operands = self._operands(end)
-        return operands.clash(
-            operands.plain(operand_before(code, end)), [operands.plain(match[1])], is_elementwise=True
-        )
+        target, _ = operands.target_of(equals)
+        is_store = self._text.code[equals - 1] in OPERATORS or target.endswith(b")")
+        return is_store and operands.clash(target, [operands.plain(match[1])], is_elementwise=True)
 
     def _is_suspect_call(self, opening: int) -> bool:
         code = self._text.code
@@ -112,8 +107,7 @@ class _Screen:
             return False
         operands = self._operands(opening)
         receiver = operands.plain(operand_before(code, before - 1 - code.endswith(b"->", 0, before)))
-        inputs = operands.unpacked(operands.arguments(opening) if name not in FILLS else ())
-        return operands.clash(receiver, inputs, is_elementwise=name in ELEMENTWISE)
+        return operands.is_suspect_in_place(name, [receiver, *operands.arguments(opening)])
 
     def _own_calls(self) -> Iterator[tuple[int, Collection[int]]]:
         """Yield the calls of kernels and `__restrict__` functions, each with its pointers' positions."""
@@ -154,5 +148,7 @@ class _Screen:
         if index not in self._functions:
             code, function = self._text.code, Span(*self._starts[index - 1 : index + 1])
             spreads = self._has_tensors and any(code.find(name, *function) >= 0 for name in _SPREADING)
-            self._functions[index] = _Operands(code, function, (b"at", b"torch"), spreads=spreads)
+            self._functions[index] = _Operands(
+                code, function, (b"at", b"torch").__contains__, spreads=spreads
+            )
         return self._functions[index].at(offset)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 from typing import Self
 
@@ -20,6 +20,7 @@ IN_PLACE = last_words(spellings.TORCH_IN_PLACE)
 ELEMENTWISE = frozenset(name for name in IN_PLACE if lookup("torch", name.decode()).takes is Takes.IDENTICAL)
 FILLS = frozenset(name for name in IN_PLACE if lookup("torch", name.decode()).takes is Takes.ANY)
 SPREADERS = last_words(view_names.SPREADERS)
+OPERATORS = b"-+*/%&|^@<>"
 
 # An origin is a variable that an operand may be a view of, such as `self.x`, and how far the view is from
 # it: the sum of 1 for each index, _REARRANGED for each slice or change of shape, and _SPREAD for `expand`.
@@ -61,9 +62,13 @@ class Operands:
 
     # Matches after a name that is given a value. Its first group is `ASSIGNED`'s, and its last the value.
     value: re.Pattern[bytes]
+    # Stands between an assignment and any later code that is not reached from it.
+    parting: re.Pattern[bytes]
 
-    def __init__(self, code: bytes, function: Span, modules: Container[bytes], *, spreads: bool) -> None:
-        self._code, self._function, self._modules = code, function, modules
+    def __init__(
+        self, code: bytes, function: Span, is_module: Callable[[bytes], bool], *, spreads: bool
+    ) -> None:
+        self._code, self._function, self._is_module = code, function, is_module
         self.spreads = spreads
         self._offset = function.end
         self._assignments: dict[bytes, list[tuple[int, bytes]]] = {}
@@ -82,19 +87,35 @@ class Operands:
         group = _GROUP.match(self._code, opening) if self._code.startswith(b"(", opening) else None
         return items_of(self.plain(group[0][1:-1])) if group else []
 
+    def target_of(self, equals: int) -> tuple[bytes, int]:
+        """Return what the assignment whose `=` is there writes to, and where that starts."""
+        end = equals
+        while self._code[end - 1] in OPERATORS:
+            end -= 1
+        target = operand_before(self._code, end)
+        return self.plain(target), skip_space_back(self._code, end) - len(target)
+
+    def is_suspect_in_place(self, name: bytes, arguments: list[bytes]) -> bool:
+        inputs = () if name in FILLS else self.unpacked(arguments[1:])
+        return bool(arguments) and self.clash(
+            _unlabelled(arguments[0]), inputs, is_elementwise=name in ELEMENTWISE
+        )
+
+    def pointers_clash(self, opening: int, positions: Container[int]) -> bool:
+        pointers = (each for k, each in enumerate(self.arguments(opening)) if k in positions)
+        return self.any_clash(self.unpacked(pointers), are_pointers=True)
+
     def is_spread(self, operand: bytes) -> bool:
         return self.spreads and any(steps >= _SPREAD for _, steps in self.origins(operand))
 
     def clash(self, output: bytes, inputs: Iterable[bytes], *, is_elementwise: bool = False) -> bool:
         """Whether the output may be spread, or share memory with an input in a way that can do harm."""
-        read = [origin for source in inputs for origin in self.origins(source)]
+        others = (source for source in inputs if not is_elementwise or source != output or b'"' in source)
+        read = [origin for source in others for origin in self.origins(source)]
         written = self.origins(output) if read or self.spreads else []
         return any(steps >= _SPREAD for _, steps in written) or any(
-            path == other != b""
-            and (
-                not is_elementwise or steps != others or steps >= _REARRANGED or (steps and self._has_slices)
-            )
-            for other, others in read
+            path == other != b"" and (not is_elementwise or self._may_differ(steps, more))
+            for other, more in read
             for path, steps in written
         )
 
@@ -124,7 +145,7 @@ class Operands:
             while owner and owner != b"self":
                 for at, value in self._values_of(owner, offset):
                     found += [
-                        (each and each + members, steps + more, at)
+                        (each and each + members, steps + more, at - 1)
                         for each, more in self._read(value, is_pointer)
                     ]
                 owner, dot, member = owner.rpartition(b".")
@@ -138,7 +159,7 @@ class Operands:
         if (
             b"(" in operand
             and (call := _VIEW_FUNCTION.match(operand))
-            and (not call[1] or call[1] in self._modules)
+            and (not call[1] or self._is_module(call[1]))
         ):
             given = items_of(
                 operand[call.end() :].translate(None, b"[]") if spread else operand[call.end() :]
@@ -158,7 +179,7 @@ class Operands:
         return [(path, steps + spread)]
 
     def _values_of(self, path: bytes, before: int) -> list[tuple[int, bytes]]:
-        """Return the last few values that a variable is given, each with its offset."""
+        """Return the values that a variable may be sure to have at an offset, each with its own offset."""
         if (values := self._assignments.get(path)) is None:
             code, (at, end) = self._code, self._function
             values = self._assignments[path] = []
@@ -166,18 +187,32 @@ class Operands:
                 start, at = at, at + len(path)
                 match = self.value.match(code, at)
                 if match and not (start and (code[start - 1] in WORD_BYTES or code[start - 1] == ord("."))):
-                    values += [(start, value) for value in self._assigned(start, match)]
-        return values and values[: bisect_left(values, (before,))][-_MAX_BRANCHES:]
+                    values += [(match.end(), value) for value in self._assigned(start, match)]
+        end = first = bisect_left(values, (before + 1,)) if values else 0
+        # An earlier value can be sure only where the later ones are in other branches, or other variables'.
+        while first and end - first < _MAX_BRANCHES:
+            first -= 1
+            if not self.parting.search(self._code, values[first][0], before):
+                break
+        return values[first:end]
 
     def _assigned(self, start: int, match: re.Match[bytes]) -> list[bytes]:
         code, value = self._code, _unlabelled(self.plain(match[match.lastindex or 0]))
         is_keyword = value.endswith(b",") or code.startswith(b")", skip_space(code, match.end()))
-        if is_keyword and not match[0].lstrip().startswith(b":="):
+        operator = match[0].lstrip()[:2]
+        is_condition = (
+            operator[:1] == b":" and code[code.rfind(b"\n", 0, start) + 1 : start].strip()
+        )  # `if x: y = 1`
+        if (is_keyword or is_condition) and operator != b":=":
             return []
         items = [item for item in items_of(value) if item == _unlabelled(item)]
         if len(items) > 1 and (match[1] or code.endswith(b",", 0, skip_space_back(code, start))):
             return items[::-1][(match[1] or b"").count(b",") :][:1]  # It is one of several targets.
         return [b"(%s)" % b",".join(items)] if len(items) > 1 else items
+
+    def _may_differ(self, steps: int, others: int) -> bool:
+        """Whether two views of one array may be neither the same nor apart, as two items of it are."""
+        return steps != others or steps >= _REARRANGED or (steps > 0 and self._has_slices)
 
     @cached_property
     def _has_slices(self) -> bool:
