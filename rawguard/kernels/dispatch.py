@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, TypeVar
 
 from rawguard.kernels.problem import plain_axis, plain_correction
@@ -41,16 +40,19 @@ def call(
     if out is not None and not (isinstance(out, (tuple, list)) and len(out) == 2):
         raise InvalidTypeError(f"out must be a pair of arrays, one for each result of {operation}")
 
-    torch = sys.modules.get("torch")
-    if torch is not None and _is_traced(torch, x) and (out is None or all(map(torch.is_tensor, out))):
+    if hasattr(x, "__torch_function__") and _is_traced(x, out):
         from rawguard.kernels.operators import traced
 
         return results(*traced(operation, x, axis, bool(keepdims), out, correction))
     return _named(results, reduce(operation, x, axis, bool(keepdims), out, correction))
 
 
-def _is_traced(torch: Any, x: Any) -> bool:
+def _is_traced(x: Any, out: Any) -> bool:
+    import torch  # the compiler would watch all of sys.modules for changes, if it were looked up there
+
     try:
-        return torch.compiler.is_compiling() and isinstance(x, torch.Tensor)
+        return torch.compiler.is_compiling() and all(
+            isinstance(each, torch.Tensor) for each in (x, *(out or ()))
+        )
     except AttributeError:  # before PyTorch 2.3
         return False

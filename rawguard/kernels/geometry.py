@@ -76,6 +76,21 @@ class Geometry:
         return forwards and one_index and not self.general
 
     @property
+    def result_bytes(self) -> int:
+        """The bytes read for each result."""
+        return self.count * self.itemsize
+
+    @property
+    def fastest(self) -> Axis:
+        """The axis along which the input's elements are closest."""
+        return min((*self.kept, self.run, *self.outer), key=lambda axis: abs(axis.input) or math.inf)
+
+    @property
+    def written(self) -> Axis:
+        """The axis along which the first output's elements are closest."""
+        return min(self.kept, key=lambda axis: abs(axis.first))
+
+    @property
     def has_whole_vectors(self) -> bool:
         """Whether the fastest reduced axis is dense, and made of aligned vectors of 16 bytes."""
         run, *others = sorted((self.run, *self.outer), key=lambda axis: abs(axis.input))

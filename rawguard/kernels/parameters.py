@@ -16,7 +16,7 @@ from rawguard.kernels.variants import flip_mask, loads
 GENERAL_AXES = 64
 
 POINTERS = struct.Struct("<4Q")  # they change with every call, and the rest follows them
-_SCALARS = struct.Struct("<3Q2qQ4d3fI6B2?")
+_SCALARS = struct.Struct("<3Q2qQ24sI6B2?4x")
 _AXIS = struct.Struct("<Q4q")
 _CUT = struct.Struct("<Q4Iq")
 _SPANS = struct.Struct("<Q2q14I")
@@ -32,10 +32,14 @@ def common(
     """`Parameters`, after the pointers. `powers` are the four sizes that it holds as logarithms."""
     divisor = geometry.divisor(problem)
     scales = (1 / geometry.count, divisor, 1 / divisor if divisor else math.inf)
+    if problem.dtype in ("float16", "bfloat16", "float32"):
+        packed_scales = bytes((ctypes.c_float * 3)(*scales))
+    else:
+        packed_scales = bytes((ctypes.c_double * 3)(*scales))
     scalars = _SCALARS.pack(
         *(geometry.results, geometry.runs, geometry.run.size, geometry.run.input, geometry.run.first),
         flip_mask(problem.operation, problem.dtype),
-        *(geometry.count, *scales, *(ctypes.c_float(scale).value for scale in scales)),
+        packed_scales,
         splits,
         *(power.bit_length() - 1 for power in powers),
         *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),

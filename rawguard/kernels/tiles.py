@@ -141,12 +141,15 @@ def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]
     """Gives a tile up to `most` results. Returns their sides, that of neighbouring threads first."""
     written: list[Side] = []
     room, missing = min(most, shape.threads), shape.written_run
-    for side in sorted(kept, key=lambda side: abs(side.axis.first))[: KEPT_SIDES - 1]:
+    by_output = sorted(kept, key=lambda side: abs(side.axis.first))
+    if kept[0] is not by_output[0] and room // kept[0].axis.size >= WARP // 2:
+        missing = min(missing, room // kept[0].axis.size)  # a short row of the input is not worth cutting
+    for side in by_output[: KEPT_SIDES - 1]:
         if missing > 1:
             written.append(side)
             side.threads = even_part(side.axis.size, min(missing, room), WARP)
             room //= side.threads
-            missing = missing // side.threads if side.threads == side.axis.size else 1
+            missing = ceil_div(missing, side.threads) if side.threads == side.axis.size else 1
     sides = [*written, *(side for side in kept if side not in written)][:KEPT_SIDES]
     for side in sorted(sides, key=_stride):
         room *= side.threads

@@ -101,13 +101,15 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
     idle = 1 - jobs * team / wave
     underfilled = idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH
     narrow = in_columns and teams < jobs and teams * work.load_bytes < LINE and _is_long(work)
-    if underfilled or narrow:
+    if not in_columns and 64 <= jobs <= wave // 128 and (idle > 0.13 or geometry.outer) and _is_long(work):
+        # A warp for each piece fills the wave more finely than a block for each row.
+        teams, team = 8, WARP
+        splits = device.blocks(teams * team) // ceil_div(jobs, teams)
+    elif underfilled or narrow:
         split = _split(work)
         if split[2] > 1:
             teams, team, splits = split
-    if not in_columns and splits == 1 and idle > 0.15 and _is_long(work) and work.loads >= LONG_WORK * team:
-        team = min(2 * team, MAX_THREADS)  # the blocks that do not fit at once are small enough to even out
-    if in_columns or team <= WARP:
+    if in_columns or (team <= WARP and splits == 1):
         teams = _widened(work, teams, team)
 
     run_threads = min(team, ceil_power(ceil_div(length, depth))) if geometry.outer else team

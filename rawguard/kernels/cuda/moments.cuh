@@ -1,5 +1,4 @@
-// The variance, or its root, with the mean. `p.count` elements are read for each result, and their squared
-// deviations are divided by the `divisor` of its scales.
+// The variance, or its root, with the mean. The squared deviations are divided by the `divisor` of the scales.
 #pragma once
 #include "extrema.cuh"
 
@@ -108,11 +107,12 @@ struct ExactMoments {
 
   static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
     const f64 inverse_count = p.wide_scales.inverse_count;
-    const i64 pivot = i64(rint(state.sum * inverse_count)), sum = state.sum - i64(p.count) * pivot;
+    const i64 count = p.runs * p.run_length;
+    const i64 pivot = i64(rint(state.sum * inverse_count)), sum = state.sum - count * pivot;
     const f64 squares = f64(state.squares - pivot * (state.sum + sum)) - f64(sum) * sum * inverse_count;
     const f64 variance = squares / p.wide_scales.divisor;
     spread.store(to_bits<f64>(p.root ? sqrt(variance) : variance));
-    mean.store(to_bits<f64>(state.sum / p.count));
+    mean.store(to_bits<f64>(state.sum / f64(count)));
   }
 };
 

@@ -16,6 +16,7 @@ struct Scales {
 
 // The reduced axes are one "run", which the inner loop walks, and the outer axes, which count runs.
 // A team of threads shares each result. The grid's y and z split the run and the outer axes further.
+// Keep it short: each line of the constant cache that it takes is one more miss at a kernel's start.
 struct Parameters {
   const char* input;
   char* first;
@@ -23,10 +24,11 @@ struct Parameters {
   char* partials;  // the states for a second launch, or null if there is none
   u64 results, runs, run_length;
   i64 run_stride, run_weight;
-  u64 flip;   // see extrema.cuh
-  f64 count;  // see moments.cuh
-  Scales<f64> wide_scales;
-  Scales<f32> narrow_scales;  // the same, since converting them is slow
+  u64 flip;  // see extrema.cuh
+  union {    // see moments.cuh; in the precision of its sums, since converting them is slow
+    Scales<f64> wide_scales;
+    Scales<f32> narrow_scales;
+  };
   u32 splits;
   u8 team_bits;    // log2 of the threads in a team
   u8 run_bits;     // log2 of those among them that share one run

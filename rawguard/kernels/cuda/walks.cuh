@@ -49,13 +49,7 @@ DEVICE void walk_rows(const Parameters& p) {
     Index head = u32(-reinterpret_cast<u64>(start)) / u32(sizeof(T)) % WIDTH;  // elements before a boundary
     head = head < length ? head : length;
     const Index vectors = (length - head) / WIDTH, edges = length - vectors * WIDTH;
-    const auto edge_position = [&](Index edge) { return edge < head ? edge : edge + vectors * WIDTH; };
-    Batch<T, 1, 1> element;  // each is loaded a step ahead, so that the first arrives with the vectors
-    const auto load_edge = [&](Index edge) {
-      if (edge < edges) element.load(start + edge_position(edge) * sizeof(T), 0, 1, false);
-    };
 
-    load_edge(member.lane);
     for_each_batch<DEPTH>(member.lane, member.lanes, vectors, [&](Index position, int count) {
       Batch<T, DEPTH, WIDTH> batch;
       batch.load(start + head * sizeof(T) + i64(position) * stride, i64(member.lanes) * stride, count,
@@ -66,9 +60,10 @@ DEVICE void walk_rows(const Parameters& p) {
     });
 #pragma unroll 1
     for (Index edge = member.lane; edge < edges; edge += member.lanes) {
-      const Index index = Index(at.first) + edge_position(edge) * weight;
-      Op::template fold<false>(state, element, Share<1>{0, index, 0, 0}, p);
-      load_edge(edge + member.lanes);
+      const Index position = edge < head ? edge : edge + vectors * WIDTH;
+      Batch<T, 1, 1> batch;
+      batch.load(start + position * sizeof(T), 0, 1, false);
+      Op::template fold<false>(state, batch, Share<1>{0, Index(at.first) + position * weight, 0, 0}, p);
     }
   }
 
