@@ -5,12 +5,13 @@ rawguard run --second-gpu --select kernel benchmarks/devices.py    adds a switch
 """
 
 import ctypes
+import os
 import statistics
 import subprocess
 import sys
 import timeit
 
-ROUNDS, CALLS = 15, 20_000
+ROUNDS, CALLS = 61, 5_000
 IMPORT_ROUNDS = 3
 
 
@@ -74,6 +75,8 @@ def main() -> None:
             f"{label:32}{times[ours]:8.2f}{times[torchs]:9.2f}{times[ours] / times[torchs]:7.2f}{cupy_column}"
         )
     print(f"{'from a context of the user':32}{switch_time():8.2f}")
+    if "RAWGUARD_RUN" in os.environ:  # which has made the imports already
+        return
     cupy_import = import_time("import cupy")
     print(f"\n{'import cupy':44}{cupy_import:7.1f} ms")
     for statement in ("import rawguard.runtime", "from rawguard.runtime import DeviceGuard"):

@@ -8,6 +8,7 @@ is shifted from an input's. The right result is the one on copies.
 
 import argparse
 import collections
+import contextlib
 import itertools
 import multiprocessing
 import sys
@@ -145,7 +146,12 @@ def main():
         and operator.name in (options.operators or [operator.name])
     ]
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        counts = sum(pool.imap_unordered(survey, jobs), collections.Counter())
+        counts, done = collections.Counter(), 0
+        with contextlib.suppress(KeyboardInterrupt):  # Show what there is so far.
+            for found in pool.imap_unordered(survey, jobs):
+                counts.update(found)
+                done += 1
+    print(f"PyTorch {torch.__version__}, {options.device}: {done} of {len(jobs)} entries of op_db")
 
     rows = collections.defaultdict(lambda: [0, 0])
     disagreements = set()
@@ -155,12 +161,12 @@ def main():
         row[1] += count * reported
         if (placing == "separate" and reported) or (result == "wrong" and not reported):
             disagreements.add(f"{name}, {placing}: {result}, and {'' if reported else 'not '}reported")
-    print(f"PyTorch {torch.__version__}, {options.device}: {len({key[0] for key in counts})} callees")
+    print(f"{len({key[0] for key in counts})} functions and methods")
     print("| Output | Result | Calls | Reported |\n|---|---|--:|--:|")
     for key, row in sorted(rows.items()):
         print("| " + " | ".join(map(str, (*key, *row))) + " |")
     print(*sorted(disagreements), sep="\n")
-    return bool(disagreements)
+    return bool(disagreements) or done < len(jobs)
 
 
 if __name__ == "__main__":

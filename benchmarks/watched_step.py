@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 
-ROUNDS, STEPS = 25, 20
+ROUNDS, STEPS = 21, 10
 
 
 def training(model, optimizer, inputs, classes):

@@ -79,18 +79,18 @@ class DeviceGuard:
         try:
             thread: _Thread = _threads.state
             if not thread.get_id(None, thread.id_out):
-                found, exchange = _devices_by_id[thread.id[0]], libraries.exchange_torch
-                if found != index:
-                    # One call of PyTorch's does it all. But its runtime remembers that call, which would
-                    # show later if the thread could be left with no context.
-                    if exchange is not None and index in _handles and 0 in _handles:
-                        thread.entries.append((self, primaries[found], exchange(index)))
+                found = _devices_by_id[thread.id[0]]
+                if found == index:
+                    # With one device, PyTorch cannot have another pending.
+                    if thread.has_one_device or (
+                        ask() == index if (ask := libraries.ask_torch) else _torch_agrees(index)
+                    ):
+                        thread.entries.append(self)
                         return self
-                # With one device, PyTorch cannot have another pending.
-                elif thread.has_one_device or (
-                    ask() == index if (ask := libraries.ask_torch) else _torch_agrees(index)
-                ):
-                    thread.entries.append(self)
+                # One call of PyTorch's makes the switch. But its runtime remembers that call, which would
+                # show later if the thread could be left with no context.
+                elif (exchange := libraries.exchange_torch) and index in _handles and 0 in _handles:
+                    thread.entries.append((self, primaries[found], exchange(index)))
                     return self
         # The thread's first guard, a context not met before, or a failure that is better told below.
         except (AttributeError, KeyError, RuntimeError):

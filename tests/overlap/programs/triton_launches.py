@@ -146,3 +146,16 @@ copy[(1,)](x, out, 60)
 assert out.view(6, 10).equal(x)
 copy[(1,)](x.T, out, 60)  # unchecked-strides
 copy[lambda _: (1,)](x[:-1], x[1:], 50)  # overlapping-output
+
+
+# torch.compile, which takes a launch into its graph
+
+
+@torch.compile(backend="aot_eager", fullgraph=True, disable=IS_INTERPRETED)
+def compiled(x):
+    out = torch.empty_like(x)
+    twice[(1,)](x, out, 60, 64)
+    return out + 1
+
+
+assert compiled(x).equal(2 * x + 1)
