@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
+from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
 from rawguard.findings.errors import FileError, UsageError
@@ -85,6 +86,7 @@ class _Checker:
         self._settings = settings = scanner.settings
         selections = set(map(settings.rules_for, project.checked))
         self._linked_rules = rules.crossing_files().intersection(frozenset().union(*selections))
+        self._roles = reduce(or_, (rules.all_rules()[name].starts_from for name in self._linked_rules), 0)
         self._paths = projects.files_of(project) if self._linked_rules else sorted(project.checked)
         self._config_digest = cache(_digest)
         flags = settings.flags._replace(baseline=None, fail_on=None)
@@ -122,7 +124,7 @@ class _Checker:
                 record and is_full and record.stamp and record.stamp == stamp_of(path)
             ):
                 known = record.digest if record and is_full and raw is None and not record.failure else ""
-                tasks.append(Task(path, self.root, is_checked, bool(self._linked_rules), known, raw))
+                tasks.append(Task(path, self.root, is_checked, self._roles, known, raw))
         self.work = len(tasks)
         return tasks
 

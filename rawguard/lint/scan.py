@@ -44,7 +44,7 @@ class Task(NamedTuple):
     path: str
     root: str
     is_checked: bool
-    is_surveyed: bool
+    roles: int  # that the rules across files start from
     digest: str = ""  # of the bytes that the cache has a full record of
     raw: bytes | None = None  # stands in for the file on disk
 
@@ -77,10 +77,10 @@ class Scanner:
         record.directives = directives_of(text)
         if task.is_checked:
             record.local = self._check(text, task.root)
-        if task.is_surveyed:
+        if task.roles:
             reader = self.reader_of(text)
             record.survey = reader.survey(
-                is_library=is_library_path(task.path, task.root), screens=self.screens
+                task.roles, is_library=is_library_path(task.path, task.root), screens=self.screens
             )
             units = {name: reader.unit(name) for name in record.survey.roots}
             record.survey.names.update(_names_in([function for unit in units.values() for function in unit]))
@@ -123,14 +123,13 @@ class Scanner:
 
 
 def _names_in(functions: list[model.Function]) -> dict[str, str]:
-    """Return what a file exports and files, and whether it selects a device."""
+    """Return the names that a file exports, and the keys under which it files functions."""
     events = [event for function in functions for event in function.events]
     names = {
         kind: " ".join(sorted({event.arguments[0] for event in events if event.roles & role}))
         for role, kind in _SURVEYED_EVENTS.items()
     }
-    selects = any(event.roles & (Role.GUARD | Role.SELECTS) for event in events)
-    return {kind: each for kind, each in (names | {model.SELECTS: model.ANY * selects}).items() if each}
+    return {kind: each for kind, each in names.items() if each}
 
 
 def found_from(finding: Finding, checked: ParsedFile, root: str) -> Found:

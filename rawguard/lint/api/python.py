@@ -149,14 +149,12 @@ CACHE_DECORATOR = re.compile(rb"@[\w.]*\b(?:cache|lru_cache|memoize)\b")
 # After one of these decorators, calling the name still runs the function.
 TRANSPARENT_DECORATOR = re.compile(r"(?i)cache|memoize|once|staticmethod|classmethod|no_grad|inference_mode")
 MADE_KERNEL = re.compile(r"(?:triton|numba\.cuda)\.(?:jit|autotune|heuristics)(?:\(\))+")
-KERNEL_SIGNS = re.compile(rb"riton|grid|GRID|ernel|cute|numba")  # without one, `f[x](...)` is no launch
 KERNEL_WRAPPERS = word_set("wrap_triton capture_triton")
 KERNEL_LIBRARIES = word_set("cute RawKernel RawModule")  # in a file without these, no plain call is a launch
 
 ASKS_FOR_DEVICE = re.compile(r"device(_index|_id)?|synchronize|query|done|wait\w*|record\w*")  # of a stream
 ORDERS_STREAMS = re.compile(r"wait\w*|record\w*|set_stream|stream")
-# In the name of a helper that is worth a look for what it reads, or for what it selects.
-ABOUT_DEVICES = re.compile(r"(?i)dev|cuda|cupy|gpu|capab|(?<![a-z])(?:arch|sms?)(?![a-z])|stream")
+# A helper with such a name is worth a look for a selection.
 MAY_SELECT = re.compile(r"(?i)dev|gpu|cuda|guard|ctx|context")
 NAMES_A_DEVICE = re.compile(r"(?i)dev|gpu|rank|stream|^(?:index|idx|ordinal)$")  # a parameter
 
@@ -172,8 +170,20 @@ NOT_TENSORS = word_set(
     "shape dtype ndim size numel stride dim item element_size is_contiguous tolist cpu numpy "
     "len int isinstance"
 )
+DULL_METHODS = (
+    NOT_TENSORS
+    | word_set(
+        "view reshape contiguous data_ptr unsqueeze squeeze transpose permute float half detach clone append "
+        "extend items keys values format join split startswith endswith lower strip pop debug info warning"
+    )
+) - {"int", "len"}
 POINTERS = word_set("data_ptr ptr")
 HOLDS_POINTER = re.compile(
     r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"
 )
 STRIDE_WORDS = word_set("contiguous is_contiguous stride strides flags view ascontiguousarray")
+
+
+def may_hold_kernels(code: bytes) -> bool:
+    """Tell whether an `f[x](...)` in this code can be a launch."""
+    return any(part in code for part in (b"riton", b"grid", b"GRID", b"ernel", b"cute", b"numba"))

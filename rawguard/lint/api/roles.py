@@ -32,7 +32,7 @@ class Role:
     BARE_CUDA = 1 << 20  # makes a tensor on `"cuda"`
 
     MOVES = 1 << 33  # a tensor to the GPU
-    COMPILED = 1 << 34  # calls what a function returned: a launch, if that one compiles kernels
+    COMPILED = 1 << 34  # a launch of what one of the file's functions compiled
 
     SPAWNS = 1 << 21  # runs the function that it names on another thread
     BINDS = 1 << 22  # exports the function that it names to Python
@@ -48,3 +48,7 @@ class Role:
     ONCE = 1 << 30  # runs once for the process, with no regard to the device
     KEPT = 1 << 31  # and what it yields is kept
     ONLY_ORDERS = 1 << 32  # the stream that it yields is only waited on, or asked for its device
+
+
+# The rules that start from these skip tests, examples and scripts.
+FOR_LIBRARIES = Role.ONCE | Role.DEVICE_ZERO | Role.BARE_CUDA | Role.SPAWNS | Role.STARTS_CUDA

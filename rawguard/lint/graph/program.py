@@ -154,12 +154,7 @@ class Program:
         if event.roles & Role.INDEXED:
             is_kernel = any(callee.traits & Trait.KERNEL for callee in self.callees(event))
             return is_kernel or bool(event.function.having(Role.COMPILES))
-        path = event.function.path
-        makers = [name[:-2] for name in event.name.split("|") if name.endswith("()")]
-        functions = (function for maker in makers for function in self.python.functions(path, maker))
-        return bool(makers and event.roles & Role.COMPILED) and any(
-            self.summary_of(_COMPILES, f) for f in functions
-        )
+        return False
 
     def unguarded(self, function: Function, *, exactly: bool = True) -> list[Event]:
         """Return the events that no guard covers. Unless `exactly`, the calls that hold one do not count."""
@@ -249,9 +244,6 @@ class Program:
         if not call.roles & Role.CALL:
             return []
         return [each for each in self.callees(call) if not question.enters or question.enters(call, each)]
-
-
-_COMPILES = Question(Role.COMPILES, depth=2)
 
 
 def is_python(path: str) -> bool:

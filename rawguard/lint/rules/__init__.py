@@ -2,8 +2,8 @@
 
 A folder's `__init__.py` declares `RULES`, with their pages and screens. It is imported on every run and
 so imports no parser. A rule that reads one file has a `check(file, context)` in `cpp.py` or `python.py`,
-which is imported once a file has set off its screen. A rule with no screens crosses files: it has a
-`check(function, program)` in `program.py`.
+which is imported once a file has set off its screen. A rule that crosses files has a
+`check(function, program)` in `program.py`, and its screen is the roles that it starts from.
 """
 
 from __future__ import annotations
@@ -30,11 +30,12 @@ class Rule(NamedTuple):
     cpp: Screen | None = None
     python: Screen | None = None
     severity: Severity = "error"
+    starts_from: int = 0  # For a rule that crosses files: the roles of the events whose functions it checks.
     is_for_libraries: bool = False  # It skips tests, examples and scripts.
 
     @property
     def crosses_files(self) -> bool:
-        return self.cpp is None and self.python is None
+        return bool(self.starts_from)
 
 
 def mentions(data: bytes, *words: bytes) -> bool:

@@ -10,6 +10,7 @@ from rawguard.findings.source import Span
 from rawguard.lint.api import cpp as api
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.body import Body
+from rawguard.lint.syntax.text import last_words, words_in
 
 # Before a bracket or a variable's name, or in capitals as a macro with no arguments is.
 _CALLED_WORD = re.compile(
@@ -24,6 +25,7 @@ _NOT_CALLED = lexing.KEYWORDS_BEFORE_EXPRESSION | frozenset(
     b"double unsigned static_cast reinterpret_cast const_cast dynamic_cast static_assert new struct class "
     b"operator template goto namespace delete".split()
 )
+MACRO_CALL = re.compile(rb"\n[ \t]*+([A-Z][A-Z_\d]++)\s*+\(([\w\s,:&]++)\)")  # with only names as arguments
 _PLAIN_METHODS = frozenset(name.encode() for name in api.PLAIN_METHODS)
 
 
@@ -107,3 +109,9 @@ def class_of(body: Body, receiver: str) -> str | None:
     *namespaces, name = declared.strip("*&> ").split("::")
     is_library = api.TENSOR_TYPE.search(name) or not api.LIBRARY_NAMESPACES.isdisjoint(namespaces)
     return None if is_library or not name.isidentifier() else name
+
+
+def files_for_gpu(call: re.Match[bytes]) -> bool:
+    """Tell whether a match of MACRO_CALL may put a function into a registry, as the one for GPUs."""
+    words = words_in(call[2] + b" " + call[1].replace(b"_", b" "))
+    return b"," in call[2] and not words.isdisjoint(last_words(api.GPU_BACKENDS))

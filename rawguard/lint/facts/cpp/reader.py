@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from rawguard.findings.source import Span, suffix_of
+from rawguard.findings.source import Span
 from rawguard.lint.api import cpp as api
-from rawguard.lint.api.roles import Role
+from rawguard.lint.api.roles import FOR_LIBRARIES, Role
 from rawguard.lint.facts import model
 from rawguard.lint.facts.cpp import guards, statics
+from rawguard.lint.facts.cpp.calls import MACRO_CALL, files_for_gpu
 from rawguard.lint.facts.cpp.events import EventReader, nested_name
+from rawguard.lint.facts.cpp.seeds import seeds, selects_devices
 from rawguard.lint.facts.model import (
     MODULE,
     NULL,
@@ -26,28 +28,8 @@ from rawguard.lint.facts.model import (
 from rawguard.lint.syntax.cpp import lexing, outline
 from rawguard.lint.syntax.cpp.body import Body
 from rawguard.lint.syntax.cpp.file import CppFile
-from rawguard.lint.syntax.text import find_words, last_words, words_in
+from rawguard.lint.syntax.text import last_words, words_in
 
-_SEED_WORDS = last_words(
-    [
-        *(name for name, row in api.CALLS.items() if row.roles & ~Role.NEEDS_CONTEXT or row.stream),
-        *api.BINDING_CALLS,
-        *api.MODULE_WORDS,
-    ]
-)
-# Words that are a seed only in one setting.
-_SEED_PATTERNS = {
-    **{
-        name.encode(): re.compile(rb"%s(?<=[.\s]%s)\s*\(" % ((name.encode(),) * 2))
-        for name in api.BINDING_METHODS
-    },
-    **{name.encode(): re.compile(rb"std::%s\b" % name.encode()) for name in api.THREAD_STARTERS},
-    **{name.encode(): re.compile(name.encode()) for name in (*api.POOL_METHODS, "pthread_create")},
-    b"location": api.DEVICE_FIELDS,
-    b"device_id": api.DEVICE_FIELDS,
-}
-_LAUNCH = re.compile(rb"<<\s?<")
-_MACRO_CALL = re.compile(rb"\n[ \t]*+([A-Z][A-Z_\d]++)\s*+\(([\w\s,:&]++)\)")
 _OUTSIDE_STATEMENT = re.compile(
     rb"\s*(?:[A-Z][A-Z_\d]+\s*\(|(?!using|template|typedef|enum)[^(]*?(?:=|RegisterOperators))"
 )
@@ -64,12 +46,22 @@ class CppReader:
 
     # The survey
 
-    def survey(self, *, is_library: bool, screens: bool) -> Survey:
-        file = self.file
+    def survey(self, roles: int, *, is_library: bool, screens: bool) -> Survey:
+        """Return the survey for rules that start from events with these roles."""
+        file, own = self.file, self._configured_guards
+        if not roles & ~Role.STARTS_CUDA:
+            return Survey((), {}, (), is_library)
         names = {model.DEFINES: outline.names_defined(file.code)}
+        if roles & Role.SPAWNS and selects_devices(file, own):
+            names[model.SELECTS] = model.ANY
         roots: set[str | None]
         if screens:
-            roots = {self._name_at(offset) for offset in self._seeds()}
+            own = (
+                self._own_guards
+                if roles & Role.GUARD and file.mentions(*api.GUARD_PARTS, *map(str.encode, own))
+                else own
+            )
+            roots = set(map(self._name_at, seeds(file, roles if is_library else roles & ~FOR_LIBRARIES, own)))
         else:
             roots = {*(function.name for function in file.outline.functions), *self._macros, MODULE}
         is_program = "main" in names[model.DEFINES].split() and bool(file.functions_named("main"))
@@ -84,30 +76,6 @@ class CppReader:
     def identify(self, span: Span) -> tuple[str, str]:
         return self.file.identify(span)
 
-    def _seeds(self) -> Iterator[int]:
-        """Yield the offsets of all that could be an event from which a rule starts."""
-        file, code, words = self.file, self.file.code, self.file.vocabulary
-        yield from (span.start for span in find_words(code, *map(bytes.decode, words & _SEED_WORDS)))
-        patterns = {pattern for word, pattern in _SEED_PATTERNS.items() if word in words}
-        if words.isdisjoint((b"emplace_back",)) or not file.mentions(b"hread", b"orker"):
-            patterns.discard(_SEED_PATTERNS[b"emplace_back"])
-        patterns |= {_LAUNCH, *(statics.STATIC_VARIABLES if self._is_about_gpus else ())}
-        yield from (match.start() for pattern in patterns for match in pattern.finditer(code))
-        if not words.isdisjoint(last_words(api.GPU_BACKENDS)):
-            yield from (match.start(1) for match in _MACRO_CALL.finditer(code) if _files_for_gpu(match))
-        if b"Tensor" in words or b"TensorView" in words:
-            yield from (
-                match.start(1)
-                for match in _MACRO_CALL.finditer(code)
-                if code[match.start(1) - 1] == ord("\n")
-            )
-        whole = Span(0, len(code))
-        if any(
-            code[span.end] != ord(".")
-            for span, _ in guards.guard_words(code + b" ", whole, self._configured_guards)
-        ):
-            yield from (span.start for span, _ in guards.guard_words(code, whole, self._own_guards))
-
     def _name_at(self, offset: int) -> str | None:
         file = self.file
         if file.directives.at(offset):
@@ -118,10 +86,7 @@ class CppReader:
 
     @cached_property
     def _is_about_gpus(self) -> bool:
-        code = self.file.code
-        return suffix_of(self.file.source.path) in ("cu", "cuh", "hip") or any(
-            part in code for part in (b"cuda", b"CUDA", b"hip_runtime")
-        )
+        return statics.is_about_gpus(self.file)
 
     # Functions
 
@@ -284,15 +249,10 @@ def _completed(
     return Function(head.name, head.scope, head.start, head.end, head.traits | traits, parameters, events)
 
 
-def _files_for_gpu(call: re.Match[bytes]) -> bool:
-    words = words_in(call[2] + b" " + call[1].replace(b"_", b" "))
-    return b"," in call[2] and not words.isdisjoint(last_words(api.GPU_BACKENDS))
-
-
 def _filings(flat: bytes, span: Span) -> Iterator[Event]:
     """Yield an event for each `MACRO(key, CUDA, function)` outside the functions."""
-    for call in _MACRO_CALL.finditer(flat, max(span.start - 1, 0), span.end):
-        if _files_for_gpu(call):
+    for call in MACRO_CALL.finditer(flat, max(span.start - 1, 0), span.end):
+        if files_for_gpu(call):
             key, *others = (
                 name
                 for name in re.finditer(rb"\w++(?!::)", call[2])

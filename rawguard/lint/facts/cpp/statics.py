@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rawguard.findings.source import Span
+from rawguard.findings.source import Span, suffix_of
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import Region
 from rawguard.lint.syntax.cpp.body import Body
+from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.text import words_in
 
 STATIC_VARIABLES = [
@@ -16,6 +17,7 @@ STATIC_VARIABLES = [
     for keyword in (b"static", b"thread_local")
 ]
 _GLOBAL_VARIABLE = re.compile(rb"(?P<type>[^;(){}=]*[\s*])(?P<name>\w++)\s*+(?:=[^;]*+|\{[^;]*+)?;")
+_KEEPS = re.compile(rb"\b(?:static|thread_local)\b|\n\w[^=]*=|(?:(?<=[;{})])|else)\s*[\w.>-]+\s*=")
 _KEYED = re.compile(rb"(?i)map|vector|array|deque|list|per_?device|mutex|using|typedef")
 _WRITE = re.compile(rb"(?:\.\w+)*?\s*(?:=(?!=)|\.(?:store|exchange|reset|emplace)\s*\()\s*(\w*)")
 _COMPARES_DEVICES = re.compile(rb"(?i)dev[\w.()]*\s*[!=]=\s*+(?!null|-?\d|cudaSuccess)|[!=]=\s*[\w.:]*dev")
@@ -23,6 +25,17 @@ _COMPARES_DEVICES = re.compile(rb"(?i)dev[\w.()]*\s*[!=]=\s*+(?!null|-?\d|cudaSu
 _IS_DELIBERATE = re.compile(
     rb"\b(?:for|while)\s*\(|[sS]et_?[dD]evice|Guard|(?:Malloc|Create).*(?:Free|Destroy)", re.DOTALL
 )
+
+
+def is_about_gpus(file: CppFile) -> bool:
+    is_cuda = suffix_of(file.source.path) in ("cu", "cuh", "hip")
+    return is_cuda or any(part in file.code for part in (b"cuda", b"CUDA", b"hip_runtime"))
+
+
+def may_be_kept(code: bytes, call: int) -> bool:
+    """Tell whether a call's result may go into a variable that outlives the function: any but a new local."""
+    start = max(code.rfind(mark, max(call - 400, 0), call) for mark in (b";", b"{", b"}")) + 1
+    return _KEEPS.search(code, start, call) is not None
 
 
 def global_variables(outside: list[bytes]) -> set[str]:

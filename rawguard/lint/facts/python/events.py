@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Iterator
 from functools import cache
@@ -15,7 +16,7 @@ from rawguard.lint.facts.python import execution
 from rawguard.lint.facts.python.library_calls import library_roles
 from rawguard.lint.facts.python.origins import Origins
 from rawguard.lint.syntax.python.file import PythonFile, language
-from rawguard.lint.syntax.python.references import References, nested_name
+from rawguard.lint.syntax.python.references import nested_name
 from rawguard.lint.syntax.python.syntax import (
     arguments_of,
     field,
@@ -25,11 +26,15 @@ from rawguard.lint.syntax.python.syntax import (
     text,
     unwrapped,
 )
+from rawguard.lint.syntax.text import last_words
 from rawguard.lint.syntax.trees import operands
 
 FUNCTIONS = ("function_definition", "lambda")
 _OF_NOTE = ("call", "with_statement", "decorator", "global_statement", *FUNCTIONS, *execution.BRANCHING)
 _LOOKS_AT_STRIDES = re.compile(rb"\.\s*+(%s)\b" % "|".join(sorted(api.STRIDE_WORDS)).encode())
+_DOTTED = re.compile(rb"[\w.]++")
+_DULL_METHODS = last_words(api.DULL_METHODS)
+_DULL_FUNCTIONS = last_words(set(dir(builtins)) - {"compile", "open"})
 _COMMAND_LINE = re.compile(rb"argv(?:\s*\[(?!0\])|\s*\))")
 
 
@@ -46,17 +51,23 @@ def nodes_of_note(node: Node) -> list[Node]:
 
 class EventReader:
     def __init__(
-        self, file: PythonFile, references: References, origins: Origins | None, own_guards: tuple[str, ...]
+        self,
+        file: PythonFile,
+        origins: Origins | None,
+        outer_names: dict[tuple[object, ...], list[str]],
+        own_guards: tuple[str, ...],
     ) -> None:
         self._file = file
-        self._references = references
+        self._outer_names = outer_names  # by their text, the names that mean the same in any function
         self._origins = origins  # None outside functions, where there are no parameters
         self._own_guards = own_guards
         self._entered: dict[int, int] = {}  # from the id of a `with` item to the end of its statement
 
     def events_of(self, node: Node) -> Iterator[Event]:
         if node.type == "call":
-            yield from self._call(node, unwrapped(field(node, "function") or node))
+            callee = unwrapped(field(node, "function") or node)
+            if not self._is_dull(node, callee):
+                yield from self._call(node, callee)
         elif node.type == "with_statement":
             for item in items_of(node):
                 self._entered[item.value.id] = node.end_byte
@@ -81,7 +92,18 @@ class EventReader:
             yield Event(roles | Role.CALL * bool(names), *last_name(callee).byte_range, "|".join(names))
 
     def _names(self, node: Node) -> list[str]:
-        return sorted(self._references.of(node))
+        written = node.text or b""
+        if not self._origins or not _DOTTED.fullmatch(written) or self._origins.is_local(written):
+            return sorted(self._file.names_of(node))
+        key = written, self._origins.owner if written.startswith((b"self.", b"cls")) else None
+        if key not in self._outer_names:
+            self._outer_names[key] = sorted(self._file.names_of(node))
+        return self._outer_names[key]
+
+    def _is_dull(self, call: Node, callee: Node) -> bool:
+        """Tell the commonest calls, of builtins and of tensors' methods, before any name is looked up."""
+        last = (callee.text or b"").rpartition(b".")
+        return last[2] in (_DULL_METHODS if last[1] else _DULL_FUNCTIONS) and call.id not in self._entered
 
     def _call(self, call: Node, callee: Node) -> Iterator[Event]:
         is_indexed = callee.type == "subscript"
@@ -103,7 +125,7 @@ class EventReader:
         until = self._entered.get(call.id, 0)
         if roles & (Role.GUARD | Role.STREAM_GUARD) and not until:
             until = 0 if _is_put_on_a_stack(call) else span[1]
-        wants_arguments = self._origins and (roles & (Role.CALL | Role.INDEXED | Role.LAUNCH) or not roles)
+        wants_arguments = roles & (Role.CALL | Role.INDEXED | Role.LAUNCH) or b"ptr" in (call.text or b"")
         arguments = self._origins.of_arguments(call) if self._origins and wants_arguments else []
         if any(each.rpartition("=")[2].startswith(POINTER_OF) for each in arguments) and not _is_pointer(
             callee
@@ -120,8 +142,9 @@ class EventReader:
         if name in self._own_guards:
             return Role.GUARD
         may_select = name in api.GUARD_METHODS or (call.id in self._entered and api.GUARD_LIKE.search(name))
-        is_known = roles or self._file.name_of(callee).startswith(("torch.", "cupy."))
-        return Role.STREAM_GUARD * bool(may_select and not is_known and not arguments_of(call).is_empty)
+        if roles or not may_select or self._file.name_of(callee).startswith(("torch.", "cupy.")):
+            return 0
+        return Role.STREAM_GUARD * (not arguments_of(call).is_empty)
 
     def _entering(self, value: Node, until: int) -> Event | None:
         """Return the event of a `with` item that is no call, such as a variable or `array.device`."""
@@ -143,10 +166,8 @@ class EventReader:
         return Event(roles | Role.ENTERS, *value.byte_range, "|".join(names), until=until) if roles else None
 
     def _thread(self, call: Node, names: list[str]) -> Iterator[Event]:
-        for name in names:
-            target = (
-                arguments_of(call).get(*api.THREAD_STARTERS[name]) if name in api.THREAD_STARTERS else None
-            )
+        for name in api.THREAD_STARTERS.keys() & names:
+            target = arguments_of(call).get(*api.THREAD_STARTERS[name])
             pool = self._file.value_of(field(field(call, "function"), "object") or call) if target else None
             if target and not (pool and "initializer" in arguments_of(pool).keywords):
                 if self._file.callee_of(target) == "functools.partial":

@@ -14,7 +14,7 @@ from rawguard.lint.facts.python.events import FUNCTIONS, EventReader, nodes_of_n
 from rawguard.lint.facts.python.execution import regions_of
 from rawguard.lint.facts.python.origins import TENSOR_ANNOTATION, Origins, used_as_tensors
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.references import References, nested_name
+from rawguard.lint.syntax.python.references import nested_name
 from rawguard.lint.syntax.python.syntax import field, text
 from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands
 
@@ -22,13 +22,13 @@ from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operand
 class FunctionReader:
     def __init__(self, file: PythonFile, own_guards: tuple[str, ...]) -> None:
         self._file = file
-        self._references = References(file.scopes)
+        self._outer_names: dict[tuple[object, ...], list[str]] = {}
         self._own_guards = own_guards
 
     def module(self) -> list[Function]:
         """Return the code that runs on import, and then its lambdas."""
         root = self._file.root
-        reader = EventReader(self._file, self._references, None, self._own_guards)
+        reader = EventReader(self._file, None, {}, self._own_guards)
         events, regions, inner = self._read(nodes_of_note(root), reader, set())
         events += reader.reads_of_the_command_line(root)
         module = Function(MODULE, (), 0, 0, 0, (), in_context(events, regions, root.end_byte))
@@ -50,7 +50,7 @@ class FunctionReader:
             return [Function(name, scope, *span, Trait.KERNEL, (), [])]
         parameters = list(self._parameters(node, used_as_tensors(file.text.code[slice(*body.byte_range)])))
         tensors = {each.name for each in parameters if each.is_tensor} | (tensors or set())
-        reader = EventReader(file, self._references, Origins(file, tensors), self._own_guards)
+        reader = EventReader(file, Origins(file, node, tensors), self._outer_names, self._own_guards)
         events, regions, inner = self._read(nodes_of_note(body), reader, {each.name for each in parameters})
         events += reader.looks_at_strides(body)
         events += (

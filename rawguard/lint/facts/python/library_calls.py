@@ -33,7 +33,7 @@ def library_roles(file: PythonFile, call: Node, callee: Node, names: list[str]) 
 
 def _roles_as(file: PythonFile, name: str, call: Node) -> int:
     roles = api.CALLS.get(name, 0)
-    if not roles and not name.startswith("torch."):
+    if not roles and not (name.startswith("torch.") and re.search(rb"device|cuda|map_loc", call.text or b"")):
         return 0
     arguments = arguments_of(call)
     first = arguments.get(0, "device", "device_id", "obj", "index", "device_index")
@@ -85,7 +85,7 @@ def _roles_of_method(file: PythonFile, call: Node, callee: Node) -> int:
 def _allocation(file: PythonFile, device: Node | None) -> int:
     if device is None or is_gpu_device(file, device) is not True:
         return 0
-    is_bare = literal(_inside_torch_device(file, device)) == "cuda"
+    is_bare = literal(_inside_torch_device(file, device)) == "cuda" and device.type in ("string", "call")
     here = Role.NEEDS_CONTEXT | Role.CREATES if _is_current(file, device) else 0
     return Role.STARTS_CUDA | here | Role.BARE_CUDA * is_bare
 

@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -62,5 +63,12 @@ def copy_stream(device):
 """
 
 RULES = (
-    Rule("cached-device-state", "device", "One device's state, kept for all", PAGE, is_for_libraries=True),
+    Rule(
+        "cached-device-state",
+        "device",
+        "One device's state, kept for all",
+        PAGE,
+        starts_from=Role.ONCE,
+        is_for_libraries=True,
+    ),
 )

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rawguard.lint.api import python as api
 from rawguard.lint.api.roles import Role
+from rawguard.lint.api.tables import ABOUT_DEVICES
 from rawguard.lint.facts.model import Event, Function
 from rawguard.lint.finding import Finding
 from rawguard.lint.graph.program import Program, Question, is_python
@@ -14,7 +14,7 @@ _PROPERTIES = Role.READS_PROPERTIES | Role.QUERIES
 
 def _is_about_the_device(call: Event, helper: Function) -> bool:
     """A helper that keeps its own result is reported itself."""
-    is_named_so = not is_python(helper.path) or api.ABOUT_DEVICES.search(call.last_name)
+    is_named_so = ABOUT_DEVICES.search(call.last_name)
     return bool(is_named_so) and not helper.having(Role.ONCE | Role.ANY_SELECTION)
 
 

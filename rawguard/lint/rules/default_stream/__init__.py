@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -40,4 +41,12 @@ Passes the function's stream parameter or, in a file that includes PyTorch, the 
 unsafe, because other code may count on the default stream's order.
 """
 
-RULES = (Rule("default-stream", "device", "Work on the default stream, in code for tensors", PAGE),)
+RULES = (
+    Rule(
+        "default-stream",
+        "device",
+        "Work on the default stream, in code for tensors",
+        PAGE,
+        starts_from=Role.BINDS | Role.DEFAULT_STREAM,
+    ),
+)

@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -55,6 +56,7 @@ RULES = (
         "device",
         "GPU 0 or the current one, where the tensor's is meant",
         PAGE,
+        starts_from=Role.DEVICE_ZERO | Role.BARE_CUDA,
         severity="warning",
         is_for_libraries=True,
     ),

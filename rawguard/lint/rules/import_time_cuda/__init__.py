@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -70,6 +71,7 @@ RULES = (
         "device",
         "A module that initialises CUDA when imported",
         PAGE,
+        starts_from=Role.STARTS_CUDA,
         severity="warning",
         is_for_libraries=True,
     ),

@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -58,4 +59,12 @@ Where the guard's device comes straight from a parameter, an unsafe fix moves th
 read in C++, and passes that device to the read in Python.
 """
 
-RULES = (Rule("late-guard", "device", "The current stream or properties, read before the guard", PAGE),)
+RULES = (
+    Rule(
+        "late-guard",
+        "device",
+        "The current stream or properties, read before the guard",
+        PAGE,
+        starts_from=Role.GUARD,
+    ),
+)

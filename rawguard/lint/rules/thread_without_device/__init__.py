@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -67,6 +68,7 @@ RULES = (
         "device",
         "A new thread uses CUDA before it selects a device",
         PAGE,
+        starts_from=Role.SPAWNS,
         severity="warning",
         is_for_libraries=True,
     ),

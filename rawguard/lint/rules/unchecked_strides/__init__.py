@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -65,6 +66,7 @@ RULES = (
         "kernel",
         "A tensor reaches a kernel with no look at its strides",
         PAGE,
+        starts_from=Role.BINDS | Role.LAUNCH | Role.TAKES_POINTERS,
         severity="hint",
         is_for_libraries=True,
     ),

@@ -85,7 +85,10 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
     for event in function.having(Role.LAUNCH | Role.INDEXED | Role.TAKES_POINTERS):
         # A kernel of CuTe's gets the strides with the tensor.
         is_launch = (
-            program.has(event, Role.LAUNCH) and "cute" not in event.via and not function.having(Role.COMPILES)
+            program.has(event, Role.LAUNCH)
+            and "cute" not in event.via
+            and not event.roles & Role.COMPILED
+            and not function.having(Role.COMPILES)
         )
         is_native = event.roles & Role.TAKES_POINTERS and not any(
             is_python(f.path) for f in program.callees(event)

@@ -1,3 +1,4 @@
+from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
@@ -91,6 +92,7 @@ RULES = (
         "device",
         "An entry point launches with no device guard",
         PAGE,
+        starts_from=Role.BINDS | Role.LAUNCH,
         is_for_libraries=True,
     ),
 )

@@ -7,6 +7,7 @@ module's own.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 
 from rawguard.lint.syntax.python.text import BRACKETS, Definition, PythonText
@@ -19,7 +20,7 @@ _IMPORT = re.compile(
     rb"[\n:;][ \t]*+(?:from[ \t]*+([\w.]++)[\s\\]*+)?import\b[ \t]*+(\([^)]*+\)|(?:[^\n;\\]++|\\\r?\n)*+)"
 )
 # On reversed code, where they start with a literal: `a.b(`, `a().b(` and `@a.b`.
-_CALLED = re.compile(rb"\(\s*+(\w++(?:\s*+\.\s*+(?:\)\s*+\()?\w++)*+)(?![ \t]++(?:fed|ssalc)\b)")
+_CALLED = re.compile(rb"\(\s*+(\w++(?:\s*+\.\s*+(?:\)[^()]*+\()?\w++)*+)(?![ \t]++(?:fed|ssalc)\b)")
 _DECORATOR = re.compile(rb"@[ \t]*+([\w.]++)[ \t\r]*+\n")
 _IN_HOLE = re.compile(rb"\{([\w.]++)\(")
 _CLASS = re.compile(rb"class[ \t]++(\w++)\s*+(?:\[[^\]]*+\]\s*+)?(%s)?\s*+:" % BRACKETS)
@@ -95,6 +96,20 @@ class Surface:
             name
         )
 
+    def other_names(self, words: Iterable[bytes]) -> set[str]:
+        """Return the names that imports and assignments give to what is called by one of these words."""
+        code, wanted = self._text.code, {word.decode() for word in words}
+        if not any(re.search(rb"%s(?:\s++as\s|[\s)]*?\n)" % word.encode(), code) for word in wanted):
+            return set()
+        return {
+            alias
+            for table in (self.imports, self.aliases)
+            for alias, names in table.items()
+            if any(
+                last != alias and last in wanted for last in (re.split("[.:]", name)[-1] for name in names)
+            )
+        }
+
     def meaning(self, name: str) -> list[str]:
         """Return FUNCTION, or CLASS and the bases, or what the name is another name for."""
         if name in self.functions:
@@ -109,7 +124,7 @@ class Surface:
 
     def called_outside(self) -> set[bytes]:
         """Return the dotted names that are called on import, as they are written."""
-        called = {name[::-1] for name in set(_CALLED.findall(self.outside[::-1]))}
+        called = {_GROUP.sub(b"()", name[::-1]) for name in set(_CALLED.findall(self.outside[::-1]))}
         # The blanked code keeps the words of an f-string, but not its brackets.
         in_strings = (name for name in _IN_HOLE.findall(self._text.source.data) if name in self.outside)
         return called.union(_DECORATOR.findall(self.outside), in_strings)

@@ -1,0 +1,119 @@
+"""Where in a Python file an event of some role may stand, told from the text alone.
+
+These only save the parse of functions that no rule starts from. Whatever is in doubt is a seed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from rawguard.lint.api import python as api
+from rawguard.lint.api.roles import Role
+from rawguard.lint.api.tables import ABOUT_DEVICES
+from rawguard.lint.syntax.python.surface import OWN, Surface
+from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.syntax.text import find_words, last_words
+
+
+@cache
+def _words(roles: int) -> frozenset[bytes]:
+    return last_words(api.names_with(roles))
+
+
+_GUARDS = _words(Role.GUARD)
+_SELECTIONS = _words(Role.SELECTS) - {b"use"} | last_words(api.SELECTING_METHODS)
+_PROPERTIES = _words(Role.READS_PROPERTIES) | last_words(api.DEVICE_QUERIES)
+_STARTS_IN_CUPY = _words(Role.STARTS_CUDA) | {b"cuda", b"Device"}
+_STARTS = last_words(["cuda", *(name for name in api.names_with(Role.STARTS_CUDA) if "cupy" not in name)])
+_ALLOCATES = last_words([*api.MOVES, *api.FACTORIES, "load"])
+_DEVICE_GUARD = re.compile(rb"device(?<!\wdevice)(?<!torch\.device)(?:\s*+\(|(?<=cuda\.device))")
+_INDEXED = re.compile(rb"\]\s*+\(")
+_CUDA_LITERAL = re.compile(rb"""cuda(?<=['"]cuda)""")
+_DEVICE_IS_LITERAL = re.compile(rb'device\s*+=[\s(]*+(?:[\w.]*device\s*+\(\s*+)?" {4}"')  # as blanked
+_DEVICE_IS_NUMBER = re.compile(rb"device\s*=\s*\d")
+_LAMBDA = re.compile(rb"\n\w+\s*=\s*lambda\b")
+
+
+class Seeds:
+    def __init__(self, text: PythonText, surface: Surface, own_guards: tuple[str, ...]) -> None:
+        self._text = text
+        self._surface = surface
+        self._own_guards = frozenset(map(str.encode, own_guards))
+
+    def of(self, roles: int) -> Iterator[int]:
+        """Yield the offsets inside functions at which an event with one of the roles may stand."""
+        text = self._text
+        names_a_library = text.mentions(*api.LIBRARIES)
+        if roles & Role.GUARD and (names_a_library or text.mentions(*self._own_guards)):
+            yield from self._guards()
+        if roles & Role.LAUNCH:
+            if api.may_hold_kernels(text.code):
+                yield from (match.start() for match in _INDEXED.finditer(text.code))
+            yield from self._spelled(self.compilers())
+        if roles & Role.TAKES_POINTERS:
+            yield from self._spelled(last_words(api.POINTERS))
+        if roles & Role.SPAWNS and text.mentions(b"hread"):
+            yield from self._spelled(last_words(api.THREAD_STARTERS))
+        if roles & Role.ONCE and text.mentions(b"cache", b"global", b"memo"):
+            yield from self._kept_values()
+        if roles & Role.DEVICE_ZERO and names_a_library:
+            yield from self._spelled(_PROPERTIES | _SELECTIONS)
+        if roles & Role.BARE_CUDA and _CUDA_LITERAL.search(text.source.data):
+            yield from (match.start() for match in _DEVICE_IS_LITERAL.finditer(text.code))
+
+    def selects_devices(self) -> bool:
+        is_named = self._text.mentions(b"cuda", b"cupy", b"accelerator", *self._own_guards)
+        return is_named and any(True for seeds in (self._spelled(_SELECTIONS), self._guards()) for _ in seeds)
+
+    def compilers(self) -> set[bytes]:
+        """Return the words for what compiles a kernel, and the file's names that use one."""
+        text, surface = self._text, self._surface
+        if not text.mentions(*last_words(api.KERNEL_LIBRARIES)) or not any(
+            find_words(text.code, *api.KERNEL_LIBRARIES)
+        ):
+            return set()
+        words = set(_words(Role.COMPILES))
+        made = (
+            name
+            for name, values in surface.aliases.items()
+            if any(word.decode() in each for each in values for word in words)
+        )
+        return words | last_words([*made, *(each.name for each in text.definitions_with(words))])
+
+    def _guards(self) -> Iterator[int]:
+        yield from (match.start() for match in _DEVICE_GUARD.finditer(self._text.code))
+        yield from self._spelled(_GUARDS | self._own_guards, but=b"device")
+
+    def _spelled(self, words: Iterable[bytes], but: bytes = b"") -> Iterator[int]:
+        """Yield the places of these words, and of the other names that the module gives them."""
+        code = self._text.code
+        if present := {word for word in words if word in code}:
+            spellings = {*map(bytes.decode, present - {but}), *self._surface.other_names(present)}
+            yield from (span.start for span in find_words(code, *sorted(spellings)))
+
+    def _kept_values(self) -> Iterator[int]:
+        code, previous = self._text.code, 0
+        for start, end in (definition.span for definition in self._text.definitions):
+            keeps = api.CACHE_DECORATOR.search(code, previous, end) or code.find(b"global ", start, end) >= 0
+            if keeps and ABOUT_DEVICES.search(self._text.source.data[start:end].decode(errors="replace")):
+                yield start
+            previous = end
+
+    def may_start_cuda(self, called: list[str]) -> bool:
+        """Tell whether the module's own body may, given the names that it calls."""
+        text, surface = self._text, self._surface
+        if not called or not text.mentions(*api.LIBRARIES):
+            return False
+        names = [*called, *(each for name in called for each in surface.aliases.get(name[1:], ()))]
+        words = last_words(name.removeprefix(OWN) for name in names)
+        if words & (_STARTS_IN_CUPY if text.mentions(b"cupy") else _STARTS) or _LAMBDA.search(
+            surface.outside
+        ):
+            return True
+        may_allocate = words & _ALLOCATES or any(".nn." in name for name in names)
+        return bool(
+            may_allocate
+            and (_CUDA_LITERAL.search(text.source.data) or _DEVICE_IS_NUMBER.search(surface.outside))
+        )
