@@ -143,15 +143,18 @@ THREADS = {
         class Monitor:
             def __init__(self):
                 self.pool = ThreadPoolExecutor(1)
-                self.prepared = ThreadPoolExecutor(1, initializer=choose)
             def start(self):
                 self.pool.submit(self.measure)
-                self.prepared.submit(self.wait)
                 threading.Thread(target=lambda: torch.zeros(1, device="cuda")).start()  # !
             def measure(self):
                 return torch.cuda.memory_allocated()  # !
-            def wait(self):
-                torch.cuda.synchronize()
+    """,
+    "b.py": """
+        import concurrent.futures, torch
+        def wait():
+            torch.cuda.synchronize()
+        def start():
+            concurrent.futures.ThreadPoolExecutor(1, initializer=choose).submit(wait)
     """,
 }
 

@@ -32,7 +32,6 @@ from rawguard.lint.syntax.trees import operands
 FUNCTIONS = ("function_definition", "lambda")
 _OF_NOTE = ("call", "with_statement", "decorator", "global_statement", *FUNCTIONS, *execution.BRANCHING)
 _LOOKS_AT_STRIDES = re.compile(rb"\.\s*+(%s)\b" % "|".join(sorted(api.STRIDE_WORDS)).encode())
-_DOTTED = re.compile(rb"[\w.]++")
 _DULL_METHODS = last_words(api.DULL_METHODS)
 _DULL_FUNCTIONS = last_words(set(dir(builtins)) - {"compile", "open"})
 _COMMAND_LINE = re.compile(rb"argv(?:\s*\[(?!0\])|\s*\))")
@@ -54,11 +53,9 @@ class EventReader:
         self,
         file: PythonFile,
         origins: Origins | None,
-        outer_names: dict[tuple[object, ...], list[str]],
         own_guards: tuple[str, ...],
     ) -> None:
         self._file = file
-        self._outer_names = outer_names  # by their text, the names that mean the same in any function
         self._origins = origins  # None outside functions, where there are no parameters
         self._own_guards = own_guards
         self._entered: dict[int, int] = {}  # from the id of a `with` item to the end of its statement
@@ -92,13 +89,7 @@ class EventReader:
             yield Event(roles | Role.CALL * bool(names), *last_name(callee).byte_range, "|".join(names))
 
     def _names(self, node: Node) -> list[str]:
-        written = node.text or b""
-        if not self._origins or not _DOTTED.fullmatch(written) or self._origins.is_local(written):
-            return sorted(self._file.names_of(node))
-        key = written, self._origins.owner if written.startswith((b"self.", b"cls")) else None
-        if key not in self._outer_names:
-            self._outer_names[key] = sorted(self._file.names_of(node))
-        return self._outer_names[key]
+        return sorted(self._file.names_of(node))
 
     def _is_dull(self, call: Node, callee: Node) -> bool:
         """Tell the commonest calls, of builtins and of tensors' methods, before any name is looked up."""
@@ -168,8 +159,8 @@ class EventReader:
     def _thread(self, call: Node, names: list[str]) -> Iterator[Event]:
         for name in api.THREAD_STARTERS.keys() & names:
             target = arguments_of(call).get(*api.THREAD_STARTERS[name])
-            pool = self._file.value_of(field(field(call, "function"), "object") or call) if target else None
-            if target and not (pool and "initializer" in arguments_of(pool).keywords):
+            is_prepared = "Pool" in name and b"initializer" in self._file.text.code
+            if target and not is_prepared:
                 if self._file.callee_of(target) == "functools.partial":
                     target = arguments_of(target).get(0) or target
                 start, end = last_name(target).byte_range

@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from tree_sitter import Node
 
 from rawguard.lint.api import python as api
 from rawguard.lint.api.roles import Role
-from rawguard.lint.facts.model import MODULE, Event, Function, Parameter, Region, Trait, in_context
+from rawguard.lint.facts.model import MODULE, NESTED, Event, Function, Parameter, Region, Trait, in_context
 from rawguard.lint.facts.python.events import FUNCTIONS, EventReader, nodes_of_note, once_regions
 from rawguard.lint.facts.python.execution import regions_of
 from rawguard.lint.facts.python.origins import TENSOR_ANNOTATION, Origins, used_as_tensors
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.references import nested_name
+from rawguard.lint.syntax.python.references import LoneFunction, ModuleBody, nested_name
+from rawguard.lint.syntax.python.surface import Surface
 from rawguard.lint.syntax.python.syntax import field, text
-from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands
+from rawguard.lint.syntax.python.text import Definition
+from rawguard.lint.syntax.trees import descendants, encloses, operands
 
 
-class FunctionReader:
-    def __init__(self, file: PythonFile, own_guards: tuple[str, ...]) -> None:
+def read_module(surface: Surface, own_guards: tuple[str, ...]) -> list[Function]:
+    """Return the code that runs on import, and then its lambdas."""
+    return _FunctionReader(ModuleBody(surface), own_guards, is_autograd=False).module()
+
+
+def read_function(surface: Surface, definition: Definition, own_guards: tuple[str, ...]) -> list[Function]:
+    """Return a function, and then those inside it."""
+    file, scope = LoneFunction(surface, definition), tuple(filter(None, definition.owner.split(".")))
+    is_autograd = bool(scope) and any(
+        base.endswith("Function") for base in surface.meaning(definition.owner)[1:]
+    )
+    reader = _FunctionReader(file, own_guards, is_autograd=is_autograd)
+    return reader.function(file.function, definition.name, scope) if file.function else []
+
+
+class _FunctionReader:
+    def __init__(self, file: PythonFile, own_guards: tuple[str, ...], *, is_autograd: bool) -> None:
         self._file = file
-        self._outer_names: dict[tuple[object, ...], list[str]] = {}
         self._own_guards = own_guards
+        self._is_autograd = is_autograd
 
     def module(self) -> list[Function]:
-        """Return the code that runs on import, and then its lambdas."""
         root = self._file.root
-        reader = EventReader(self._file, None, {}, self._own_guards)
+        reader = EventReader(self._file, None, self._own_guards)
         events, regions, inner = self._read(nodes_of_note(root), reader, set())
         events += reader.reads_of_the_command_line(root)
         module = Function(MODULE, (), 0, 0, 0, (), in_context(events, regions, root.end_byte))
@@ -50,7 +65,7 @@ class FunctionReader:
             return [Function(name, scope, *span, Trait.KERNEL, (), [])]
         parameters = list(self._parameters(node, used_as_tensors(file.text.code[slice(*body.byte_range)])))
         tensors = {each.name for each in parameters if each.is_tensor} | (tensors or set())
-        reader = EventReader(file, Origins(file, node, tensors), self._outer_names, self._own_guards)
+        reader = EventReader(file, Origins(file, node, tensors), self._own_guards)
         events, regions, inner = self._read(nodes_of_note(body), reader, {each.name for each in parameters})
         events += reader.looks_at_strides(body)
         events += (
@@ -64,7 +79,7 @@ class FunctionReader:
             regions.append(Region(*body.byte_range, Role.ONCE | Role.KEPT))
         traits = self._traits(node, name, decorators) | Trait.TAKES_TENSOR * bool(tensors)
         traits |= Trait.OPERATOR * bool(api.OPERATOR_DECORATOR.search(heading))
-        is_bound = traits & Trait.METHOD and b"staticmethod" not in heading
+        is_bound = scope and not name.startswith(NESTED) and b"staticmethod" not in heading
         has_context = (
             traits & (Trait.OPERATOR | Trait.BACKWARD) and parameters and "ctx" in parameters[0].name
         )
@@ -111,20 +126,14 @@ class FunctionReader:
             yield Parameter(name, default=binding.value and "", is_tensor=is_tensor)
 
     def _traits(self, function: Node, name: str, decorators: list[Node]) -> int:
-        owner = next(
-            (up for up in ancestors(function) if up.type not in ("block", "decorated_definition")), None
-        )
-        bases = field(owner, "superclasses")
-        is_autograd = bases is not None and any(text(base).endswith("Function") for base in operands(bases))
         code = self._file.text.code[slice(*function.byte_range)]
         is_generator = b"yield" in code and any(descendants(function, "yield", skip=FUNCTIONS))
         is_hidden = not all(
             api.TRANSPARENT_DECORATOR.search(text(each).partition("(")[0]) for each in decorators
         )
         return (
-            Trait.METHOD * (owner is not None and owner.type == "class_definition")
-            | Trait.OPERATOR * (is_autograd and name == "forward")
-            | Trait.BACKWARD * bool(re.search(r"^backward$", name) and (is_autograd or b"ctx" in code))
+            Trait.OPERATOR * (self._is_autograd and name == "forward")
+            | Trait.BACKWARD * (name == "backward" and (self._is_autograd or b"ctx" in code))
             | Trait.LAZY * (is_generator or is_hidden or code.startswith(b"async"))
         )
 

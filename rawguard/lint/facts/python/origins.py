@@ -12,15 +12,13 @@ from rawguard.lint.facts.model import BESIDE, POINTER_OF, SPLAT, origin
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
 from rawguard.lint.syntax.python.syntax import SEQUENCES, arguments_of, field, last_name, text, unwrapped
-from rawguard.lint.syntax.text import words_in
-from rawguard.lint.syntax.trees import ancestors, operands
+from rawguard.lint.syntax.trees import operands
 
 # On reversed code, where it starts with a literal: `x.shape`.
 _USED_AS_TENSOR = re.compile(
     rb"\b(?:%s)\s*+\.\s*+(\w++)(?!\s*\.)" % "|".join(sorted(api.TENSOR_ATTRIBUTES)).encode()[::-1]
 )
 _COPIED_IN_SHAPE = re.compile(rb"_like\s*+\(\s*+(\w++)")
-_LOOP_VARIABLES = re.compile(rb"for\s([\w\s,()]+?)\sin\b")
 TENSOR_ANNOTATION = re.compile(r"\b(?:\w*Tensor|ndarray)\b")
 
 
@@ -32,20 +30,10 @@ def used_as_tensors(code: bytes) -> set[str]:
 
 class Origins:
     def __init__(self, file: PythonFile, function: Node, tensors: set[str]) -> None:
-        body = field(function, "body") or function
-        scopes = [file.scopes.of(function), *file.scopes.around(function)][:-1]
-        self.owner = next((up.id for up in ancestors(body) if up.type == "class_definition"), None)
-        self._own = scopes[0].bindings
-        self._locals = {name.encode() for scope in scopes for name in scope.bindings} - {b"self", b"cls"}
-        self._locals.update(words_in(b" ".join(_LOOP_VARIABLES.findall(file.text.code, *body.byte_range))))
+        self._own = file.scopes.of(function).bindings
         self._file = file
         self._tensors = tensors
         self._known: dict[int, str] = {}
-
-    def is_local(self, dotted: bytes) -> bool:
-        """Tell whether a dotted name may start with a variable of this function's, or of one around it."""
-        first, *rest = dotted.split(b".", 2)
-        return first in self._locals or (bool(rest) and b"%s.%s" % (first, rest[0]) in self._locals)
 
     def of_arguments(self, call: Node) -> list[str]:
         """Describe a call's arguments, less the keywords and last ones that come from no parameter."""
@@ -71,8 +59,6 @@ class Origins:
     def _describe(self, node: Node) -> str:
         kind = node.type
         if kind == "identifier":
-            if node.text not in self._locals and node.text != b"self":
-                return ""
             own = self._own.get(text(node), ())
             return _closest(map(self._bound, own if len(own) == 1 else self._file.bindings(node)))
         if kind == "attribute":

@@ -15,15 +15,13 @@ from rawguard.lint.facts import model
 from rawguard.lint.facts.model import MODULE, Function, Survey
 from rawguard.lint.facts.python.seeds import Seeds
 from rawguard.lint.syntax.python.surface import OWN, Surface
-from rawguard.lint.syntax.python.text import Definition, PythonText
+from rawguard.lint.syntax.python.text import PythonText
 from rawguard.lint.syntax.text import find_words, words_in
 
 if TYPE_CHECKING:
-    from rawguard.lint.facts.python.functions import FunctionReader
     from rawguard.lint.syntax.python.file import PythonFile
 
 _ATTRIBUTE_CALLED = re.compile(rb"\.(\w++)(?:\.default)?\s*+[(\[]")
-_WHOLE_PARSE_AFTER = 3  # requests, each of which would otherwise parse the module's own code again
 
 
 class PythonReader:
@@ -33,8 +31,6 @@ class PythonReader:
         self._own_guards = own_guards
         self._surface = Surface(text)
         self._seeds = Seeds(text, self._surface, own_guards)
-        self._parsed: tuple[set[Definition] | None, PythonFile, FunctionReader] | None = None
-        self._parses = 0
 
     # The survey
 
@@ -55,7 +51,6 @@ class PythonReader:
             called = [name for written in surface.called_outside() for name in surface.expand(written)]
             calls = sorted(set(filter(self._may_be_ours, called)))
             roots.update([MODULE] * seeds.may_start_cuda(called))
-        self._prepare(roots)
         return Survey(sorted(roots), names, calls, is_library)
 
     def _functions_at(self, offsets: Iterable[int]) -> Iterator[str]:
@@ -67,8 +62,7 @@ class PythonReader:
         for index in {
             index for index, offset in pairs if index >= 0 and offset < definitions[index].span.end
         }:
-            previous = definitions[index - 1].span.end if index else 0
-            heading = self._text.code[previous : starts[index]].rpartition(b"class ")[2]
+            heading = self._text.code[self._surface.decorators_start(definitions[index]) : starts[index]]
             if not api.KERNEL_DECORATOR.search(heading):
                 yield definitions[index].qualified_name
 
@@ -98,31 +92,16 @@ class PythonReader:
 
     # Functions
 
-    def _prepare(self, names: Iterable[str]) -> None:
-        """See that the parse at hand holds these functions."""
-        wanted = {definition for name in names for definition in self._surface.functions.get(name, ())}
-        if names and (self._parsed is None or not (self._parsed[0] is None or wanted <= self._parsed[0])):
-            from rawguard.lint.facts.python.functions import FunctionReader
-            from rawguard.lint.syntax.python.references import ReferringFile
-
-            self._parses += 1
-            only = wanted if self._parses < _WHOLE_PARSE_AFTER else None
-            file = ReferringFile(self._text, only)
-            self._parsed = only, file, FunctionReader(file, self._own_guards)
-
     def unit(self, name: str) -> list[Function]:
         """Return the functions of one name, such as `Class.method`, each followed by those that it holds."""
-        self._prepare([name])
-        assert self._parsed
-        _, file, reader = self._parsed
+        from rawguard.lint.facts.python.functions import read_function, read_module
+
         if name == MODULE:
-            return reader.module()
-        functions = []
-        for definition in self._surface.functions.get(name, ()):
-            word = file.root.descendant_for_byte_range(definition.name_end - 1, definition.name_end)
-            if word and word.parent and word.parent.type == "function_definition":
-                scope = tuple(filter(None, definition.owner.split(".")))
-                functions += reader.function(word.parent, definition.name, scope)
+            return read_module(self._surface, self._own_guards)
+        definitions = self._surface.functions.get(name, ())
+        functions = [
+            each for one in definitions for each in read_function(self._surface, one, self._own_guards)
+        ]
         for event in (event for function in functions for event in function.events):
             if event.roles & Role.INDEXED and not api.may_hold_kernels(self._text.code):
                 event.roles &= ~(Role.INDEXED | Role.LAUNCH)

@@ -84,13 +84,14 @@ class Seeds:
 
     def _guards(self) -> Iterator[int]:
         yield from (match.start() for match in _DEVICE_GUARD.finditer(self._text.code))
-        yield from self._spelled(_GUARDS | self._own_guards, but=b"device")
+        aliases = self._surface.other_names([b"cuda.device", b"device(?= as )"])
+        yield from self._spelled({*_GUARDS, *self._own_guards, *map(str.encode, aliases)} - {b"device"})
 
-    def _spelled(self, words: Iterable[bytes], but: bytes = b"") -> Iterator[int]:
+    def _spelled(self, words: Iterable[bytes]) -> Iterator[int]:
         """Yield the places of these words, and of the other names that the module gives them."""
         code = self._text.code
-        if present := {word for word in words if word in code}:
-            spellings = {*map(bytes.decode, present - {but}), *self._surface.other_names(present)}
+        if present := [word for word in words if word in code]:
+            spellings = {*map(bytes.decode, present), *self._surface.other_names(present)}
             yield from (span.start for span in find_words(code, *sorted(spellings)))
 
     def _kept_values(self) -> Iterator[int]:

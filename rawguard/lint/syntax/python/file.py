@@ -53,7 +53,9 @@ class PythonFile:
         self._data = self.source.parseable
         self._used_names: dict[str, bool] = {}
         self._identifiers: dict[int, dict[str, list[Node]]] = {}
-        _refuse_deep_nesting(self._data)
+        if not text.is_admitted:
+            _refuse_deep_nesting(self._data)
+            text.is_admitted = True
         self._skipped = [] if only is None else _not_needed(text, set(only), with_classes)
 
     @cached_property

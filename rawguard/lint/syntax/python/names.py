@@ -71,7 +71,7 @@ class Names:
 
     def _bound(self, binding: Binding) -> frozenset[str]:
         if binding.kind == "import":
-            return frozenset({_respelled(_RE_EXPORTED.sub(r"\1", binding.imported))})
+            return frozenset({imported_name(binding.imported)})
         if binding.kind == "assignment" and binding.value:
             return self.of(binding.value)
         if binding.kind == "with" and binding.value:
@@ -93,7 +93,9 @@ class Names:
         return found if len(found) <= _MAX_NAMES else []
 
 
-def _respelled(name: str) -> str:
+def imported_name(name: str) -> str:
+    """Return the usual spelling of an imported name."""
+    name = _RE_EXPORTED.sub(r"\1", name)
     for written, usual in _SPELLINGS.items():
         if name.startswith(f"{written}."):
             return usual + name.removeprefix(written)

@@ -1,4 +1,4 @@
-"""Dotted names for a file's own functions and classes too, so that calls to them can be followed.
+"""A parse of one function alone, or of a module's body, in which the file's own names are known too.
 
 `:Model().step` is the method `step` of an instance of the file's class `Model`, and `:Model^.step` that
 of its bases. A function inside another is `#` and its offset.
@@ -8,79 +8,103 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from tree_sitter import Node
+from tree_sitter import Node, Parser, Range
 
-from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.names import UNKNOWN_NAME, Names
-from rawguard.lint.syntax.python.scopes import Binding
-from rawguard.lint.syntax.python.surface import BASES, OWN
+from rawguard.lint.syntax.python.file import PythonFile, language
+from rawguard.lint.syntax.python.names import UNKNOWN_NAME, Names, imported_name
+from rawguard.lint.syntax.python.scopes import Binding, Scopes
+from rawguard.lint.syntax.python.surface import BASES, OWN, Surface
 from rawguard.lint.syntax.python.syntax import field, text
-from rawguard.lint.syntax.python.text import Definition, PythonText
-from rawguard.lint.syntax.trees import ancestors
+from rawguard.lint.syntax.python.text import Definition
+from rawguard.lint.syntax.trees import admitted, ancestors
 
 NESTED = "#"
 
 
-class ReferringFile(PythonFile):
-    """A parsed file whose `names_of` gives such names."""
-
-    def __init__(self, text: PythonText, only: set[Definition] | None) -> None:
-        owners = {definition.owner for definition in only or ()}
-        constructors = {each for each in text.definitions if each.name == "__init__" and each.owner in owners}
-        super().__init__(text, None if only is None else only | constructors, with_classes=False)
+class ModuleBody(PythonFile):
+    def __init__(self, surface: Surface) -> None:
+        super().__init__(surface.text, ())
 
     @cached_property
     def _names(self) -> Names:
-        return _References(self.scopes)
+        return _OwnNames(self.scopes)
 
 
-class _References(Names):
+class LoneFunction(PythonFile):
+    """Names from outside the function come from the surface, which costs far less than the module's parse."""
+
+    def __init__(self, surface: Surface, definition: Definition) -> None:
+        super().__init__(surface.text)
+        self._surface = surface
+        self._definition = definition
+
+    @cached_property
+    def root(self) -> Node:
+        start, end = self._surface.decorators_start(self._definition), self._definition.span.end
+        only = Range((start, 0), (end, 0), start, end)  # Rows mean nothing here, but must rise.
+        return admitted(Parser(language(), included_ranges=[only]).parse(self._data).root_node)
+
+    @cached_property
+    def function(self) -> Node | None:
+        word = self.root.descendant_for_byte_range(self._definition.name_end - 1, self._definition.name_end)
+        return word.parent if word and word.parent and word.parent.type == "function_definition" else None
+
+    @cached_property
+    def _names(self) -> Names:
+        return _NamesInFunction(self.scopes, self._surface, self._definition)
+
+
+class _OwnNames(Names):
     def _resolve(self, node: Node) -> frozenset[str] | set[str]:
-        if node.type == "lambda":
-            return {nested_name(node)}
-        if (
-            node.type == "call"
-            and text(field(node, "function")) == "super"
-            and (owner := _class_around(node))
-        ):
-            return {_name_of(owner) + BASES}
+        return {nested_name(node)} if node.type == "lambda" else super()._resolve(node)
+
+    def _bound(self, binding: Binding) -> frozenset[str]:
+        if binding.kind not in ("function", "class"):
+            return super()._bound(binding)
+        around = [
+            up for up in ancestors(binding.statement) if up.type.endswith("_definition") and field(up, "name")
+        ]
+        if any(up.type == "function_definition" for up in around):
+            return frozenset({nested_name(binding.statement)}) if binding.kind == "function" else UNKNOWN_NAME
+        return frozenset(
+            {OWN + ".".join(text(field(up, "name")) for up in (*reversed(around), binding.statement))}
+        )
+
+
+class _NamesInFunction(_OwnNames):
+    def __init__(self, scopes: Scopes, surface: Surface, definition: Definition) -> None:
+        super().__init__(scopes)
+        self._surface = surface
+        self._owner = definition.owner
+
+    def bindings(self, node: Node) -> list[Binding]:
+        """Return those inside the function, which leaves out its own name."""
+        return [
+            each
+            for each in super().bindings(node)
+            if each.kind != "function" or next(self._scopes.around(each.statement)).node.parent
+        ]
+
+    def _resolve(self, node: Node) -> frozenset[str] | set[str]:
+        if node.type == "call" and self._owner and text(field(node, "function")) == "super":
+            return {OWN + self._owner + BASES}
+        is_member = node.type == "attribute" and self._owner and text(field(node, "object")) == "self"
+        if (node.type == "identifier" or is_member) and not self.bindings(node):
+            name = text(field(node, "attribute") if is_member else node)
+            if (
+                known := self._surface.members(self._owner).get(name)
+                if is_member
+                else self._surface.outer(name)
+            ):
+                return set(map(imported_name, known))
         return super()._resolve(node)
 
     def _bound(self, binding: Binding) -> frozenset[str]:
-        if binding.kind in ("function", "class"):
-            return frozenset({_name_of(binding.statement)})
         name = binding.target.text
-        if (
-            binding.kind == "parameter"
-            and name in (b"self", b"cls")
-            and (owner := _class_around(binding.target))
-        ):
-            return frozenset({_name_of(owner) + "()" * (name == b"self")})
+        if binding.kind == "parameter" and name in (b"self", b"cls") and self._owner:
+            return frozenset({OWN + self._owner + "()" * (name == b"self")})
         return super()._bound(binding)
-
-    def _assigned_in_class(self, attribute: Node) -> list[Binding]:
-        """Return what the constructor assigns. Reading every method would cost ten times as much."""
-        owner = _class_around(attribute)
-        if owner and text(field(attribute, "attribute")) in self._scopes.of(owner).bindings:
-            return []
-        constructors = self._scopes.of(owner).bindings.get("__init__", []) if owner else []
-        scopes = (self._scopes.of(each.statement) for each in constructors if each.kind == "function")
-        return [binding for scope in scopes for binding in scope.bindings.get(text(attribute), ())]
 
 
 def nested_name(function: Node) -> str:
     return f"{NESTED}{function.start_byte} {text(field(function, 'name'))}"
-
-
-def _class_around(node: Node) -> Node | None:
-    return next((up for up in ancestors(node) if up.type == "class_definition"), None)
-
-
-def _name_of(definition: Node) -> str:
-    names = [text(field(definition, "name"))]
-    for up in ancestors(definition):
-        if up.type == "function_definition":
-            return nested_name(definition) if definition.type == up.type else min(UNKNOWN_NAME)
-        if up.type == "class_definition":
-            names.append(text(field(up, "name")))
-    return OWN + ".".join(reversed(names))

@@ -49,6 +49,8 @@ class Definition(NamedTuple):
 
 
 class PythonText(Text):
+    is_admitted = False  # Its nesting was found to be within the parser's limits.
+
     @cached_property
     def code(self) -> bytes:
         """The source without comments and the insides of strings. An f-string keeps its words."""
