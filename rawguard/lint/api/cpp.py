@@ -101,6 +101,10 @@ ONLY_HOLDS_STREAM = re.compile(
 # Stores of a device's index that tell a library where to allocate, or what it runs on.
 DEVICE_FIELDS = re.compile(rb"(?:location\s*\.\s*id|device_id)\s*=\s*0\s*;")
 
+RUNTIME_OBJECT = re.compile(r"(?i)cuda|(?<![a-z])hip")
+CUB_ALGORITHM = re.compile(r"(?:\w+::)*(?:hip)?cub::Device\w+::")
+CUTLASS_PREPARES = (b".can_implement", b".initialize")  # an operator, which `run` then launches
+
 BINDING_METHODS = word_set("def def_static impl op")
 BINDING_CALLS = word_set(
     "RegisterOperators TVM_FFI_DLL_EXPORT_TYPED_FUNC TVM_DLL_EXPORT_TYPED_FUNC set_body_typed"

@@ -39,7 +39,11 @@ _ROWS = (
     ("torch.cuda", "current_blas_handle", Role.READS_HANDLE | _WORKS),
     ("torch.cuda", "Stream*", Role.CREATES | _WORKS),
     ("cupy.cuda", "Stream Event alloc runtime.malloc", Role.CREATES | _WORKS),
-    ("torch.cuda", "synchronize* mem_get_info* set_per_process_memory_fraction ipc_collect", _WORKS),
+    (
+        "torch.cuda",
+        "synchronize* mem_get_info* set_per_process_memory_fraction ipc_collect current_device",
+        _WORKS,
+    ),
     ("torch.accelerator", "synchronize*", _WORKS),
     (
         "torch.cuda",
@@ -53,7 +57,7 @@ _ROWS = (
     ),
     (
         "torch.cuda",
-        "is_available get_arch_list get_gencode_flags init cudart current_device is_bf16_supported "
+        "is_available get_arch_list get_gencode_flags init cudart is_bf16_supported "
         "is_tf32_supported can_device_access_peer get_per_process_memory_fraction get_rng_state "
         "get_rng_state_all initial_seed amp.autocast amp.GradScaler",
         _STARTS,

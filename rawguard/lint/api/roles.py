@@ -32,6 +32,7 @@ class Role:
     BARE_CUDA = 1 << 20  # makes a tensor on `"cuda"`
 
     MOVES = 1 << 33  # a tensor to the GPU
+    CALLS_BACK = 1 << 35  # calls a function that it was given
     COMPILED = 1 << 34  # a launch of what one of the file's functions compiled
 
     SPAWNS = 1 << 21  # runs the function that it names on another thread

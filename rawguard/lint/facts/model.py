@@ -9,6 +9,7 @@ from rawguard.findings.source import Span
 from rawguard.lint.api.roles import Role
 
 MODULE = "<module>"  # the name of the code outside any function
+CALL_OPERATOR = "operator()"
 NESTED = "#"  # with an offset, the name by which a function calls one that it holds
 
 # An argument is described by where it comes from: `x` is the parameter or the name `x` itself.

@@ -90,7 +90,14 @@ class CppCalls:
     def _by_nearness(self, call: Event) -> Iterator[list[str]]:
         """Yield the caller's own file, then those in its folder and below, then one folder up, and so on."""
         folder = asker = call.function.path
-        left = self._facts.files_with(asker, model.DEFINES, call.name)
+        left = self._facts.files_with(asker, model.DEFINES, call.name.removesuffix("()"))
+        owner = call.via.rstrip(".:").rpartition(":")[2]
+        if (
+            len(left) > 1
+            and owner
+            and (with_class := set(self._facts.files_with(asker, model.DEFINES, owner)))
+        ):
+            left = [path for path in left if path in with_class] or left
         if asker in left:
             yield [asker]
         while left and folder != (folder := os.path.dirname(folder)):
@@ -128,6 +135,8 @@ class CppCalls:
             )
         if not scope or caller.traits & Trait.MACRO or scope[-1] in caller.scope:
             return True
+        if caller.name == MODULE:  # Its namespace is not known.
+            return not traits & Trait.METHOD
         return scope[-1] in (self._facts.ask(caller.path, caller.path, "usings") or ())
 
 

@@ -16,10 +16,10 @@ _State = tuple[
 ]  # with the parameters followed, and whether one is a known tensor
 
 
-def way_in(
-    function: Function, names: set[str], passes: Passes, program: Program
-) -> tuple[Function, list[Event]] | None:
-    """Return an entry point that hands a tensor to one of these parameters, and the calls on the way."""
+def ways_in(
+    function: Function, names: set[str], passes: Passes, program: Program, *, from_backward: bool = False
+) -> Iterator[tuple[Function, list[Event]]]:
+    """Yield each entry point that hands a tensor to one of these parameters, and the calls on the way."""
 
     def state(holder: Function, followed: set[str], is_tensor: bool) -> _State:
         tensors = (each.name for part in _with_outer(holder) for each in part.parameters if each.is_tensor)
@@ -36,9 +36,8 @@ def way_in(
                 yield call, state(call.function, outer, is_tensor)
 
     for (reached, _, is_tensor), path in Search([state(function, names, is_tensor=False)], onward):
-        if is_tensor and _is_entry(reached, program):
-            return reached, list(path or ())[::-1]
-    return None
+        if is_tensor and (from_backward if reached.traits & Trait.BACKWARD else _is_entry(reached, program)):
+            yield reached, list(path or ())[::-1]
 
 
 def _with_outer(function: Function) -> list[Function]:
@@ -50,7 +49,7 @@ def _with_outer(function: Function) -> list[Function]:
 
 
 def _is_entry(function: Function, program: Program) -> bool:
-    if function.is_nested or function.traits & Trait.BACKWARD or function.name == model.MODULE:
+    if function.is_nested or function.name == model.MODULE:
         return False
     is_private_class = any(name.startswith("_") for name in function.scope)
     if function.traits & Trait.OPERATOR and is_private_class:

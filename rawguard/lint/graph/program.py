@@ -183,7 +183,20 @@ class Program:
             return False
         if is_python(event.function.path) and not encloses and not api.MAY_SELECT.search(event.last_name):
             return False
+        if event.roles & Role.DECORATES:
+            return any(self._guards_what_it_wraps(callee, depth - 1) for callee in self.callees(event))
         return any(self._leaves_selected(callee, encloses, depth - 1) for callee in self.callees(event))
+
+    def _guards_what_it_wraps(self, decorator: Function, depth: int) -> bool:
+        wrappers = [each for each in decorator.unit if each.having(Role.CALLS_BACK)]
+        if not wrappers:
+            return self._leaves_selected(decorator, True, depth)
+        return any(
+            selection.leads_to(call) and self.selects(selection, depth)
+            for wrapper in wrappers
+            for call in wrapper.having(Role.CALLS_BACK)
+            for selection in wrapper.events
+        )
 
     def _leaves_selected(self, function: Function, encloses: bool, depth: int) -> bool:
         key = function, encloses, depth
@@ -191,7 +204,9 @@ class Program:
             inside = [each for each in function.unit if each is function or (encloses and each.is_nested)]
             events = [event for each in inside for event in each.events]
             called = {event.name for event in events}
-            runs_argument = any(parameter.name in called for parameter in function.parameters)
+            runs_argument = function.having(Role.CALLS_BACK) or any(
+                each.name in called for each in function.parameters
+            )
             # Otherwise a guard that it declares, itself or through a macro, ends with it.
             is_open = encloses or runs_argument or function.traits & Trait.MACRO
             lasting = events if is_open else [event for event in events if not _is_scoped(event)]

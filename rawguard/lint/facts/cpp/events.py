@@ -12,7 +12,7 @@ from rawguard.lint.facts.cpp import guards
 from rawguard.lint.facts.cpp.calls import Call, arguments_at, calls_in, class_of
 from rawguard.lint.facts.cpp.launches import launches
 from rawguard.lint.facts.cpp.values import Values, plain_name
-from rawguard.lint.facts.model import NESTED, NULL, POINTER_OF, SPLAT, Event
+from rawguard.lint.facts.model import CALL_OPERATOR, NESTED, NULL, POINTER_OF, SPLAT, Event
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.body import Body, Lambda
 
@@ -36,14 +36,15 @@ _MAY_BE_SEVERAL = re.compile(r"\W*[A-Z_]{2,}(\(.*\))?|.*\.\.\.")
 class EventReader:
     """Lambdas that are named, bound or given to a thread are left out, and collected in `inner`."""
 
-    def __init__(self, body: Body, own_guards: tuple[str, ...]) -> None:
+    def __init__(self, body: Body, spans: list[Span], own_guards: tuple[str, ...]) -> None:
         self._body = body
+        self._spans = spans
         self._own_guards = own_guards
         self._values = Values(body)
-        self._lambdas = {each.span.start: each for each in body.lambdas}
+        self._lambdas = {each.span.start: each for span in spans for each in body.lambdas_in(span)}
         self.inner: dict[Lambda, str] = {}  # with its name, if it has one
         self._inner_by_name: dict[str, Lambda] = {}
-        for each in body.lambdas:
+        for each in self._lambdas.values():
             named = _NAMED_LAMBDA.search(
                 body.code, max(each.span.start - 80, body.span.start), each.span.start
             )
@@ -51,10 +52,10 @@ class EventReader:
                 self.inner[each] = named[1].decode()
                 self._inner_by_name[named[1].decode()] = each
 
-    def events(self, spans: list[Span]) -> list[Event]:
-        """Return the events in these stretches of the body, lambdas' included, in no order."""
+    def events(self) -> list[Event]:
+        """Return the events in the spans, lambdas' included, in no order."""
         events = [*self._strides(), *self._mentions_of_lambdas()]
-        for span in spans:
+        for span in self._spans:
             events += [*self._guards(span), *self._launches(span), *self._device_fields(span)]
             for call in calls_in(self._body, span):
                 events += self._of_call(call)
@@ -142,19 +143,23 @@ class EventReader:
             yield from self._bindings(call)
             return
         yield from self._threads(call)
-        row = None if call.is_construction else api.CALLS.get(name)
+        row = self._row_of(call)
         owner = call.qualifiers if call.receiver in (None, "this") else class_of(body, call.receiver or "")
         namespace = call.qualifiers.partition("::")[0]
         is_library = owner is None or (
             namespace in api.LIBRARY_NAMESPACES and "native" not in call.qualifiers
         )
-        if name in self._inner_by_name or (is_library and not row and not values.has_streams):
+        if name in self._inner_by_name or (
+            is_library and not (row or values.has_streams or self._is_library_launch(call))
+        ):
             return
         texts = [values.text(argument) for argument in arguments_at(body, call.opening)]
         roles = self._roles_of(call, row, texts) if row else Role.CALL * (not is_library)
         is_exempt = (
             call.is_construction or api.ORDERS_STREAMS.search(name) or api.ONLY_HOLDS_STREAM.search(name)
         )
+        if self._is_library_launch(call):
+            roles = Role.LAUNCH | Role.DEFAULT_STREAM * self._lacks_stream(call, texts)
         may_launch = values.has_streams and not is_exempt and not name.isupper() and namespace != "std"
         if may_launch and (not row or row.stream) and any(map(values.is_stream, texts)):
             roles |= Role.HANDS_ON_STREAM if roles & Role.CALL else Role.LAUNCH
@@ -168,9 +173,37 @@ class EventReader:
         if call.receiver not in (None, "this"):
             yield Event(roles, *call.span, name, arguments, f"{owner or ''}.")
             return
-        for target in self._pointed_to(call) or [call.qualifiers + name]:
+        pointed_to = self._pointed_to(call)
+        if pointed_to == ["?"] and (functor := class_of(body, name)):
+            yield Event(roles, *call.span, CALL_OPERATOR, arguments, f"{functor}.")
+            return
+        for target in pointed_to or [call.qualifiers + name]:
             qualifiers, colons, last = target.rpartition("::")
             yield Event(roles, *call.span, last, arguments, qualifiers + colons)
+
+    def _row_of(self, call: Call) -> api.Api | None:
+        """Return the table's row for a call. Projects wrap the runtime in objects: `cuda_->memcpy(...)`."""
+        if call.is_construction:
+            return None
+        is_wrapped = call.receiver and api.RUNTIME_OBJECT.search(call.receiver)
+        return api.CALLS.get(call.name) or (
+            api.CALLS.get(f"cuda{call.name[0].upper()}{call.name[1:]}") if is_wrapped else None
+        )
+
+    def _is_library_launch(self, call: Call) -> bool:
+        """Tell whether a call is one of CUB's or CUTLASS's that launches, be it given no stream."""
+        if call.name == "run" and call.receiver and self._body.holds(*api.CUTLASS_PREPARES):
+            uses = self._body.uses(call.receiver)
+            return any(self._body.code.startswith(api.CUTLASS_PREPARES, use.end) for use in uses)
+        return api.CUB_ALGORITHM.match(call.qualifiers) is not None and not call.is_construction
+
+    def _lacks_stream(self, call: Call, texts: list[str]) -> bool:
+        only_asks_for_room = call.qualifiers and texts and texts[0] in api.NULL_STREAMS
+        is_given = any(
+            "tream" in text or self._values.is_stream(text) or _MAY_BE_SEVERAL.fullmatch(text)
+            for text in texts
+        )
+        return not (is_given or only_asks_for_room) and (bool(call.qualifiers) or len(texts) < 2)
 
     def _roles_of(self, call: Call, row: api.Api, texts: list[str]) -> int:
         values, roles = self._values, row.roles

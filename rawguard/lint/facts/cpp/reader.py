@@ -33,6 +33,7 @@ from rawguard.lint.syntax.text import last_words, words_in
 _OUTSIDE_STATEMENT = re.compile(
     rb"\s*(?:[A-Z][A-Z_\d]+\s*\(|(?!using|template|typedef|enum)[^(]*?(?:=|RegisterOperators))"
 )
+_OPENS_NAMESPACE = re.compile(rb'\s*(?:namespace\b[\w\s:]*|extern\s*"[^"]*"\s*)\{')
 _BOXED_TENSOR = re.compile(rb"cast\s*<[\w\s:]*Tensor\b|THPVariable_Unpack")
 _USING = re.compile(rb"using\s([\w\s:]++);")
 _PRINTS = (b"printf", b"cout", b"cerr", b"LOG")
@@ -160,8 +161,8 @@ class CppReader:
         spans: list[Span],
         regions: list[Region],
     ) -> list[Function]:
-        file, reader = self.file, EventReader(body, self._own_guards)
-        events = reader.events(spans)
+        file, reader = self.file, EventReader(body, spans, self._own_guards)
+        events = reader.events()
         if head.name.isupper() and any(api.OTHER_BACKENDS.search(each.type) for each in parameters):
             events = []  # TORCH_LIBRARY_IMPL(name, CPU, m)
         regions = [*regions, *self._regions(body, events)] if head.name != MODULE else regions
@@ -209,7 +210,8 @@ class CppReader:
         body, statements = Body(file, Span(0, len(flat))), []
         for start, end in self._outside:
             while start < end:
-                following = min(body.statement_end(start), end)
+                opening = _OPENS_NAMESPACE.match(flat, start, end)
+                following = opening.end() if opening else min(body.statement_end(start), end)
                 if flat.find(b"(", start, following) >= 0 and _OUTSIDE_STATEMENT.match(
                     flat, start, following
                 ):

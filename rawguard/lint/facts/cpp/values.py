@@ -22,6 +22,7 @@ _CURRENT = re.compile(rf"(?:\w*::)*(?:{'|'.join(api.CURRENT_DEVICE)}) ?\( ?\)")
 _POINTER = re.compile(
     rf"(?<![\w.>])(\w+)(?:\.value ?\( ?\))?(?:\.|->)(?:template )?(?:{'|'.join(api.POINTER_METHODS)})\b"
 )
+_CALL = re.compile(r"(?<!has_value)(?<!defined)(?<=\w)\(")
 _ASKS_FOR_DEVICE = re.compile(rb"\s*(?:\.|->)\s*(?:device(?:_index|_type)?|synchronize|query|wait\w*)\s*\(")
 _TARGET = re.compile(rb"(\w+)\s*=[\s\w:]*$")
 
@@ -65,6 +66,8 @@ class Values:
         if text in api.NULL_STREAMS or text == "cudaStream_t(0)":
             return NULL
         if self._tensors and "data" in text and (pointer := _POINTER.search(text)):
+            if _CALL.search(text, 0, pointer.start()):
+                return ""  # It is a call's argument.
             return POINTER_OF + pointer[1] if self.describe(pointer[1]) in self._tensors else ""
         name = plain_name(text)
         if name is None:

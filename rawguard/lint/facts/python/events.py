@@ -112,6 +112,13 @@ class EventReader:
             yield from self._thread(call, names)
             roles, name = library_roles(self._file, call, callee, names)
             names = [] if roles and not name.startswith(".") else self._followable(names)
+            is_given = (
+                names == []
+                and callee.type == "identifier"
+                and self._origins
+                and self._origins.of(callee) == text(callee)
+            )
+            roles |= Role.CALLS_BACK * bool(is_given)
             roles |= Role.CALL * bool(names) | self._as_context(call, callee, roles)
         until = self._entered.get(call.id, 0)
         if roles & (Role.GUARD | Role.STREAM_GUARD) and not until:
@@ -174,7 +181,13 @@ class EventReader:
         for name in names:
             root, _, rest = name.partition(".")
             is_unknown = root.startswith("?") and "_" not in name.rpartition(".")[2][1:-1]
-            if not (root in api.NOT_THE_PROJECTS or is_unknown or (root == "torch" and "." not in rest)):
+            # A global that no statement in sight sets is often an extension that was loaded late.
+            is_late = (
+                root == "builtins" and "." in rest and rest.partition(".")[0].encode() not in _DULL_FUNCTIONS
+            )
+            if is_late or not (
+                root in api.NOT_THE_PROJECTS or is_unknown or (root == "torch" and "." not in rest)
+            ):
                 kept.append(name)
         return kept
 

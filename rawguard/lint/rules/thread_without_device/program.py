@@ -24,7 +24,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
                     "thread-without-device",
                     first.span,
                     f"{body.title} runs on a new thread, which is on GPU 0 until it selects a device, "
-                    f"and `{use.event.via or use.event.name}` makes a context there",
+                    f"and `{use.event.via or use.event.name}` uses that one",
                     "Pass the device to the thread, and select it first.",
                     labels=tuple(labels),
                     file=program.label(first, "").file,

@@ -2,15 +2,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import BESIDE, POINTER_OF, Event, Function, origin, passed
 from rawguard.lint.finding import Finding, Label
-from rawguard.lint.graph.entries import way_in
+from rawguard.lint.graph.entries import ways_in
 from rawguard.lint.graph.program import Program, Question, is_python
 from rawguard.lint.graph.search import Path, Search
 
 _LAUNCHES = Question(Role.LAUNCH)
+_MAX_WAYS = 4
 _HELPER_DEPTH = 2
 
 
@@ -69,10 +71,15 @@ def _bare_uses_from(entry: Function, tensor: str, program: Program) -> Iterator[
 def _is_checked_in_python(binding: Event, entry: Function, tensor: str, program: Program) -> bool:
     def is_checked(call: Event) -> bool:
         names = _still_bare(call, [passed(call, entry).get(tensor, "")], program)
-        return not names or not way_in(call.function, names, partial(_still_bare, program=program), program)
+        return not names or not any(_ways_in(call.function, names, program))
 
     calls = list(program.python_callers(binding, entry))
     return bool(calls) and all(map(is_checked, calls))
+
+
+def _ways_in(function: Function, names: set[str], program: Program) -> Iterator[tuple[Function, list[Event]]]:
+    """A gradient is often an expanded or transposed view, so `backward` is a way in too."""
+    return ways_in(function, names, partial(_still_bare, program=program), program, from_backward=True)
 
 
 def _still_bare(call: Event, arguments: list[str], program: Program) -> set[str]:
@@ -97,8 +104,9 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
         for name in _still_bare(event, given, program):
             uses.setdefault(name, []).append(event)
     for name, events in sorted(uses.items()):
-        if way := way_in(function, {name}, partial(_still_bare, program=program), program):
-            labels = [program.label(call, f"{call.function.title} passes it on here") for call in way[1]]
+        if ways := list(islice(_ways_in(function, {name}, program), _MAX_WAYS)):
+            calls = dict.fromkeys(call for _, way in ways for call in way)
+            labels = [program.label(call, f"{call.function.title} passes it on here") for call in calls]
             yield _finding(function, name, events, labels, program, at=events[0])
 
 

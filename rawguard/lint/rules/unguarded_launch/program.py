@@ -1,17 +1,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import Event, Function, origin
 from rawguard.lint.finding import Finding
-from rawguard.lint.graph.entries import way_in
+from rawguard.lint.graph.entries import ways_in
 from rawguard.lint.graph.program import Program, Question, is_python
 from rawguard.lint.graph.search import Path, Search
 from rawguard.lint.rules.unguarded_launch import fixes
 
 _RULE = "unguarded-launch"
 _LAUNCHES = Question(Role.LAUNCH, minds_guards=True)
+_MAX_CALLERS = 6
 _OUTCOME = "with no device guard, so the work runs on the current device even if the tensors are on another"
 
 
@@ -43,12 +45,9 @@ def _launches_from(entry: Function, program: Program) -> Iterator[Path]:
 
 def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Program) -> Finding:
     labels = [program.label(binding, "bound here")]
-    is_excused = False
-    for call in program.python_callers(binding, entry):
-        is_excused = not program.is_open(call) or not _may_be_unguarded(call, program)
-        if not is_excused:
-            labels.append(program.label(call, "called from Python with no guard"))
-            break
+    calls = list(islice(program.python_callers(binding, entry), _MAX_CALLERS))
+    unguarded = [call for call in calls if program.is_open(call) and _may_be_unguarded(call, program)]
+    labels += [program.label(call, "called from Python with no guard") for call in unguarded]
     labels += program.steps((launch.before for launch in launches), "{} gets here with no guard")
     labels += [program.label(launch.event, "launched here", is_fault=True) for launch in launches]
     file = program.label(entry, "").file
@@ -64,14 +63,14 @@ def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Pr
         "takes a tensor, and has no guard",
         file=file,
         subject=(entry.qualified_name, entry.plain_name or binding.arguments[0]),
-        is_excused=is_excused,
+        is_excused=0 < len(calls) < _MAX_CALLERS and not unguarded,
     )
 
 
 def _may_be_unguarded(call: Event, program: Program) -> bool:
     """Tell whether a Python function has no caller, or one that does not guard it."""
-    callers = list(program.callers(call.function))
-    return not callers or any(map(program.is_open, callers))
+    callers = program.callers
+    return not any(callers(call.function)) or any(map(program.is_open, callers(call.function)))
 
 
 def _in_python(function: Function, program: Program) -> Iterator[Finding]:
@@ -81,7 +80,7 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
     launches = [event for event in program.unguarded(function) if program.has(event, Role.LAUNCH)]
     launches = [launch for launch in launches if any(map(origin, launch.arguments))]
     names = {origin(argument) for launch in launches for argument in launch.arguments} - {""}
-    if launches and (way := way_in(function, names, passes, program)):
+    if launches and (way := next(ways_in(function, names, passes, program), None)):
         entry, calls = way
         labels = [program.label(entry, "takes a tensor, and has no guard")]
         labels += [program.label(call, f"{call.function.title} gets here with no guard") for call in calls]

@@ -169,8 +169,14 @@ class Body:
 
     @cached_property
     def lambdas(self) -> list[Lambda]:
+        return self._find_lambdas(self.span)
+
+    def lambdas_in(self, span: Span) -> list[Lambda]:
+        return self.lambdas if span == self.span else self._find_lambdas(span)
+
+    def _find_lambdas(self, span: Span) -> list[Lambda]:
         code, found = self.code, []
-        for match in _CAPTURES.finditer(code, *self.span):
+        for match in _CAPTURES.finditer(code, *span):
             before = lexing.skip_space_back(code, match.start())
             if code[before - 1] in b")][" or lexing.word_ending_at(code, before) not in (b"", b"return"):
                 continue

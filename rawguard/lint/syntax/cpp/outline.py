@@ -26,6 +26,8 @@ _CLASS = re.compile(
 )
 _CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b")
 _CALLED = re.compile(rb"\b(\w++)\s*+(?:<[^()]*>\s*+)?\(")
+_CLASS_NAME = re.compile(rb"s(?:truct|(?<=clas)s)\s++(?:[A-Z_]++\s++(?=\w))?(\w++)[^;(){}]*+\{")
+_OWNER = re.compile(rb"\(\s*+(?:\)\s*+\()?\w++::(?:>[^<>]*+<)?(\w++)")  # on reversed code: `Class<T>::name(`
 _DEFINED = re.compile(rb"#[ \t]*+define[\s\\]++(\w++)")
 _TEMPLATE_HEAD = re.compile(rb"\btemplate\s*<")
 _QUALIFIERS = re.compile(rb"(?:\w+\s*(?:<[^(){};]*>\s*)?::\s*)*~?$")
@@ -113,13 +115,14 @@ def of_macro(code: bytes, macro: Macro) -> Function:
 
 
 def names_defined(code: bytes) -> str:
-    """Return the name of every function and macro that the code defines, and a few that it does not.
+    """Return the name of every function, macro and class that the code defines, and a few that it does not.
 
     This takes a tenth of the time of an outline.
     """
     heads = (piece.rpartition(b";")[2].rpartition(b"}")[2] for piece in code.split(b"{")[:-1])
     wanted = b";".join(head for head in heads if b"(" in head and not _CONTROL.match(head))
-    return b" ".join({*_CALLED.findall(wanted), *_DEFINED.findall(code)}).decode(errors="replace")
+    classes = _CLASS_NAME.findall(code) + [name[::-1] for name in _OWNER.findall(wanted[::-1])]
+    return b" ".join({*_CALLED.findall(wanted), *_DEFINED.findall(code), *classes}).decode(errors="replace")
 
 
 def parse_parameters(flat: bytes, parameter_list: Span) -> tuple[Parameter, ...]:
