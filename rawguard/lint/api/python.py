@@ -117,6 +117,7 @@ def names_with(roles: int) -> frozenset[str]:
 
 
 # By their last name, whatever they belong to: projects choose `torch.cuda` or a look-alike at run time.
+SELECTOR = re.compile(r"_?(?:set|select)_\w*device")  # a project's own
 SELECTING_METHODS = ("set_device", "set_device_index")
 METHODS = {
     **dict.fromkeys(SELECTING_METHODS, Role.SELECTS),

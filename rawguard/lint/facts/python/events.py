@@ -22,6 +22,7 @@ from rawguard.lint.syntax.python.syntax import (
     field,
     items_of,
     last_name,
+    literal,
     outermost,
     text,
     unwrapped,
@@ -118,6 +119,8 @@ class EventReader:
                 and self._origins
                 and self._origins.of(callee) == text(callee)
             )
+            if names and api.SELECTOR.fullmatch(text(last_name(callee))) and literal(arguments_of(call).get(0)) == 0:
+                roles |= Role.SELECTS | Role.DEVICE_ZERO
             roles |= Role.CALLS_BACK * bool(is_given)
             roles |= Role.CALL * bool(names) | self._as_context(call, callee, roles)
         until = self._entered.get(call.id, 0)

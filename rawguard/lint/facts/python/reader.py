@@ -40,6 +40,8 @@ class PythonReader:
         is_library = is_library and not self.source.data.startswith(b"#!")
         roles = roles if is_library else roles & Role.GUARD
         roots = set(self._functions_at(seeds.of(roles))) if screens else {*surface.functions, MODULE}
+        if roles & Role.DEVICE_ZERO and seeds.may_name_zero_outside():
+            roots.add(MODULE)
         names, calls = {}, []
         if is_library and roles & ~Role.GUARD:
             imported = words_in(b" ".join(b"%s %s" % statement for statement in surface.import_statements))

@@ -14,7 +14,7 @@ from rawguard.lint.api.roles import Role
 from rawguard.lint.api.tables import ABOUT_DEVICES
 from rawguard.lint.syntax.python.surface import OWN, Surface
 from rawguard.lint.syntax.python.text import PythonText
-from rawguard.lint.syntax.text import find_words, last_words
+from rawguard.lint.syntax.text import find_words, last_words, words_in
 
 
 @cache
@@ -33,6 +33,7 @@ _INDEXED = re.compile(rb"\]\s*+\(")
 _CUDA_LITERAL = re.compile(rb"""cuda(?<=['"]cuda)""")
 _DEVICE_IS_LITERAL = re.compile(rb'device\s*+=[\s(]*+(?:[\w.]*device\s*+\(\s*+)?" {4}"')  # as blanked
 _DEVICE_IS_NUMBER = re.compile(rb"device\s*=\s*\d")
+_SELECTS_ZERO = re.compile(rb"evice\s*+\(\s*+0\s*+\)")
 _LAMBDA = re.compile(rb"\n\w+\s*=\s*lambda\b")
 
 
@@ -60,8 +61,12 @@ class Seeds:
             yield from self._kept_values()
         if roles & Role.DEVICE_ZERO and names_a_library:
             yield from self._spelled(_PROPERTIES | _SELECTIONS)
+            yield from (match.start() for match in _SELECTS_ZERO.finditer(text.code))
         if roles & Role.BARE_CUDA and _CUDA_LITERAL.search(text.source.data):
             yield from (match.start() for match in _DEVICE_IS_LITERAL.finditer(text.code))
+
+    def may_name_zero_outside(self) -> bool:
+        return any(self._spelled(_PROPERTIES)) and not _PROPERTIES.isdisjoint(words_in(self._surface.outside))
 
     def selects_devices(self) -> bool:
         is_named = self._text.mentions(b"cuda", b"cupy", b"accelerator", *self._own_guards)

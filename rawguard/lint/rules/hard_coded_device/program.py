@@ -16,7 +16,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
     if zeros and not (function.name == MODULE and function.having(Role.SCRIPT)):
         message = "this is about GPU 0, whichever device the work is on"
         yield _finding(zeros, message, "Name the tensor's device, or else the current one.", program)
-    if restores := [event for event in events if _is_restore(event)]:
+    if restores := [event for event in events if _is_restore(event, program)]:
         message = "this selects GPU 0 where the caller's device should come back"
         yield _finding(
             restores, message, "Use a device guard, which restores the device that was current.", program
@@ -26,7 +26,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
         yield _finding(bare, message, "Pass `device=tensor.device`.", program)
 
 
-def _is_restore(event: Event) -> bool:
+def _is_restore(event: Event, program: Program) -> bool:
     if not (event.roles & Role.DEVICE_ZERO and event.roles & Role.SELECTS):
         return False
     before = [each for each in event.function.events if each.start < event.start and each.leads_to(event)]
@@ -35,7 +35,7 @@ def _is_restore(event: Event) -> bool:
         not each.roles & Role.SELECTS for each in before[-1:]
     )
     return follows_work and any(
-        each.roles & Role.SELECTS and not each.roles & Role.DEVICE_ZERO for each in before
+        program.selects(each) and not each.roles & (Role.DEVICE_ZERO | Role.GUARD) for each in before
     )
 
 
