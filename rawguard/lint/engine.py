@@ -87,7 +87,7 @@ class _Checker:
         self._linked_rules = rules.crossing_files().intersection(frozenset().union(*selections))
         self._paths = projects.files_of(project) if self._linked_rules else sorted(project.checked)
         self._config_digest = cache(_digest)
-        flags = settings.flags._replace(baseline=None, fail_on=None)
+        flags = settings.flags._replace(baseline=None, no_baseline=False, fail_on=None)
         self._cache = (
             Cache(self.root, f"{flags} {sorted(self._linked_rules)}")
             if use_cache and scanner.screens
@@ -131,7 +131,11 @@ class _Checker:
             config = self._settings.config_for(path)
             wrappers = repr(config.wrappers) if config.wrappers else ""
             return self._config_digest(
-                self._settings.rules_for(path), config.guards, config.overlap_checks, wrappers
+                self._settings.rules_for(path),
+                config.guards,
+                config.overlap_checks,
+                wrappers,
+                not config.baseline,
             )
         except UsageError:
             if path in self.checked:

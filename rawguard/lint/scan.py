@@ -31,7 +31,7 @@ from rawguard.lint.workspace.record import Found, Record
 from rawguard.lint.workspace.settings import Settings
 
 if TYPE_CHECKING:
-    from rawguard.lint.finding import Finding, ParsedFile
+    from rawguard.lint.finding import Finding, Fix, ParsedFile
 
 Reader = CppReader | PythonReader
 
@@ -94,7 +94,7 @@ class Scanner:
     def _check(self, text: CppFile | PythonText, root: str) -> list[Found]:
         path = text.source.path
         language, selected = language_of(path) or "", self.settings.rules_for(path)
-        context = Context(self.settings.config_for(path), self.screens)
+        context = Context(self.settings.config_for(path), root, self.screens)
         names_own_guard = text.mentions(*map(str.encode, context.config.guards))  # Screens see no config.
         folders = [
             folder
@@ -139,7 +139,7 @@ def found_from(finding: Finding, checked: ParsedFile, root: str) -> Found:
     severity = finding.severity or rule.severity
     if severity == "error" and rule.group == "device" and not is_library_path(file.source.path, root):
         severity = "warning"
-    fix = finding.fix if finding.fix and _takes_fixes(file) else None
+    fix = finding.fix and _fitted(file, finding.fix)
     faults = [(home, label.span) for label, home in labels if label.is_fault and rule.name in REGROUPED]
     diagnostic = Diagnostic(
         locate(file.source, finding.span, finding.caption),
@@ -169,12 +169,15 @@ def directives_of(text: CppFile | PythonText) -> list[Directive]:
     return list(directives_in(text.source, text.own_comments() + inner))
 
 
-def _takes_fixes(file: ParsedFile) -> bool:
-    if isinstance(file, CppFile | CppReader):
-        return True
+def _fitted(home: ParsedFile, fix: Fix) -> Fix | None:
+    file = home.file if isinstance(home, CppReader | PythonReader) else home
+    if isinstance(file, CppFile):
+        from rawguard.lint.fixes.fitting import fitted
+
+        return fitted(file, fix)
     from rawguard.lint.fixes.imports import takes_fixes
 
-    return takes_fixes(file.file if isinstance(file, PythonReader) else file)  # type: ignore[arg-type]
+    return fix if takes_fixes(file) else None  # type: ignore[arg-type]
 
 
 def digest_of(raw: bytes) -> str:

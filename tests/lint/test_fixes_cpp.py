@@ -121,6 +121,7 @@ def test_a_restore_is_not_fixed_while_a_baseline_may_keep_its_switch_raw(project
     project.run("check", "--write-baseline", "known.json")
     flags = (*RAWGUARD, "--baseline", "known.json")
     assert project.fixed("a.cpp", SAVE_AND_RESTORE, *flags) == SAVE_AND_RESTORE
+    assert project.findings(*RAWGUARD)[-1]["fix"] == "safe"  # The cache knows the difference.
     assert "cuda" not in project.fixed("a.cpp", SAVE_AND_RESTORE, *flags, "--no-baseline")
 
 

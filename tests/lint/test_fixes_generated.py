@@ -8,7 +8,7 @@ import pytest
 
 import rawguard
 from tests.devices import fake
-from tests.lint.surroundings import SEEDS, Deck, cpp, python
+from tests.lint.surroundings import SEEDS, Deck, cpp, guards, python
 
 RAW_RULES = ("--select", "raw-set-device,raw-get-device,raw-device-count,eager-restore")
 # The declarations of PyTorch's header, which takes seconds to compile and needs the whole toolkit.
@@ -89,3 +89,65 @@ def test_python(project, seed):
             elif not meets_error:
                 output(path)
     assert min(changes[True], changes[False]) >= 5
+
+
+def fixed_rules(project, name, code):
+    """Apply every fix, and return the rules that had one."""
+    project.write(name, code.encode())
+    rules = {finding["rule"] for finding in project.findings(name) if finding["fix"]}
+    project.fixed(name, code.encode(), "--unsafe-fixes")
+    return rules
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_guards_in_cpp(project, seed):
+    deck, rules = Deck(seed), set()
+    project.write("pyproject.toml", '[tool.rawguard]\nexclude = ["include", "cuda", "plain.cpp"]')
+    project.write("cuda/cuda_runtime.h", f"#pragma once\n{guards.RUNTIME_HEADER}")
+    for name, text in guards.HEADERS.items():
+        project.write(f"include/{name}", f"#pragma once\n{text}")
+
+    def assert_compiles(code):
+        path = project.write("plain.cpp", guards.as_plain_cpp(code).encode())
+        for flags in (("-DWITH_CUDA", "-Icuda"), ("-DWITH_CUDA", "-Icuda", "-DOTHER")):
+            compile_cpp(path, "-fsyntax-only", "-Iinclude", *flags)
+        if "WITH_CUDA" in code:
+            compile_cpp(path, "-fsyntax-only", "-Iinclude")
+
+    for _ in range(30):
+        code = guards.cpp_program(deck)
+        assert_compiles(code)
+        rules |= fixed_rules(project, "a.cpp", code)
+        assert_compiles((project.root / "a.cpp").read_text())
+    assert rules == {
+        "unguarded-launch",
+        "late-guard",
+        "discarded-guard",
+        "default-stream",
+        "unchecked-output",
+    }
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_guards_in_python(project, seed):
+    deck, rules = Deck(seed), set()
+    project.write("pyproject.toml", "")
+    project.write("library/__init__.py", "")
+    for name, text in guards.MODULES.items():
+        project.write(f"stand_ins/{name}", text)
+    calls = "sys.path[:0] = '.', 'stand_ins'; import torch; from library.ops import *; op0(torch.Tensor()); op1(torch.Tensor())"
+
+    def output():
+        done = subprocess.run(
+            [sys.executable, "-BS", "-c", f"import sys; {calls}"], capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{path.read_text()}\n{done.stderr}"
+        return done.stdout, path.read_text().count("# noted")
+
+    for _ in range(30):
+        code = guards.python_program(deck)
+        path = project.write("library/ops.py", code.encode())
+        expected = output()
+        rules |= fixed_rules(project, "library/ops.py", code)
+        assert output() == expected, path.read_text()
+    assert rules == {"unguarded-launch", "late-guard", "import-time-cuda"}

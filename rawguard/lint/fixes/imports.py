@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -10,8 +11,9 @@ from tree_sitter import Node
 from rawguard.findings.source import suffix_of
 from rawguard.lint.finding import Edit
 from rawguard.lint.syntax.python.file import PythonFile
+from rawguard.lint.syntax.python.scopes import Binding
 from rawguard.lint.syntax.python.syntax import field, text, unwrapped
-from rawguard.lint.syntax.trees import operands, span_of
+from rawguard.lint.syntax.trees import ancestors, operands, span_of
 
 _IMPORTS = ("import_statement", "import_from_statement", "future_import_statement")
 
@@ -29,13 +31,24 @@ def spell(file: PythonFile, module: str, name: str, at: int) -> Spelling:
         if not file.uses_name(alias):
             return Spelling(alias, (f"{module}:{name}" + f":{alias}" * (alias != name),))
         bindings = file.scopes.module.bindings.get(alias, [])
-        if len(bindings) == 1 and bindings[0].imported == f"{module}.{name}" and bindings[0].start < at:
-            place = file.root.descendant_for_byte_range(at, at) or file.root
-            is_shadowed = any(alias in scope.bindings for scope in list(file.scopes.around(place))[:-1])
-            may_change = re.search(rb"\b(?:del|global)\b[^\n]*\b%s\b" % alias.encode(), file.text.code)
-            if bindings[0].statement.parent == file.root and not is_shadowed and not may_change:
-                return Spelling(alias, ())
+        is_ours = len(bindings) == 1 and bindings[0].imported == f"{module}.{name}" and bindings[0].start < at
+        if is_ours and bindings[0].statement.parent == file.root and reaches(file, bindings[0], at):
+            return Spelling(alias, ())
         alias = prefix + alias
+
+
+def reaches(file: PythonFile, binding: Binding, at: int) -> bool:
+    """Tell whether a module's import is made at run time, and is neither shadowed at `at` nor deleted."""
+    name, place = text(binding.target), file.root.descendant_for_byte_range(at, at) or file.root
+    is_shadowed = any(name in scope.bindings for scope in list(file.scopes.around(place))[:-1])
+    is_for_types = any("TYPE_CHECKING" in text(field(up, "condition")) for up in ancestors(binding.statement))
+    return not is_shadowed and not is_for_types and not is_deleted(file, name)
+
+
+@lru_cache(maxsize=16)
+def is_deleted(file: PythonFile, name: str) -> bool:
+    """Tell whether any `del` in the file names this variable."""
+    return re.search(rb"\bdel\b[^\n;]*\b%s\b(?![.[])" % name.encode(), file.text.code) is not None
 
 
 def add_imports(file: PythonFile, needs: list[tuple[str, int]]) -> list[Edit]:

@@ -24,7 +24,7 @@ _CPP_ONLY = re.compile(
 )
 _PYTORCH_HEADER = re.compile(r"(ATen|c10|torch)/(?!csrc/stable/|csrc/inductor/aoti_torch/|headeronly/)")
 _CPP_HEADER = re.compile(rf"{_PYTORCH_HEADER.pattern}|[^.]+$|.*\.(hh|hpp|hxx|cuh)$")
-_CUDA_HEADER = re.compile(r"(ATen|c10)/cuda/|cuda(_\w+)?\.h$")
+CUDA_HEADER = re.compile(r"(ATen|c10)/cuda/|cuda(_\w+)?\.h$")
 _OPENS_SOMETHING = re.compile(r"(?i)(^|[\W_])(begin|open|push|start|enter|prefix|prolog(ue)?)\.|\.(inc|def)$")
 _PRECOMPILED = re.compile(r"(?i)pch|stdafx|precomp")
 _MODULE_FRAGMENT = re.compile(rb"\s*module\s*;")
@@ -134,7 +134,7 @@ class Placer:
             return True
         spot, repeated = self._plan(use)
         held = spot.conditions.union(repeated)
-        cuda = (spots for name, spots in self._included.items() if _CUDA_HEADER.match(name))
+        cuda = (spots for name, spots in self._included.items() if CUDA_HEADER.match(name))
         return any(other.conditions <= held for spots in cuda for other in spots)
 
     def add(self, header: str, use: int) -> tuple[int, str]:

@@ -26,6 +26,7 @@ class Context(NamedTuple):
     """What a rule may know besides its file."""
 
     config: Config
+    root: str  # the project's
     screens: bool = True  # False makes rules skip no work, which must give the same findings
 
 

@@ -166,3 +166,14 @@ def test_a_restore_is_an_error_where_it_alone_takes_up_gpu_0(project, between, a
     *others, restore = project.findings("--select", RAW)
     assert (restore["severity"], "restoring" in restore["message"]) == (severity, True)
     assert {finding["severity"] for finding in others} == {"warning"}
+
+
+def test_a_restore_in_a_test_or_in_a_port_to_other_gpus_is_a_warning(project):
+    errors, warnings = ["amd64/a.cpp", "src/chip.cpp"], ["src/a_hip.cpp", "src/rocm/a.cpp", "tests/a.cpp"]
+    for name in (*errors, *warnings):
+        project.write(
+            f"rocm/{name}", "void f() { int s; cudaGetDevice(&s); cudaSetDevice(1); cudaSetDevice(s); }"
+        )
+    findings = project.findings("--select", RAW, "rocm")
+    assert [f["path"].removeprefix("rocm/") for f in findings if f["severity"] == "error"] == errors
+    assert sum("related" in finding for finding in findings) == 5

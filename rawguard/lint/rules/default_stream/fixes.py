@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from rawguard.findings.source import Span
 from rawguard.lint.api import cpp as api
 from rawguard.lint.facts.cpp.launches import launches
 from rawguard.lint.facts.model import Event, Trait
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch
+from rawguard.lint.fixes.surroundings import LAMBDA_HEAD, lead
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
 
@@ -31,6 +34,8 @@ def fix_for(file: CppFile, event: Event, position: int | None) -> Fix | None:
     is_device_code = around is not None and "__device__" in around.prefix
     if is_device_code or (needs and not (uses_pytorch(file) and takes_cpp_include(file))):
         return None
+    if not needs and around and not _is_visible(file, stream, event.span, around.body):
+        return None
     rest = Span(event.start, min(event.start + 2000, len(file.code)))
     found = launches(file, rest, in_macro=bool(function.traits & Trait.MACRO))
     given = next((launch.configuration for launch in found if launch.span == event.span), None)
@@ -47,6 +52,15 @@ def fix_for(file: CppFile, event: Event, position: int | None) -> Fix | None:
         else Edit.insert(given[-1].end, f"{filler}, {stream}")
     )
     return Fix((edit,), False, needs)
+
+
+def _is_visible(file: CppFile, parameter: str, at: Span, body: Span) -> bool:
+    """Tell whether no local hides the parameter there, and every lambda on the way captures it."""
+    variable = file.variable(parameter, at)
+    heads = (lead(file.flat, block.start, body.start) for block in file.blocks_around(at.start))
+    captures = (head[2].decode() for head in map(LAMBDA_HEAD.search, heads) if head)
+    is_captured = all(re.search(rf"^ ?[&=] ?(,|$)|\b{parameter}\b", each) for each in captures)
+    return is_captured and (variable is None or variable.is_parameter)
 
 
 def _past_template_arguments(file: CppFile, name_end: int) -> int:

@@ -11,6 +11,7 @@ from rawguard.lint.facts.model import Event
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.text import find_words
 
 if TYPE_CHECKING:
     from rawguard.lint.syntax.python.file import PythonFile
@@ -38,7 +39,13 @@ def _move(file: CppFile, read: Event, guard: Event) -> Fix | None:
         is_later = (
             variable and not variable.is_parameter and between.start < variable.span.start < between.end
         )
-        if is_later or re.search(rf"\b{re.escape(file.text(name))} ?=(?!=)", file.text(between)):
+        # A macro or a structured binding is no variable to the parser.
+        is_unknown = variable is None and any(find_words(file.code, file.text(name), within=between))
+        if (
+            is_later
+            or (is_unknown and name.type == "identifier")
+            or re.search(rf"\b{re.escape(file.text(name))} ?=(?!=)", file.text(between))
+        ):
             return None
     lines = Span(source.line_start(declaration.start_byte), source.next_line_start(declaration.end_byte))
     top, branch_at = source.line_start(statement.start_byte), file.directives.branch_at
@@ -50,7 +57,7 @@ def _move(file: CppFile, read: Event, guard: Event) -> Fix | None:
         not is_alone
         or cuts_comment
         or branch_at(top) != branch_at(lines.start)
-        or any(file.words("return", within=between))
+        or any(file.words("return", "using", "typedef", "namespace", within=between))
     ):
         return None
     return Fix((Edit.insert(top, source.data[slice(*lines)].decode()), Edit(lines, "")), safe=False)

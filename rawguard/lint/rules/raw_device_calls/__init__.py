@@ -22,7 +22,8 @@ asks whether the device has a context does no harm.
 
 Any other use is a warning. It leaves its device selected for the caller, and after it PyTorch may
 still allocate on the device that it believes is current. A restore is only a warning too if no
-switch is in sight, if it ends a loop over all devices, or on HIP.
+switch is in sight, if it ends a loop over all devices, in tests and examples, on HIP, and in a folder or
+file that is named after another vendor's platform, such as `rocm`.
 
 ## Example
 

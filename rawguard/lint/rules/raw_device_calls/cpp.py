@@ -8,16 +8,18 @@ from collections.abc import Iterator
 from rawguard.findings.source import Span
 from rawguard.lint.api.wrappers import RAW_CALLS
 from rawguard.lint.finding import Finding
+from rawguard.lint.fixes.surroundings import code_before
 from rawguard.lint.rules.raw_device_calls import verdicts
 from rawguard.lint.rules.raw_device_calls.cpp_fixes import Fixer
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restores
-from rawguard.lint.rules.raw_device_calls.cpp_surroundings import code_before
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.text import find_words
 from rawguard.lint.workspace.project import Context
 
 _PARAMETERS = re.compile(r"(const |unsigned )*(int|int32_t|void)\b(?! ?[({])")
+# In a path, these mark code whose CUDA names a build translates for GPUs that are not NVIDIA's.
+_OTHER_VENDOR = re.compile(r"(?i)(?<![a-z])(?:rocm|rccl|(?:amd|hip|maca|musa)(?![a-z0-9]))")
 _UNEVALUATED = re.compile(rb"\b(?:decltype|typeof|__typeof__|sizeof)\s*\(\s*(?:&\s*)?(?:::\s*)?$")
 
 
@@ -38,17 +40,15 @@ def check(file: CppFile, context: Context) -> Iterator[Finding]:
         return
     redeclared = {file.text(span) for span in names if _is_redeclared(file, span, declared)}
     restores, fixer = Restores(file), Fixer(file, context.config.wrappers, redeclared)
+    is_port = _OTHER_VENDOR.search(file.source.path, len(context.root)) is not None
     findings = []
     for span in uses:
         name = file.text(span)
         restore = restores.made_by(span) if RAW_CALLS[name] == "raw-set-device" else None
         advice, fix = fixer.advice(name, restore), fixer.fix(span, restore)
         if restore:
-            findings.append(
-                verdicts.restore(
-                    span, name, advice, fix, restore.save, is_certain=restores.is_certain(restore)
-                )
-            )
+            is_certain = restores.is_certain(restore) and not is_port
+            findings.append(verdicts.restore(span, name, advice, fix, restore.save, is_certain=is_certain))
         else:
             findings.append(verdicts.raw_call(RAW_CALLS[name], span, name, advice, fix))
     yield from verdicts.fixed_together(findings, file.source, context.config)

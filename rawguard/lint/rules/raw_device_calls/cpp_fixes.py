@@ -17,8 +17,8 @@ from rawguard.lint.api.wrappers import (
 )
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import includes
+from rawguard.lint.fixes.surroundings import Safety, Surroundings, code_before, lead
 from rawguard.lint.rules.raw_device_calls.cpp_restores import Restore
-from rawguard.lint.rules.raw_device_calls.cpp_surroundings import Safety, Surroundings, code_before, lead
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.outline import Function
@@ -85,14 +85,9 @@ class Fixer:
             and self._include_is_harmless(span)
         )
         needs = (wrappers.include,) if wrappers.include else ()
-        return Fix((Edit(span, self._spelled(wrapper, span)),), is_safe, needs)
-
-    def _spelled(self, wrapper: str, span: Span) -> str:
-        if code_before(self._file, span.start).endswith(b"::"):
-            return wrapper.removeprefix("::")
-        if wrapper in self._hidden_wrappers:
-            wrapper = f"::{wrapper}"
-        return " " * (wrapper[0] == ":" and self._file.code.endswith(b":", 0, span.start)) + wrapper
+        if code_before(file, span.start).endswith(b"::"):
+            wrapper = wrapper.removeprefix("::")
+        return Fix((Edit(span, wrapper),), is_safe, needs)
 
     def _wrapper(self, name: str, restore: Restore | None) -> str | None:
         calls = self._wrappers.calls
@@ -101,11 +96,6 @@ class Fixer:
     @cached_property
     def _takes_cpp(self) -> bool:
         return includes.takes_cpp_include(self._file)
-
-    @cached_property
-    def _hidden_wrappers(self) -> set[str]:
-        qualified = (call for call in self._wrappers.calls.values() if call.find("::") > 0)
-        return {call for call in qualified if self._around.hides_namespace(call.partition("::")[0])}
 
     @cached_property
     def _suits_the_file(self) -> bool:
@@ -138,8 +128,6 @@ class Fixer:
             return False
         if wrappers is C10 and name == "cudaGetDevice":
             return False  # It takes a DeviceIndex*, and the raw call's argument is an int*.
-        if wrappers is C10 and not self._placer.spares_cpu_builds(C10.include or "", span.start):
-            return False
         if file.argument_list(span.end) is not None:
             return True
         # Only a plain address is sure to be used as a function, and c10's have other types.

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
-from rawguard.lint.rules.raw_device_calls.cpp_surroundings import lead
+from rawguard.lint.fixes.surroundings import LAMBDA_HEAD, lead
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.outline import Function
@@ -29,8 +29,6 @@ _CONTEXT_TEST = re.compile(rb"rimary(?:CtxGetState|Context|_context)")
 _CALL = re.compile(rb"(?<!\w)(?!(?:if|while|for|switch|return|assert|void)\b)\w*[a-z]\w*\s*(?:\(|<<<)")
 _COUNTS_FROM_ZERO = re.compile(rb"\bfor ?\([\w: ]*\b(\w+) ?= ?0 ?;(?=[^{}]*$)")
 _CAST = re.compile(r"^(?:static_cast<[\w: ]+>|\(int\)|int(?=\())")
-# What stands before a lambda's body: the start of its statement, its captures and the rest of its head.
-_LAMBDA = re.compile(rb"([^;{}]*?)(?<![\w\]])\[[^\[\]]*\] ?(?:\([^;{}]*\))?[\w :<>*&-]*$")
 _STARTS_THREAD = re.compile(
     rb"(?i)thread|async|spawn|submit|enqueue|parallel|worker|pool\b|executor|\b(?:post|schedule)\b"
 )
@@ -172,7 +170,7 @@ class Restores:
             starts = [start for start, end in opened.items() if start < between.end < end]
         else:
             starts = [block.start for block in self._file.blocks_around(between.end)]
-        heads = (_LAMBDA.search(lead(self._code, start)) for start in starts if start >= between.start)
+        heads = (LAMBDA_HEAD.search(lead(self._code, start)) for start in starts if start >= between.start)
         return [head[1] for head in heads if head]
 
     def _is_on_new_thread(self, between: Span, lambdas: list[bytes]) -> bool:

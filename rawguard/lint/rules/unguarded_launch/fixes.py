@@ -11,7 +11,7 @@ from rawguard.findings.source import Span
 from rawguard.lint.facts.cpp import guards
 from rawguard.lint.facts.model import Event, Function, Parameter
 from rawguard.lint.finding import Edit, Fix
-from rawguard.lint.fixes.includes import takes_cpp_include, uses_stable_abi
+from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch, uses_stable_abi
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.body import Body
 from rawguard.lint.syntax.cpp.file import CppFile
@@ -57,6 +57,7 @@ _DEVICE_OF_ONE_TENSOR = re.compile(
 def cpp_guard(file: CppFile, entry: Function) -> Guard:
     block = _block_of(file, entry)
     tensors = [each for each in entry.parameters if each.is_tensor and each.name]
+    tensors = [each for each in tensors if not block or _is_in_every_build(file, each.name, entry, block)]
     plain = [each for each in tensors if _PLAIN.fullmatch(_bare_type(each))]
     style = _usual_style(file, plain)
     if plain:
@@ -67,7 +68,8 @@ def cpp_guard(file: CppFile, entry: Function) -> Guard:
             for each, kind, at in _styles_in(file)
             if kind == _bare_type(tensor) and file.directives.branch_at(at) == here
         )
-        style, argument = next(own, style), tensor.name
+        style = next(own, style)
+        argument = tensor.name if style is not _ATEN or _is_atens(file, _bare_type(tensor)) else ""
     else:
         held = (
             form.format(each.name)
@@ -95,6 +97,22 @@ def cpp_guard(file: CppFile, entry: Function) -> Guard:
 
 def _bare_type(parameter: Parameter) -> str:
     return re.sub(r"\bconst\b|[&\s]", "", parameter.type)
+
+
+def _is_in_every_build(file: CppFile, parameter: str, entry: Function, block: Span) -> bool:
+    branch_at, head = file.directives.branch_at, Span(entry.start, block.start)
+    return any(
+        {*branch_at(word.start)} <= {*branch_at(block.start)} for word in file.words(parameter, within=head)
+    )
+
+
+def _is_atens(file: CppFile, kind: str) -> bool:
+    """Tell PyTorch's tensor from another library's class of that name."""
+    if kind == "Tensor":
+        return (
+            uses_pytorch(file) or re.search(rb"\b(?:namespace|using)\s+(?:at|torch)\b", file.code) is not None
+        )
+    return kind.removeprefix("::").startswith(("at::", "torch::"))
 
 
 def _head(file: CppFile, entry: Function) -> Span:
@@ -132,7 +150,11 @@ def _styles_in(file: CppFile) -> list[tuple[_Style, str, int]]:
         function = file.function_at(guard.span.start)
         given = guard.variable and guards.initialiser_after(file, guard.variable.end)
         written = given and _DEVICE_OF_ONE_TENSOR.fullmatch(file.text(given))
-        if function and written and guard.kind == "device":
+        # Its name may rest on an alias or a `using` that only that function has.
+        is_local = function and any(
+            file.words("namespace", "using", within=Span(function.body.start, guard.span.start))
+        )
+        if function and written and guard.kind == "device" and not is_local:
             start = lexing.qualified_start(file.flat, guard.span.start)
             is_const = lexing.word_ending_at(file.flat, lexing.skip_space_back(file.flat, start)) == b"const"
             name = written[1] or written[2]
@@ -199,6 +221,7 @@ def _guard_expression(file: PythonFile, call: object, launch: Event) -> str | No
     """Return the guard for one of the launch's tensors, in a library that the function can name."""
     from tree_sitter import Node
 
+    from rawguard.lint.fixes import imports
     from rawguard.lint.syntax.python.syntax import arguments_of, text
 
     assert isinstance(call, Node)
@@ -213,11 +236,13 @@ def _guard_expression(file: PythonFile, call: object, launch: Event) -> str | No
     given += [each for node in given if node.type == "tuple" for each in node.named_children]
     names = [text(node) for node in given if node.type == "identifier"]
     own = [each.name for each in launch.function.parameters if each.name in tensors]
+    own = [name for name in own if not imports.is_deleted(file, name)]
     tensor = next((name for name in names if name in tensors), None) or next(iter(own), None)
     imported = {
         binding.imported: name
         for name, bindings in file.scopes.module.bindings.items()
         for binding in bindings[:1]
+        if binding.imported in ("torch", "cupy") and imports.reaches(file, binding, launch.start)
     }
     if tensor and "cupy" in imported and "cupy" in launch.via:
         return f"{tensor}.device"

@@ -1,4 +1,4 @@
-"""What the macros and names around a raw call in C++ allow a fix to do."""
+"""What the macros and names around a call in C++ allow a fix to do."""
 
 from __future__ import annotations
 
@@ -20,10 +20,13 @@ _CHECKS = re.compile(
     r"(?i)check|chk|err|try|assert|expect|require|verify|throw|safe|stringi[fz]|(cuda|hip|gpu|rt)_?call"
 )
 _NO_NAME = re.compile(rb"[\s\\:]*")
+# What stands before a lambda's body: the start of its statement, its captures and the rest of its head.
+LAMBDA_HEAD = re.compile(rb"([^;{}]*?)(?<![\w\]])\[([^\[\]]*)\] ?(?:\([^;{}]*\))?[\w :<>*&-]*$")
 _AFTER_A_TYPE = re.compile(rb"::|[<\w*&]")
 _BEFORE_A_NEW_NAME = re.compile(rb"(?<!namespace)(?<=[\w*&,>{}])$")
 # The head of a block whose names are seen outside it.
 _OPEN_BLOCK = re.compile(rb'\b(?:namespace|extern ?" ?"|enum(?! (?:class|struct)\b)[\w :]*)$')
+_DECLARES_A_SCOPE = re.compile(rb"(?<!using )\b(?:namespace(?: ([\w: ]+::))?|struct|class|union|enum)$")
 _LEAD_LENGTH = 200
 
 
@@ -178,13 +181,10 @@ class Surroundings:
         return all(map(_OPEN_BLOCK.search, heads)) and next(self._parentheses_around(offset), None) is None
 
     def hides_namespace(self, name: str) -> bool:
-        """Tell whether an inner scope has something of this name, so that the global one needs a `::`."""
+        """Tell whether an inner scope has a namespace or type of this name, so the global one needs `::`."""
         file = self._file
         for word in file.words(name):
-            before, after = lead(file.flat, word.start), lexing.skip_space(file.flat, word.end)
-            if re.search(rb"namespace [\w: ]+:: ?$", before):
-                return True
-            is_declared = before.endswith(b"namespace") or not file.flat.startswith(b"::", after)
-            if is_declared and not self._is_global(word.start) and not before.endswith(b"using namespace"):
+            declared = _DECLARES_A_SCOPE.search(lead(file.flat, word.start))
+            if declared and (declared[1] or not self._is_global(word.start)):
                 return True
         return False
