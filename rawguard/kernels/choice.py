@@ -39,31 +39,42 @@ def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
     size = geometry.result_bytes
     scattered = geometry.written_run < min(WARP // 2, geometry.results)
     if geometry.fastest not in geometry.kept:
-        if scattered and size <= (256 if geometry.has_whole_vectors else 512):
+        if scattered and size <= (256 if _has_whole_lines(geometry) else 512):
             return Choice(_tiles(geometry, device, _transposing_rows(geometry)) or direct)
         return Choice(_for_rows(geometry, device, state_bytes) or direct)
 
-    row = geometry.fastest
-    if scattered and size <= (96 if row.size * geometry.itemsize >= KIB else 64):
+    row_bytes = geometry.fastest.size * geometry.itemsize
+    if scattered and size <= (96 if row_bytes > KIB else 64):
         return Choice(_tiles(geometry, device, _transposing_columns(geometry)) or direct)
     # A tile holds too few of these results to both read and write them side by side.
-    staged = scattered and 4 * state_bytes <= size <= 256 and row.size >= 64 and geometry.written.size >= WARP
+    staged = (
+        scattered and 4 * state_bytes <= size <= 256 and row_bytes > LINE and geometry.written.size >= WARP
+    )
     return Choice(_for_columns(geometry, device, state_bytes, direct) or direct, staged)
 
 
 def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | Tiles | None:
     """The walk where a reduced axis is the fastest, or None if the direct one is best."""
     run_bytes, small = geometry.fastest.size * geometry.itemsize, geometry.itemsize <= 2
-    if geometry.outer:
+    if not geometry.outer:
+        if _has_whole_lines(geometry):
+            longest = SECTOR if small else CHUNK
+        else:
+            longest = KIB if small or geometry.has_whole_vectors else 2 * KIB
+    elif _has_whole_lines(geometry) and run_bytes >= (2 * SECTOR if geometry.count <= 256 else 2 * LINE):
+        return None
+    else:
         longest = 512
         recurs = run_bytes <= 4 * KIB and geometry.count >= 32 * geometry.fastest.size
         if recurs and (spans := _spans(geometry, device, state_bytes, most_waste=0.1)):
             return spans
-    elif geometry.has_whole_vectors and (run_bytes.bit_count() == 1 or run_bytes > 256):
-        longest = SECTOR if small else CHUNK
-    else:
-        longest = KIB
     return _tiles(geometry, device, _plain_shape(geometry)) if run_bytes <= longest else None
+
+
+def _has_whole_lines(geometry: Geometry) -> bool:
+    """Whether rows are aligned vectors that fill cache lines, alone or together."""
+    run_bytes = geometry.fastest.size * geometry.itemsize
+    return geometry.has_whole_vectors and (run_bytes % LINE == 0 or LINE % run_bytes == 0)
 
 
 def _for_columns(
@@ -79,7 +90,7 @@ def _for_columns(
     if stacked and narrow and row_bytes * count <= 16 * KIB:  # too little for a block of spans
         return _tiles(geometry, device, _plain_shape(geometry))
     if "packed columns" not in possible_walks(geometry):
-        recurs = count > (64 if small else 24)
+        recurs = geometry.result_bytes > {1: 192, 8: 192}.get(geometry.itemsize, 128)
         spans = recurs and _spans(geometry, device, state_bytes, most_waste=0.2 if small else 0.14)
         return spans or _tiles(geometry, device, _plain_shape(geometry))
     if count <= {1: 16, 2: 32}.get(geometry.itemsize, 8):
@@ -157,7 +168,9 @@ def _plain_shape(geometry: Geometry) -> TileShape:
     if fastest in geometry.kept:
         results = max(results, 64 if geometry.itemsize <= 2 else 16, min(ceil_power(fastest.size), 128))
         return TileShape(128, room, results, kept_first=has_chunk)
-    worth_vectors = geometry.itemsize <= 2 or geometry.has_whole_vectors
+    worth_vectors = (
+        geometry.itemsize == 1 or (geometry.itemsize == 2 and size <= 512) or geometry.has_whole_vectors
+    )
     return TileShape(
         128, room, results, dense=fastest.input == geometry.itemsize and has_chunk and worth_vectors
     )
@@ -165,9 +178,13 @@ def _plain_shape(geometry: Geometry) -> TileShape:
 
 def _transposing_rows(geometry: Geometry) -> TileShape:
     """Each result is a stretch of memory, so most of a tile can lie along the output."""
-    written_run = min(max(floor_power(KIB // geometry.result_bytes), 8), 64)
+    size, shape = geometry.result_bytes, _plain_shape(geometry)
+    written_run = min(max(floor_power(KIB // size), 8), 64)
+    if geometry.itemsize == 1 and size > 4 and not geometry.indices and not shape.dense:
+        written_run = 16  # such threads meet in the same banks, and reading is most of their work
+    threads, room = (128, 24) if size > 16 else (128, 8) if geometry.itemsize == 1 else (256, 16)
     return dataclasses.replace(
-        _plain_shape(geometry), bytes=24 * KIB, written_run=written_run, written_first=True
+        shape, threads=threads, bytes=room * KIB, written_run=written_run, written_first=True
     )
 
 
@@ -175,7 +192,7 @@ def _transposing_columns(geometry: Geometry) -> TileShape:
     """A tile's results make a rectangle, with one side along the input and the other along the output."""
     size, row_bytes = geometry.result_bytes, geometry.fastest.size * geometry.itemsize
     # The parts of a short, unaligned row share sectors, so they must be read at about the same time.
-    if 64 <= row_bytes <= 700 and row_bytes % SECTOR and geometry.written.size >= WARP:
+    if 64 <= row_bytes <= KIB and row_bytes % SECTOR and geometry.written.size >= WARP:
         room = (16 if size <= 8 else 32 if size <= 32 else 42) * KIB
         return TileShape(256, room, room, WARP)
     if size <= 8:

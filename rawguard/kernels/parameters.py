@@ -1,4 +1,4 @@
-"""Packs a kernel's argument, as parameters.cuh and tiles.cuh declare it."""
+"""Packs a kernel's argument, as parameters.cuh, spans.cuh and tiles.cuh declare it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rawguard.kernels.integers import ceil_div
 from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import CHUNK, SEGMENT_SIDES, Side, Tiles
-from rawguard.kernels.variants import flip_mask, loads
+from rawguard.kernels.variants import flip_mask
 
 GENERAL_AXES = 64
 
@@ -65,7 +65,7 @@ def of_spans(geometry: Geometry, spans: Spans) -> bytes:
     )
 
 
-def of_tiles(geometry: Geometry, tiles: Tiles, staged: bool) -> bytes:
+def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int, staged: bool) -> bytes:
     """What `TiledParameters` adds to `Parameters`."""
     run, outer, turning, copy = tiles.run, tiles.outer, tiles.kept[0], tiles.copy
     cuts = b"".join(_cut(side.axis.size, side.extent, side.weight, side.axis.input) for side in tiles.cuts)
@@ -93,7 +93,7 @@ def of_tiles(geometry: Geometry, tiles: Tiles, staged: bool) -> bytes:
     alone = tiles.whole and tiles.team == 1 and not staged
     if alone and outer.extent > 1:
         # A few short runs can be read as one, whose elements are not evenly spaced.
-        alone = tiles.walk == "strided tiles" and length <= loads(tiles.walk, geometry.itemsize)[1] // 2
+        alone = tiles.walk == "strided tiles" and length <= short_run
         if alone:
             steps[:length] = (
                 turn % run.extent * run.pitch + turn // run.extent * outer.pitch for turn in range(length)

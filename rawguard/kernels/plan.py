@@ -94,6 +94,6 @@ def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
 def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles, staged: bool) -> Launch:
     variant = variant_for(problem.operation, problem.dtype, tiles.walk, False)
     packed = parameters.common(problem, geometry, tiles.grid[1]) + parameters.of_tiles(
-        geometry, tiles, staged
+        geometry, tiles, variant.short_run, staged
     )
     return Launch(variant, (*tiles.grid, 1), tiles.threads, tiles.shared_bytes(variant.state_bytes), packed)

@@ -13,8 +13,9 @@ SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
 LARGEST_STATE = 32  # bytes
 
 # rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
-# neighbouring results, in one load if those are packed. tiles: threads read from a copy in shared memory,
-# 16 bytes at a time if the run is dense. partials: the second launch of a split reduction.
+# neighbouring results, in one load if those are packed. spans: threads load aligned vectors, whichever
+# results they hold. tiles: threads read from a copy in shared memory, 16 bytes at a time if the run is
+# dense. partials: the second launch.
 Walk = Literal[
     "dense rows",
     "strided rows",
@@ -50,16 +51,26 @@ class Variant:
             return 16 if self.element in ("u8", "i8", "f16", "bf16", "f32") else LARGEST_STATE
         return 16 if wide or (self.general and self.functor == "MinWithIndex") else 8
 
+    @property
+    def short_run(self) -> int:
+        """The most vectors that a walk of tiles reads with no loop. Each length takes time to compile."""
+        gives_doubles = self.functor == "Moments" and not self.element.startswith(("f", "bf"))
+        if self.walk == "dense tiles" or gives_doubles:
+            return 4
+        return {"u8": 12, "u16": 8, "f16": 8, "bf16": 8}.get(self.element, 4)
+
     def entry_point(self) -> str:
         """The C++ that defines this kernel, given the headers and GENERAL."""
         functor = f"{self.functor}<{self.element}>"
         if self.walk == "partials":
             body = f"walk_partials<{functor}>"
-        elif not self.walk.endswith("columns"):
-            body = f"walk_{self.walk.split()[-1]}<{functor}, {self.element}, {self.lanes}, {self.depth}>"
         else:
-            packed = str(self.walk == "packed columns").lower()
-            body = f"walk_columns<{functor}, {self.element}, {self.lanes}, {packed}, {self.depth}>"
+            kind, numbers = self.walk.split()[-1], [self.lanes, self.depth]
+            if kind == "columns":
+                numbers.insert(1, int(self.walk == "packed columns"))
+            elif kind == "tiles":
+                numbers.append(self.short_run)
+            body = f"walk_{kind}<{functor}, {self.element}, {', '.join(map(str, numbers))}>"
         parameters = _PARAMETERS.get(self.walk, "Parameters")
         return (
             f"static_assert(sizeof({functor}::State) == {self.state_bytes});\n"

@@ -11,7 +11,7 @@ constexpr u32 CHUNK = 16;
 // An axis within a tile. Its threads take its positions in turn.
 struct Side {
   SmallDivisor spacing, threads;  // neighbours along this side are `spacing` apart in the block
-  u32 extent, pitch, step;              // the pitch is the stride in the copy
+  u32 extent, pitch, step;        // the pitch is the stride in the copy, and the step that of one thread
   u32 weight;                     // in the number of a result
 
   DEVICE u32 lane() const {
@@ -192,10 +192,9 @@ DEVICE void with_constant(u32 number, Visit visit) {
   else if constexpr (LOW < HIGH) with_constant<LOW + 1, HIGH>(number, visit);
 }
 
-// Reads results that need no merging. Looping over a short run would cost more than its elements.
-template <class Op, class T, int WIDTH, int DEPTH>
+// Reads results that need no merging. Up to SHORT_RUN vectors, a loop would cost more than the elements.
+template <class Op, class T, int WIDTH, int DEPTH, int SHORT_RUN>
 DEVICE void read_alone(const TiledParameters& p, u32 lane, u32 first_place, Offsets outputs) {
-  constexpr int SHORT_RUN = WIDTH == 1 ? DEPTH / 2 : 4;
   const u32 length = p.alone_length;
   const auto read_with = [&](auto fold) {
     for_each_result(p, lane, first_place, outputs, [&](u32 place, Offsets at) {
@@ -214,7 +213,7 @@ DEVICE void read_alone(const TiledParameters& p, u32 lane, u32 first_place, Offs
 // With WIDTH > 1 the run is dense. Indices need a single reduced axis. Tiles are numbered across the results
 // first, as the grid's x is, and along the reduced axes next, which the grid's y splits. A block waits for each
 // copy, since other blocks keep memory busy better than a second buffer would.
-template <class Op, class T, int WIDTH, int DEPTH>
+template <class Op, class T, int WIDTH, int DEPTH, int SHORT_RUN>
 DEVICE void walk_tiles(const TiledParameters& p) {
   const bool busy = threadIdx.x < p.busy_threads;
   u32 number = blockIdx.x + blockIdx.y * gridDim.x;
@@ -232,7 +231,7 @@ DEVICE void walk_tiles(const TiledParameters& p) {
   const Offsets outputs = locate_result(p, result);
   if (p.alone_length) {
     finish_copies();
-    if (busy) read_alone<Op, T, WIDTH, DEPTH>(p, kept_lane, origin + own_place, outputs);
+    if (busy) read_alone<Op, T, WIDTH, DEPTH, SHORT_RUN>(p, kept_lane, origin + own_place, outputs);
     return;
   }
 
