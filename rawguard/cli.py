@@ -204,7 +204,13 @@ def _lintrunner(options: argparse.Namespace) -> int:
 
 def _rule(options: argparse.Namespace) -> int:
     from rawguard.lint.commands.rule import explain
+    from rawguard.lint.rules import catalog
+    from rawguard.watch.rules import CATALOG
 
+    if options.name in CATALOG and options.name not in catalog():
+        rule = CATALOG[options.name]
+        print(f"# {rule.name}\n\nGroup `{rule.group}`. Reported by `rawguard run`.\n\n{rule.page}")
+        return 0
     return explain(options.name)
 
 

@@ -30,8 +30,14 @@ def nameless_file() -> int:
     """Return the descriptor of a new file that goes with the process, however that ends. Linux only."""
     import fcntl
 
+    if hasattr(os, "memfd_create"):
+        low = os.memfd_create("rawguard")
+    else:  # as in conda's builds
+        import tempfile
+
+        low, path = tempfile.mkstemp(prefix="rawguard-")
+        os.unlink(path)
     # A low number may be that of a closed standard stream, or one that the program expects to get.
-    low = os.memfd_create("rawguard")
     try:
         fcntl.fcntl(low, fcntl.F_SETFL, os.O_APPEND)
         return fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_DESCRIPTOR)
@@ -41,7 +47,7 @@ def nameless_file() -> int:
 
 def create() -> tuple[Address, int]:
     """Make a log. Return its address, and the descriptor to give to `destroy`."""
-    if hasattr(os, "memfd_create") and os.path.isdir(f"/proc/{os.getpid()}/fd"):
+    if os.path.isdir(f"/proc/{os.getpid()}/fd"):
         descriptor = nameless_file()
         path = f"/proc/{os.getpid()}/fd/{descriptor}"
     else:

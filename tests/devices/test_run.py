@@ -209,6 +209,12 @@ def test_no_report_goes_to_a_file_that_took_standard_errors_place(machine, tmp_p
     assert (tmp_path / "results.csv").read_text() == "0.5"
 
 
+def test_a_python_without_memfd_create_as_condas_are(machine, tmp_path):
+    code = "import os, sys; vars(os).pop('memfd_create', 0); from rawguard.cli import main; sys.exit(main())"
+    result = machine.run([sys.executable, "-c", code, "run", "-c", FAULT], status=1, TMPDIR=tmp_path)
+    assert result.stderr.endswith("rawguard: 1 fault\n") and not list(tmp_path.iterdir())
+
+
 def test_a_watcher_that_cannot_start_fails_the_run(machine, tmp_path):
     (tmp_path / "cupy.py").write_text("")
     result = machine.run([*RUN, "-c", "import cupy; print('went on')"], cwd=tmp_path, status=2)
@@ -223,7 +229,7 @@ def test_a_command_that_crashes_still_has_its_faults_listed(machine):
 @pytest.mark.parametrize(("number", "last_words"), [(signal.SIGTERM, "told\n"), (signal.SIGKILL, "")])
 def test_a_command_gets_the_signals_sent_to_the_run(machine, number, last_words):
     code = "import signal, time; signal.signal(15, lambda *_: exit(print('told')))\n"
-    code += "print(flush=True); time.sleep(60)"
+    code += "print(flush=True); [time.sleep(0.1) for _ in range(600)]"
     with subprocess.Popen(
         [*RUN, sys.executable, "-c", code], env=machine.environment(), stdout=subprocess.PIPE, text=True
     ) as process:

@@ -75,6 +75,10 @@ def test_a_bad_config_is_named_before_the_program_runs(project, config, words):
     assert words in result.stderr and "rawguard.toml" in result.stderr and not result.stdout
 
 
+def test_a_fault_that_is_no_rule_of_the_linter_is_explained(project):
+    assert "CUDAGuard" in project.python("-m", "rawguard", "rule", "wrong-device").stdout
+
+
 def test_ignore_comments(project):
     project.write(
         "main.py",
