@@ -107,6 +107,18 @@ def test_an_ambiguous_name_is_followed_only_if_all_launch(project):
     project.assert_marked(RULE, files)
 
 
+@pytest.mark.parametrize("end", ["while (0)", "while(false)", "else fail()"])
+def test_a_function_after_a_macro_that_ends_in_a_keyword_is_followed(project, end):
+    files = extension(entry("launch(p);"), reported=True)
+    files["cuda/launch.cu"] = f"#define CHECK(x) START {{ x; }} {end}\n{files['cuda/launch.cu']}"
+    project.assert_marked(RULE, files)
+
+
+def test_a_macro_with_neither_arguments_nor_a_semicolon_is_followed(project):
+    code = "#define GO kernel<<<1, 1, 0, s>>>(p);  // !\n" + entry("if (a) { GO }")
+    project.assert_marked(RULE, {"a.cu": code, "bind.cpp": BINDING})
+
+
 def test_a_static_function_elsewhere_is_no_rival(project):
     files = extension(entry("launch(p);"), reported=True) | {"rocm/launch.cu": f"static {LAUNCHER}"}
     project.assert_marked(RULE, files)

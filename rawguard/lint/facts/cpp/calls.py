@@ -13,7 +13,7 @@ from rawguard.lint.syntax.cpp.body import Body
 
 # Before a bracket or a variable's name, or in capitals as a macro with no arguments is.
 _CALLED_WORD = re.compile(
-    rb"(?<![\w#])(?:[A-Za-z_]\w*+(?=[\s\\]*+[(<]|[\s\\]++\w++[\s\\]*+[({;])|[A-Z_][A-Z_\d]++(?=[\s\\]*+;))"
+    rb"(?<![\w#])(?:[A-Za-z_]\w*+(?=[\s\\]*+[(<]|[\s\\]++\w++[\s\\]*+[({;])|[A-Z_][A-Z_\d]++(?=[\s\\]*+[;}]))"
 )
 _TEMPLATE_ARGUMENTS = re.compile(
     rb"[\s\\]*+<(?!<)(?:[^;{}()]|\([^;{}()]*+\)){0,600}?>(?=[\s\\]*+(?:\(|\w++[\s\\]*+[({;]))"

@@ -24,7 +24,8 @@ _LINKAGE = re.compile(rb'\bextern\s*"[^"]*"\s*$')
 _CLASS = re.compile(
     rb"\b(?:class|struct|union|enum)\b((?:[\w\s]|::)*)(?:<[^{]*?>\s*)?(?:final\s*)?(:[^:].*)?$", re.DOTALL
 )
-_CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b")
+# Not the end of a macro, such as `while (0)`, which the head of a function may follow.
+_CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b(?!\s*+\((?:0|false)\)|(?s:.*)\n\w)")
 _CALLED = re.compile(rb"\b(\w++)\s*+(?:<[^()]*>\s*+)?\(")
 _DEFINED = re.compile(rb"#[ \t]*+define[\s\\]++(\w++)")
 _TEMPLATE_HEAD = re.compile(rb"\btemplate\s*<")
