@@ -108,6 +108,7 @@ TORCH_COMPUTERS = word_set(
     "logsumexp cumsum cumprod diff sum prod mean std var norm amin amax argmin argmax argsort all any cat "
     "concat concatenate stack hstack vstack conj view_as_real view_as_complex"
 )
+TORCH_SEVERAL = word_set("sort topk max min aminmax median cummax cummin chunk split unbind meshgrid")
 TORCH_CASTS = {
     "float": "float32",
     "double": "float64",

@@ -37,10 +37,6 @@ class Rule(NamedTuple):
         return self.cpp is None and self.python is None
 
 
-def mentions(data: bytes, *words: bytes) -> bool:
-    return any(map(data.__contains__, words))
-
-
 @cache
 def rules_by_folder() -> dict[str, tuple[Rule, ...]]:
     folders = sorted(entry.name for entry in os.scandir(os.path.dirname(__file__)) if entry.is_dir())

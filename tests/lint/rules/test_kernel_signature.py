@@ -217,6 +217,23 @@ def test_argument_arrays(project):
     project.assert_marked(RULE, {"a.cu": textwrap.dedent(kernels) + "".join(functions)})
 
 
+def test_a_reference_parameter_takes_an_address(project):
+    python = """
+        import cupy as cp
+
+        kernel = cp.RawKernel('__global__ void k(const int& n) {}', "k")
+        kernel((1,), (1,), (cp.asarray(3, dtype=cp.int32),))
+        kernel((1,), (1,), (cp.asarray(3),))  # !
+        kernel((1,), (1,), (cp.int32(3),))  # !
+    """
+    cpp = """
+        __global__ void k(const int& n) {}
+        void right(int* on_device) { void* a[] = {&on_device}; cudaLaunchKernel(k, 1, 1, a); }
+        void wrong(int n) { void* a[] = {&n}; cudaLaunchKernel(k, 1, 1, a); }  // !
+    """
+    project.assert_marked(RULE, {"a.py": python, "a.cu": cpp})
+
+
 def test_arrays_of_one_name_in_two_blocks_and_conditional_declarations(project):
     code = """
         __global__ void k(float by) {}

@@ -133,6 +133,15 @@ def test_overlapping(project, kind):
     project.assert_marked("overlapping-output", {"a.cpp": as_functions(OVERLAPPING[kind])})
 
 
+def test_a_copy_onto_itself_is_only_a_warning(project):
+    code = as_functions("memcpy(p, p, 64);  // !\nmemcpy(p + 1, p, 64);  // !")
+    findings = project.assert_marked("overlapping-output", {"a.cpp": code})
+    assert {finding["severity"]: "onto itself" in finding["message"] for finding in findings} == {
+        "warning": True,
+        "error": False,
+    }
+
+
 def test_broadcast(project):
     project.assert_marked("broadcast-output", {"a.cpp": as_functions(BROADCAST)})
 

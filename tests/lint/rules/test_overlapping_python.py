@@ -92,6 +92,7 @@ OVERLAPPING = {
         x[1] = x[1].mT  # !
         column = x[:, 0]; x[1] = column  # !
         t = w(u); u = t.contiguous(); t[:, 1:] = t[:, :-1]  # !
+        v, order = torch.sort(u); drop = v.cumsum(-1) > k; drop[..., 1:] = drop[..., :-1]  # !
         t = [x, x]; t[1] = t[1].mT
     """,
     "torch operators and methods": """
@@ -426,6 +427,21 @@ def test_library_is_known_from_buffers_helpers_and_callers(project):
                 names[1:] = names[:-1]
     """
     project.assert_marked("overlapping-output", {"a.py": code})
+
+
+def test_renamed_functions_and_slices_with_names(project):
+    code = """
+        import torch
+        from torch import broadcast_to as spread, transpose as flipped
+
+        LATER, EARLIER = slice(1, None), slice(None, -1)
+
+        def f(x: torch.Tensor, w):
+            x += flipped(x, 0, 1)  # !
+            x[LATER] = x[EARLIER]  # !
+            spread(x, w.shape).add_(w)  # !
+    """
+    project.assert_marked("overlapping-output,broadcast-output", {"a.py": code})
 
 
 def test_triton(project):

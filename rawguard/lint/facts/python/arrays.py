@@ -27,6 +27,7 @@ from rawguard.lint.syntax.trees import ancestors, descendants, operands, span_of
 
 _MAX_DEPTH = 60
 _MAX_BINDINGS = 64
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _ANNOTATIONS = {
     **dict.fromkeys(("torch.Tensor", "torch.nn.Parameter", "torch.FloatTensor", "torch.LongTensor"), "torch"),
     **dict.fromkeys(("cupy.ndarray", "cupy.typing.NDArray", "cupy._core.ndarray"), "cupy"),
@@ -164,6 +165,12 @@ class _Inference:
             return self.of(field(node, "value"))
         if node.type in ("binary_operator", "unary_operator"):
             return self._arithmetic(operands(node))
+        if (
+            node.type == "comparison_operator"
+            and node.child_count == 3
+            and node.children[1].type in _COMPARISONS
+        ):
+            return self._arithmetic(operands(node))
         return None
 
     def _bound(self, binding: Binding) -> Array | None:
@@ -190,7 +197,8 @@ class _Inference:
         whole = field(binding.statement, "right")
         library, _, name = (self._file.callee_of(whole) if whole else "").partition(".")
         is_item = binding.target.parent == field(binding.statement, "left")
-        return _new(library) if is_item and library == "cupy" and name in names.SEVERAL else None
+        several = {"cupy": names.SEVERAL, "torch": names.TORCH_SEVERAL}.get(library, ())
+        return _new(library) if is_item and name in several else None
 
     def _annotated(self, annotation: Node | None) -> Array | None:
         if annotation is None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import re
+from functools import cache, cached_property
 
 from tree_sitter import Node
 
+from rawguard.callees import is_in_place_name
 from rawguard.lint.api import array_names
 from rawguard.lint.facts.python.array_options import agreed
 from rawguard.lint.facts.python.arrays import functions_called, library_of
@@ -14,14 +16,14 @@ from rawguard.lint.overlap.python.terms import Terms
 from rawguard.lint.overlap.terms import LIBRARIES, PARAMETER, Term
 from rawguard.lint.overlap.view_names import BROADCASTERS, TORCH_VIEWS
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import arguments_of, field, text, unwrapped
-from rawguard.lint.syntax.trees import ancestors, descendants, operands
+from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped
+from rawguard.lint.syntax.trees import descendants, operands
 
-_TENSOR_MEMBERS = array_names.TORCH_ONLY_METHODS | {"clone", "detach", "dim", "is_cuda"}
+_TENSOR_METHODS = array_names.TORCH_ONLY_METHODS | {"clone", "detach", "dim"}
+_TAKE_LISTS = {"cat", "concat", "concatenate", "stack", "hstack", "vstack"}
 _TENSOR_FUNCTIONS = {
-    f"torch.{name}" for name in array_names.TORCH_COMPUTERS | array_names.TORCH_LIKE_FACTORIES
+    f"torch.{name}" for name in array_names.TORCH_LIKE_FACTORIES | array_names.TORCH_COMPUTERS - _TAKE_LISTS
 }
-_LAYERS = frozenset({"torch.nn.Module", "torch.autograd.Function"})
 _LOOK_ALIKES = (b"paddle", b"oneflow", b"mindspore", b"jittor")
 
 
@@ -29,7 +31,9 @@ class Libraries:
     def __init__(self, file: PythonFile, terms: Terms) -> None:
         self._file = file
         self._terms = terms
-        self._tensors: dict[int, set[Term]] = {}
+        self._tensors = cache(self._used_as_tensors)
+        self._by_callers = cache(self._given_by_callers)
+        self._in_layer = cache(self._is_layer_pass)
 
     @cached_property
     def is_foreign(self) -> bool:
@@ -42,7 +46,8 @@ class Libraries:
             return self.of(target, *others)
         has_axes = len(target.children_by_field_name("subscript")) > 1
         library = self.of(unwrapped(field(target, "value") or target), *others)
-        return library or ("torch" if has_axes and self._is_in_forward(target) else None)
+        function = self._file.function_around(target) if has_axes and not library else None
+        return "torch" if function and self._in_layer(function) else library
 
     def of(self, node: Node, *others: Term) -> str | None:
         if library := library_of(self._file, node):
@@ -62,61 +67,56 @@ class Libraries:
         ):
             return None if self.is_foreign else "torch"
         function = self._file.function_around(node)
-        if function and not self.is_foreign and not self._used_as_tensors(function).isdisjoint(views):
+        if function and not self.is_foreign and not self._tensors(function).isdisjoint(views):
             return "torch"
-        return self._given_by_callers(function, views[-1]) if function else None
+        return (
+            self._by_callers(function, views[-1].name) if function and PARAMETER in views[-1].traits else None
+        )
 
     def _used_as_tensors(self, function: Node) -> set[Term]:
         """Return the values that meet a function or a method of PyTorch's, and whose type is never asked."""
-        if function.id not in self._tensors:
-            used, asked = set(), set()
-            for node in descendants(function, "attribute", "call"):
-                callee = self._file.callee_of(node)
-                if text(field(node, "attribute")) in _TENSOR_MEMBERS:
-                    used.add(self._terms.of(field(node, "object")))
-                elif callee in _TENSOR_FUNCTIONS and not callee.endswith(("cat", "concatenate", "stack")):
-                    used.add(self._terms.of(arguments_of(node).get(0)))
-                elif callee in ("builtins.isinstance", "torch.is_tensor"):
-                    asked.add(root(self._terms.of(arguments_of(node).get(0))))
-            self._tensors[function.id] = {_unstepped(term) for term in used if root(term) not in asked}
-        return self._tensors[function.id]
+        used, asked = set(), set()
+        for call in descendants(function, "call"):
+            callee, name = field(call, "function"), self._file.callee_of(call)
+            method = text(field(callee, "attribute"))
+            if method in _TENSOR_METHODS or is_in_place_name(method):
+                used.add(self._terms.of(field(callee, "object")))
+            elif name in _TENSOR_FUNCTIONS:
+                used.add(self._terms.of(arguments_of(call).get(0)))
+            elif name in ("builtins.isinstance", "torch.is_tensor"):
+                asked.add(root(self._terms.of(arguments_of(call).get(0))))
+        flags = (node for node in descendants(function, "attribute") if text(last_name(node)) == "is_cuda")
+        used.update(self._terms.of(field(flag, "object")) for flag in flags)
+        return {_unstepped(term) for term in used if root(term) not in asked}
 
-    def _given_by_callers(self, function: Node, base: Term) -> str | None:
+    def _given_by_callers(self, function: Node, name: str) -> str | None:
         """Return the library of what the file's own calls pass for a parameter, where they show one."""
-        parameters = [
-            each.target
-            for each, *_ in self._file.scopes.of(function).bindings.values()
-            if each.kind == "parameter"
+        declared = operands(field(function, "parameters") or function)
+        names = [
+            re.split(r"[\s:=]", text(each))[0] for each in declared if text(each) not in ("self", "cls", "/")
         ]
-        names = [text(each) for each in sorted(parameters, key=lambda each: each.start_byte)]
-        if PARAMETER not in base.traits or base.name not in names or function.type == "lambda":
+        if name not in names or function.type == "lambda":
             return None
-        libraries = set()
-        for call in self._file.calls(text(field(function, "name"))):
-            callee = field(call, "function") or call
-            if functions_called(self._file, callee) == [function]:
-                position = names.index(base.name) - (names[0] in ("self", "cls"))
-                libraries.add(
-                    library_of(
-                        self._file, arguments_of(call).get(position if position >= 0 else None, base.name)
-                    )
-                )
-        return agreed(libraries - {None})
+        position = (
+            None if any(each.startswith("*") for each in names[: names.index(name)]) else names.index(name)
+        )
+        calls = self._file.calls(text(field(function, "name")))
+        own = (
+            call
+            for call in calls
+            if functions_called(self._file, field(call, "function") or call) == [function]
+        )
+        return agreed(
+            filter(None, (library_of(self._file, arguments_of(call).get(position, name)) for call in own))
+        )
 
-    def _is_in_forward(self, node: Node) -> bool:
-        """Whether it is in a layer's pass that names no other library, where what has axes is a tensor."""
-        function = self._file.function_around(node)
-        if function is None or text(field(function, "name")) not in ("forward", "backward"):
+    def _is_layer_pass(self, function: Node) -> bool:
+        """Whether it is a `forward` or a `backward` that calls no library but PyTorch."""
+        if text(field(function, "name")) not in ("forward", "backward") or not self._file.text.uses(b"torch"):
             return False
-        owner = next((up for up in ancestors(function) if up.type == "class_definition"), None)
-        bases = field(owner, "superclasses")
         callees = (self._file.callee_of(call) for call in descendants(function, "call"))
-        return (
-            bases is not None
-            and not _LAYERS.isdisjoint(map(self._file.name_of, operands(bases)))
-            and not any(
-                callee.startswith(("numpy.", "cupy.")) or callee.endswith(".numpy") for callee in callees
-            )
+        return not any(
+            callee.startswith(("numpy.", "cupy.")) or callee.endswith(".numpy") for callee in callees
         )
 
 

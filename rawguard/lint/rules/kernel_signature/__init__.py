@@ -14,9 +14,10 @@ the same file: a CuPy `RawKernel`, a function of a `RawModule`, or `cudaLaunchKe
 | CuPy array | its address | a pointer to another size or kind of number; a number |
 | NumPy array | host memory | any pointer |
 
-A wrong count is reported too. Zero is right for every type, and any array suits a pointer to `void`,
-bytes, vectors or structs. Nothing is said of starred arguments, or of types that are macros or
-template parameters: `rawguard.runtime.Kernel` and `rawguard run` check those as the program runs.
+A wrong count is reported too. A reference parameter is a pointer: `const int& n` takes an array, and no
+number. Zero is right for every type, and any array suits a pointer to `void`, bytes, vectors or structs.
+Nothing is said of starred arguments, or of types that are macros or template parameters:
+`rawguard.runtime.Kernel` and `rawguard run` check those as the program runs.
 
 ## Why it is bad
 

@@ -47,5 +47,6 @@ RULES = (
         PAGE,
         _screen,
         _screen,
+        severity="warning",
     ),
 )

@@ -6,16 +6,9 @@ from rawguard.lint.syntax.text import Text
 
 OVERLAPPING_PAGE = """
 An output that shares memory with an input or with another output, where the callee cannot take that:
-`out=`, in-place operators and methods, slice assignment, `memcpy` and `cudaMemcpy`, BLAS outputs, one
-pointer given to two `__restrict__` parameters, and launches of CUDA, Triton, Numba and CuPy kernels
-that the file defines. Views are followed through local variables.
-
-The views are worked out with each unknown offset taken as small, as large and as equal to the others,
-and must overlap every time. Unknown sizes are taken to be large, and an array of unknown strides to be
-contiguous. The library must be known, from an annotation, a constructor, or a function or method that
-only it has. So `a[i] = a[j]` is not reported, nor is `a[1:] = a[:-1]` on an unknown `a`. Disjoint slices,
-elementwise work on the very same view, `memmove`, and NumPy's and CuPy's ufuncs are safe. A test that
-expects the error is left alone.
+`out=`, in-place operators and methods, slice assignment, a swap of two views, `memcpy` and `cudaMemcpy`,
+BLAS outputs, one pointer given to two `__restrict__` parameters, and launches of CUDA, Triton, Numba and
+CuPy kernels that the file defines.
 
 ## Why it is bad
 
@@ -56,12 +49,28 @@ void drop_first(float* queue, float* spare, size_t length) {
   cudaMemcpy(queue, spare, (length - 1) * sizeof(float), cudaMemcpyDeviceToDevice);
 }
 ```
+
+## What is proved
+
+Views are followed through local variables. They are worked out with each unknown offset taken as small, as
+large and as equal to the others, and must overlap every time. An unknown size is taken to be large beside a
+literal, and an array of unknown strides to be contiguous. So `a[i] = a[j]` is not reported. Disjoint
+slices, elementwise work on the very same view, `memmove`, and NumPy's and CuPy's ufuncs are safe.
+
+The array's library must be known: from an annotation, a constructor, `register_buffer`, a function or
+method that only it has, or a helper or a caller in the same file. In a layer's `forward` or `backward`,
+what is indexed along several axes is taken to be a tensor. `a[1:] = a[:-1]` on an unknown `a` is not
+reported.
+
+A test that expects the error is left alone, and so is a mock's expectation. A `memcpy` of a range onto
+itself loses no data, and is only a warning.
 """
 
 BROADCAST_PAGE = """
 A write into a view whose elements share memory: the result of `expand`, `expand_as`, `broadcast_to` or
-PyTorch's `meshgrid`, or of `as_strided` or `unfold` where literals prove it. `fill_`, `zero_` and other
-stores of one value are spared, and so are NumPy's read-only views and tests that expect the error.
+PyTorch's `meshgrid`, or of `as_strided` or `unfold` where literals prove it. Any write to only a part of
+an expanded axis is reported, as in `weights[0] = 1`. A store of one value to the whole axis, as by `fill_`
+or `zero_`, is spared, and so are NumPy's read-only views and tests that expect the error.
 
 ## Why it is bad
 

@@ -68,6 +68,16 @@ def copy(span: Span, name: str, target: str, source: str) -> Finding:
     )
 
 
+def self_copy(span: Span, name: str, pointer: str) -> Finding:
+    return Finding(
+        _OVERLAPPING,
+        span,
+        f"`{name}` copies {_quoted(pointer)} onto itself, which is undefined and at best does nothing",
+        "Check whether another pointer was meant, or drop the call.",
+        severity="warning",
+    )
+
+
 def factor(span: Span, name: str, output: str) -> Finding:
     message = (
         f"`{name}` writes {_quoted(output)} while it still reads it as an operand, and cannot work in place"

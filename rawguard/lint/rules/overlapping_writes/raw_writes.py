@@ -36,7 +36,12 @@ def judge_raw(
             continue
         if parameter == "src":
             if "bytes" in given and _ranges_meet({key: each.term for key, each in given.items()}, pointee):
-                yield messages.copy(where, name, output.text, source.text)
+                is_same = output.term == source.term and "rows" not in given
+                yield (
+                    messages.self_copy(where, name, output.text)
+                    if is_same
+                    else messages.copy(where, name, output.text, source.text)
+                )
         elif _start_together(pointer_of(output.term, pointee), pointer_of(source.term, pointee)):
             flag = given.get(f"trans{parameter.lower()}")
             if callee.takes is Takes.NOTHING or (flag and _TRANSPOSED.search(flag.term.name)):

@@ -97,5 +97,6 @@ RULES = (
         PAGE,
         _cpp_screen,
         _python_screen,
+        severity="warning",
     ),
 )

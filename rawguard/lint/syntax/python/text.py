@@ -98,26 +98,6 @@ class PythonText(Text):
             if any(code.find(part, *definition.span) >= 0 for part in parts):
                 yield definition
 
-    def statements_at(self, offsets: Iterable[int], start: int = 0) -> Iterator[Span]:
-        """Yield the logical lines that hold these ascending offsets. A statement must begin at `start`."""
-        code = self.code
-        for offset in offsets:
-            if offset < start:
-                continue
-            first = end = offset
-            depth = opened = _depth(code[start:offset])
-            while first > start:
-                first, before = max(code.rfind(b"\n", start, first), start), first
-                depth -= _depth(code[first:before])
-                if depth <= 0 and not code.endswith((b"\\", b"\\\r"), 0, first):
-                    break
-            while end < len(code):
-                end, before = code.find(b"\n", end + 1) % (len(code) + 1), end
-                opened += _depth(code[before:end])
-                if opened <= 0 and not code.endswith((b"\\", b"\\\r"), 0, end):
-                    break
-            yield Span(first, start := end)
-
     def own_comments(self) -> list[Span]:
         matches = COMMENT_OR_STRING.finditer(self.source.parseable)
         return [Span(*match.span()) for match in matches if match[0].startswith(b"#")]
