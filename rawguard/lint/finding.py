@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from rawguard.findings.catalog import Severity
@@ -24,6 +25,14 @@ class Fix(NamedTuple):
     safe: bool
     # What the new code refers to: `<header.h>` in C++, the result of `imports.spell` in Python.
     needs: tuple[str, ...] = ()
+
+    @staticmethod
+    def joined(parts: Sequence[Fix | None]) -> Fix | None:
+        """Return one fix for the faults of a finding, if the first has one."""
+        fixes = list(filter(None, parts))
+        edits = dict.fromkeys(edit for fix in fixes for edit in fix.edits)
+        needs = dict.fromkeys(need for fix in fixes for need in fix.needs)
+        return parts[0] and Fix(tuple(edits), all(fix.safe for fix in fixes), tuple(needs))
 
 
 class Label(NamedTuple):

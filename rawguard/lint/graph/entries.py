@@ -58,5 +58,5 @@ def _is_entry(function: Function, program: Program) -> bool:
         function.name in ("forward", "__call__") and not is_private_class
     ):
         return True
-    is_public = not function.name.startswith("_") and not is_private_class
+    is_public = not function.name.startswith(("_", "test", "bench")) and not is_private_class
     return is_public and all(call.function is function for call in program.callers(function))

@@ -15,6 +15,7 @@ from rawguard.lint.api.roles import Role
 from rawguard.lint.facts import model
 from rawguard.lint.facts.model import Event, Function, Trait
 from rawguard.lint.finding import Label
+from rawguard.lint.graph import extensions
 from rawguard.lint.graph.cpp_calls import CppCalls
 from rawguard.lint.graph.facts import Facts
 from rawguard.lint.graph.modules import Modules
@@ -65,10 +66,11 @@ class Program:
             return False
         if not is_python(path) or not self.modules.has_packages or self.modules.is_in_package(path):
             return True
-        folder, name = os.path.split(path.removesuffix(".py"))
-        names = [name] if folder == self.root else [name, os.path.basename(folder)]
-        importers = (each for name in names for each in self.facts.files_with(path, model.IMPORTS, name))
-        return any(map(self.modules.is_in_package, importers))
+        module = path.removesuffix(".py")
+        folder, name = module.split(os.sep)[-2:]
+        with_folder = self.facts.files_with(path, model.IMPORTS, folder)
+        importers = filter(self.modules.is_in_package, self.facts.files_with(path, model.IMPORTS, name))
+        return any(each in with_folder or self.modules.top_level(name, each) == module for each in importers)
 
     def label(self, place: Event | Function, text: str, *, is_fault: bool = False) -> Label:
         path = place.function.path if isinstance(place, Event) else place.path
@@ -115,16 +117,20 @@ class Program:
         return (pair for pair in self.bindings(function) if pair[1].traits & Trait.TAKES_TENSOR)
 
     def _exported_as(self, call: Event) -> list[list[Function]]:
-        asker, name = call.function.path, call.name.removesuffix(".default").rpartition(".")[2]
-        found = [
-            bound
+        asker = call.function.path
+        holder, _, name = call.name.removesuffix(".default").rpartition(".")
+        found = {
+            bound: binding.function.path
             for path in self.facts.files_with(asker, model.BINDS, name)
             for root in self.facts.records[path].survey.roots  # type: ignore[union-attr]
             for function in self.facts.unit(asker, path, root)
             for binding, bound in self.bindings(function)
             if binding.arguments[0] == name and len(call.arguments) <= len(bound.parameters) + 1
-        ]
-        return [list(dict.fromkeys(found))] if found else []
+        }
+        chosen = extensions.likeliest(
+            holder, name, {bound: path[len(self.root) :] for bound, path in found.items()}
+        )
+        return [chosen] if chosen else []
 
     def callers(self, function: Function) -> Iterator[Event]:
         """Return the calls of a Python function in library code. Each costs a parse, so this is lazy."""

@@ -13,11 +13,11 @@ from rawguard.lint.workspace.settings import Settings
 
 _MARKS = ("rawguard.toml", "pyproject.toml", "setup.py")
 _PROGRAM_FILE = re.compile(
-    r"(?i:tests?|(?:test|bench|benchmark|example)_.*|.*_(?:unit)?(?:tests?|bench|benchmark)|conftest|setup|__main__)"
+    r"(?i:tests?|testing|(?:test|bench|benchmark|example)_.*|.*_(?:unit)?(?:tests?|bench|benchmark)|conftest|setup|__main__)"
     r"\..*|.*(?:Test|Bench)\w{0,4}\..*|.*\.(?:ipynb|pyi)"
 )
 _PROGRAM_FOLDER = re.compile(
-    r"(?i)(?:.*[_-])?(?:tests?|bench|benchmarks?|benchmarking|examples?)|tests?[_-].*|testing|unittests?|demos?"
+    r"(?i)(?:.*[_-])?(?:tests?|testing|bench|benchmarks?|benchmarking|examples?)|tests?[_-].*|unittests?|demos?"
     r"|samples?|tutorials?|docs?|tools|scripts"
 )
 

@@ -94,7 +94,7 @@ def test_cached_device_state(project):
         "tests/test_a.cu": "void f() { static auto status = cudaFuncSetAttribute(k, attribute, 1); }",
     }
     findings = project.assert_marked("cached-device-state", files)
-    assert [finding["line"] for finding in findings if finding["severity"] == "warning"] == [14]
+    assert [finding["line"] for finding in findings if finding["severity"] == "error"] == [5, 7]
 
 
 def test_hard_coded_device(project):

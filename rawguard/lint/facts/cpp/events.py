@@ -30,6 +30,7 @@ _NAMED_LAMBDA = re.compile(rb"(\w+)\s*=\s*$")
 _BOUND = re.compile(
     rb"(?:[\w:]+\s*(?:<[^;{}]*>\s*)?\(\s*(?:[\w:]+\s*,\s*)?)*&?\s*((?:\w*::)*\w+)\s*(?:<[^;{}]*>)?[\s)]*"
 )
+_FOR_THE_HOST = re.compile(rb"(?i)cpu|host|<\s*false\s*>")
 _MAY_BE_SEVERAL = re.compile(r"\W*[A-Z_]{2,}(\(.*\))?|.*\.\.\.")
 
 
@@ -166,6 +167,12 @@ class EventReader:
         if not roles:
             return
         arguments = [values.describe(text) for text in texts]
+        if (
+            NULL in arguments
+            and call.opening
+            and _FOR_THE_HOST.search(body.code, call.span.start, call.opening)
+        ):
+            arguments = ["" if each == NULL else each for each in arguments]  # No stream is meant.
         if any(map(_MAY_BE_SEVERAL.fullmatch, texts)):
             arguments.append(f"{SPLAT}=")
         roles |= _pointers(arguments) | Role.CONSTRUCTS * call.is_construction

@@ -18,6 +18,7 @@ STATIC_VARIABLES = [
 ]
 _GLOBAL_VARIABLE = re.compile(rb"(?P<type>[^;(){}=]*[\s*])(?P<name>\w++)\s*+(?:=[^;]*+|\{[^;]*+)?;")
 _KEEPS = re.compile(rb"\b(?:static|thread_local)\b|\n\w[^=]*=|(?:(?<=[;{})])|else)\s*[\w.>-]+\s*=")
+_FILLS = re.compile(rb"(?:alloc|Alloc|Create|Get|Load)\w*\s*\([^;]*$")
 _KEYED = re.compile(rb"(?i)map|vector|array|deque|list|per_?device|mutex|using|typedef")
 _WRITE = re.compile(rb"(?:\.\w+)*?\s*(?:=(?!=)|\.(?:store|exchange|reset|emplace)\s*\()\s*(\w*)")
 _COMPARES_DEVICES = re.compile(rb"(?i)dev[\w.()]*\s*[!=]=\s*+(?!null|-?\d|cudaSuccess)|[!=]=\s*[\w.:]*dev")
@@ -74,7 +75,8 @@ def _writes(body: Body, name: str) -> Iterator[tuple[int, bool]]:
         if write := _WRITE.match(body.code, use.end):
             yield use.start, write[1] in (b"true", b"false", b"1")
         elif body.code[use.start - 1] == ord("&") and body.code[use.start - 2] != ord("&"):
-            yield use.start, False
+            if _FILLS.search(body.code, max(use.start - 80, 0), use.start):
+                yield use.start, False
         elif (body.callee_around(use.start) or "").endswith("call_once"):
             yield use.start, True
 

@@ -28,7 +28,7 @@ from rawguard.lint.syntax.python.syntax import (
     unwrapped,
 )
 from rawguard.lint.syntax.text import last_words
-from rawguard.lint.syntax.trees import operands
+from rawguard.lint.syntax.trees import ancestors, operands
 
 FUNCTIONS = ("function_definition", "lambda")
 _OF_NOTE = ("call", "with_statement", "decorator", "global_statement", *FUNCTIONS, *execution.BRANCHING)
@@ -119,11 +119,20 @@ class EventReader:
                 and self._origins
                 and self._origins.of(callee) == text(callee)
             )
-            if names and api.SELECTOR.fullmatch(text(last_name(callee))) and literal(arguments_of(call).get(0)) == 0:
+            if (
+                names
+                and api.SELECTOR.fullmatch(text(last_name(callee)))
+                and literal(arguments_of(call).get(0)) == 0
+            ):
                 roles |= Role.SELECTS | Role.DEVICE_ZERO
+            roles |= Role.READS_STRIDES * bool(names and "contig" in text(last_name(callee)).lower())
             roles |= Role.CALLS_BACK * bool(is_given)
             roles |= Role.CALL * bool(names) | self._as_context(call, callee, roles)
         until = self._entered.get(call.id, 0)
+        if roles & Role.GUARD and _is_in_loop(call):
+            roles ^= (
+                Role.GUARD | Role.STREAM_GUARD
+            )  # It visits devices, and the function is about no one of them.
         if roles & (Role.GUARD | Role.STREAM_GUARD) and not until:
             until = 0 if _is_put_on_a_stack(call) else span[1]
         wants_arguments = roles & (Role.CALL | Role.INDEXED | Role.LAUNCH) or b"ptr" in (call.text or b"")
@@ -230,6 +239,10 @@ def _kernel_in(callee: Node) -> Node:
         callee.type == "call" and text(last_name(field(callee, "function") or callee)) in api.KERNEL_WRAPPERS
     )
     return (is_wrapped and arguments_of(callee).get(0)) or callee
+
+
+def _is_in_loop(node: Node) -> bool:
+    return any(up.type == "for_statement" for up in ancestors(node))
 
 
 def _is_pointer(callee: Node) -> bool:

@@ -76,7 +76,7 @@ class _FunctionReader:
             for each in parameters
         )
         if api.CACHE_DECORATOR.search(heading) and not is_keyed:
-            regions.append(Region(*body.byte_range, Role.ONCE | Role.KEPT))
+            regions += [Region(*body.byte_range, Role.ONCE), *_returned(file, node)]
         traits = self._traits(node, name, decorators) | Trait.TAKES_TENSOR * bool(tensors)
         traits |= Trait.OPERATOR * bool(api.OPERATOR_DECORATOR.search(heading))
         is_bound = scope and not name.startswith(NESTED) and b"staticmethod" not in heading
@@ -136,6 +136,17 @@ class _FunctionReader:
             | Trait.BACKWARD * (name == "backward" and (self._is_autograd or b"ctx" in code))
             | Trait.LAZY * (is_generator or is_hidden or code.startswith(b"async"))
         )
+
+
+def _returned(file: PythonFile, function: Node) -> Iterator[Region]:
+    """Yield a function's `return` statements, and the assignments to the names in them."""
+    returns = list(descendants(function, "return_statement", skip=FUNCTIONS))
+    names = {text(name) for each in returns for name in descendants(each, "identifier", skip=("call",))}
+    bindings = file.scopes.of(function).bindings
+    assignments = (
+        each.statement for name in names for each in bindings.get(name, ()) if each.kind == "assignment"
+    )
+    return (Region(*statement.byte_range, Role.KEPT) for statement in (*returns, *assignments))
 
 
 def _decorators(function: Node) -> list[Node]:

@@ -62,7 +62,8 @@ def _roles_as(file: PythonFile, name: str, call: Node) -> int:
     if name == "torch.load":
         return _allocation(file, arguments.get(1, "map_location")) & Role.STARTS_CUDA
     if name.removeprefix("torch.") in api.FACTORIES or re.fullmatch(r"torch\.nn\.[A-Z]\w+", name):
-        return _allocation(file, arguments.get(None, "device"))
+        is_moved_on = text(field(outermost(call).parent, "attribute")) == "to"
+        return _allocation(file, arguments.get(None, "device")) & ~(Role.BARE_CUDA * is_moved_on)
     return roles
 
 

@@ -12,8 +12,9 @@ examples and scripts are left alone.
 ## Why it is bad
 
 The first caller's device decides for all. On a second GPU the buffer is another device's memory, and a
-kernel that needs more shared memory fails to launch. A property is wrong only on a machine with two
-kinds of GPU, so that finding is a warning.
+kernel that needs more shared memory fails to launch. That flag is an error. The rest are warnings: a
+project with one device in each process may keep a resource, and a property is wrong only on a machine
+with two kinds of GPU.
 
 ## Example
 
@@ -68,6 +69,7 @@ RULES = (
         "device",
         "One device's state, kept for all",
         PAGE,
+        severity="warning",
         starts_from=Role.ONCE,
         is_for_libraries=True,
     ),

@@ -19,21 +19,30 @@ def _is_about_the_device(call: Event, helper: Function) -> bool:
 
 
 _CONFIGURES = Question(Role.CONFIGURES, enters=_is_about_the_device, depth=2)
-_YIELDS_STATE = Question(
-    _RESOURCES | _PROPERTIES, Role.ONLY_ORDERS | Role.DEVICE_ZERO, enters=_is_about_the_device, depth=2
-)
+_MAKES = Question(_RESOURCES, Role.ONLY_ORDERS, enters=_is_about_the_device, depth=2)
+_ASKS = Question(Role.READS_PROPERTIES, enters=_is_about_the_device, depth=2)
+_ASKS_OF_ANY = Question(_PROPERTIES, Role.DEVICE_ZERO, enters=_is_about_the_device, depth=2)
+
+
+def _state_behind(event: Event, program: Program) -> tuple[Event, ...] | None:
+    """A cached function's result may hang on any property that it reads, but holds only what it returns."""
+    is_kept, in_python = event.roles & Role.KEPT, is_python(event.function.path)
+    questions = [
+        _CONFIGURES,
+        *[_MAKES] * bool(is_kept),
+        *([_ASKS] if in_python else [_ASKS_OF_ANY] * bool(is_kept)),
+    ]
+    return next(filter(None, (program.summary(question, event) for question in questions)), None)
 
 
 def check(function: Function, program: Program) -> Iterator[Finding]:
     once = function.having(Role.ONCE)
-    paths = (
-        program.summary(_CONFIGURES, e) or (e.roles & Role.KEPT and program.summary(_YIELDS_STATE, e))
-        for e in once
-    )
-    kept = [path for path in paths if path] if once and program.is_library(function.path) else []
-    kept = [path for path in kept if not is_python(function.path) or not path[-1].roles & Role.QUERIES]
-    # What fails on any second GPU comes first.
-    kept.sort(key=lambda path: bool(path[-1].roles & _PROPERTIES))
+    if not once or not program.is_library(function.path):
+        return
+    kept = [path for event in once if (path := _state_behind(event, program))]
+    kept.sort(
+        key=lambda path: (not path[-1].roles & Role.CONFIGURES, bool(path[-1].roles & _PROPERTIES))
+    )  # gravest first
     for group in [[path] for path in kept] if function.name.startswith("<") else [kept] * bool(kept):
         event, cause = group[0][0], group[0][-1]
         labels = [program.label(path[0], "done once for all devices", is_fault=True) for path in group]
@@ -44,7 +53,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
             _message(cause),
             "Keep one for each device, keyed by the device's index.",
             labels=tuple(labels),
-            severity="warning" if cause.roles & _PROPERTIES else None,
+            severity="error" if cause.roles & Role.CONFIGURES else None,
             file=labels[0].file,
             subject=(function.qualified_name, cause.name or cause.via),
         )

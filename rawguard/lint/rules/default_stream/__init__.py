@@ -3,7 +3,8 @@ from rawguard.lint.rules import Rule
 
 PAGE = """
 A kernel launch or an asynchronous copy with no stream or a null one, or a null passed for a
-`cudaStream_t`, in a function that takes a tensor or that an extension's entry point reaches.
+`cudaStream_t`, in a function that takes a tensor or that an extension's entry point reaches. A function has
+one finding, which labels its launches.
 
 A plain program may use the default stream throughout, and is left alone. So is a launch whose
 configuration is a macro.

@@ -9,7 +9,7 @@ from rawguard.lint.api import cpp as api
 from rawguard.lint.facts.cpp.launches import launches
 from rawguard.lint.facts.model import Event, Trait
 from rawguard.lint.finding import Edit, Fix
-from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch
+from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch, uses_stable_abi
 from rawguard.lint.fixes.surroundings import LAMBDA_HEAD, lead
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.file import CppFile
@@ -32,7 +32,7 @@ def fix_for(file: CppFile, event: Event, position: int | None) -> Fix | None:
     )
     around = file.function_at(event.start)
     is_device_code = around is not None and "__device__" in around.prefix
-    if is_device_code or (needs and not (uses_pytorch(file) and takes_cpp_include(file))):
+    if is_device_code or (needs and not (_is_for_pytorch(file) and takes_cpp_include(file))):
         return None
     if not needs and around and not _is_visible(file, stream, event.span, around.body):
         return None
@@ -61,6 +61,12 @@ def _is_visible(file: CppFile, parameter: str, at: Span, body: Span) -> bool:
     captures = (head[2].decode() for head in map(LAMBDA_HEAD.search, heads) if head)
     is_captured = all(re.search(rf"^ ?[&=] ?(,|$)|\b{parameter}\b", each) for each in captures)
     return is_captured and (variable is None or variable.is_parameter)
+
+
+def _is_for_pytorch(file: CppFile) -> bool:
+    """Many files get PyTorch through a header of the project's."""
+    names_it = re.search(rb"\b(?:at|torch|c10)::|AT_DISPATCH_", file.code)
+    return uses_pytorch(file) or (names_it is not None and not uses_stable_abi(file))
 
 
 def _past_template_arguments(file: CppFile, name_end: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rawguard.lint.api import cpp as api
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import NULL, Event, Function, Trait, passed
-from rawguard.lint.finding import Finding, Label
+from rawguard.lint.finding import Finding, Fix, Label
 from rawguard.lint.graph.program import Program, Question, is_python
 from rawguard.lint.graph.search import Path, Search
 from rawguard.lint.rules.default_stream.fixes import fix_for
@@ -19,29 +19,32 @@ _OUTCOME = (
 def check(function: Function, program: Program) -> Iterator[Finding]:
     if is_python(function.path):
         return
-    if function.traits & Trait.TAKES_TENSOR:
-        yield from (_finding(event, None, [], program) for event in function.having(Role.DEFAULT_STREAM))
+    if function.traits & Trait.TAKES_TENSOR and (events := function.having(Role.DEFAULT_STREAM)):
+        yield _finding(events, None, [], program)
 
     def onward(caller: Function, _: Path | None) -> Iterator[tuple[Event, Function]]:
         calls = caller.having(Role.CALL)
         return ((call, callee) for call in calls for callee in program.likely_callees(call))
 
     for reached, path in Search((entry for _, entry in program.entry_points(function)), onward):
-        for event in reached.events:
-            position = None if event.roles & Role.DEFAULT_STREAM else _null_stream(event, program)
-            if event.roles & Role.DEFAULT_STREAM or position is not None:
-                is_plain = reached.traits & Trait.TAKES_TENSOR
-                steps = (
-                    []
-                    if is_plain or not path
-                    else program.steps([path.since(Trait.TAKES_TENSOR)], "{} gets here")
-                )
-                yield _finding(event, position, steps, program)
+        groups = [
+            ([call], at)
+            for call in reached.having(Role.CALL)
+            if (at := _null_stream(call, program)) is not None
+        ]
+        for events, position in [*groups, (reached.having(Role.DEFAULT_STREAM), None)]:
+            way = (
+                path.since(Trait.TAKES_TENSOR)
+                if events and path and not reached.traits & Trait.TAKES_TENSOR
+                else None
+            )
+            if events:
+                yield _finding(events, position, program.steps([way], "{} gets here"), program)
 
 
 def _null_stream(call: Event, program: Program) -> int | None:
     """Return the position of the stream parameter for which a call gives a null, itself or by default."""
-    for callee in program.likely_callees(call)[:1] if call.roles & Role.CALL else ():
+    for callee in program.likely_callees(call)[:1]:
         given = passed(call, callee)
         for position, parameter in enumerate(callee.parameters):
             is_null = given.get(parameter.name, parameter.default) == NULL
@@ -53,15 +56,19 @@ def _null_stream(call: Event, program: Program) -> int | None:
     return None
 
 
-def _finding(event: Event, position: int | None, steps: list[Label], program: Program) -> Finding:
-    is_launch = position is None and event.roles & Role.LAUNCH
+def _finding(events: list[Event], position: int | None, steps: list[Label], program: Program) -> Finding:
+    """`position` is that of the stream among the arguments, if the one event calls the project's function."""
+    first, function = events[0], events[0].function
+    is_launch = position is None and first.roles & Role.LAUNCH
+    faults = [program.label(event, "on the default stream", is_fault=True) for event in events]
+    fixes = [fix_for(program.file(function), event, position) for event in events]
     return Finding(
         "default-stream",
-        event.span,
-        f"this launch is on {_OUTCOME}" if is_launch else f"`{event.name}` is given {_OUTCOME}",
+        first.span,
+        f"this launch is on {_OUTCOME}" if is_launch else f"`{first.name}` is given {_OUTCOME}",
         "Give it the current stream: `c10::cuda::getCurrentCUDAStream()` in PyTorch.",
-        fix_for(program.file(event.function), event, position),
-        tuple(steps),
-        file=program.label(event, "").file,
-        subject=(event.function.qualified_name, "launch" if is_launch else event.name),
+        Fix.joined(fixes),
+        (*steps, *faults),
+        file=faults[0].file,
+        subject=(function.qualified_name, "launch" if position is None else first.name),
     )

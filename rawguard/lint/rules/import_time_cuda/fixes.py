@@ -22,8 +22,7 @@ _LOOSE_HOLDERS = frozenset(
 def fix_for(file: PythonFile, calls: list[Event]) -> Fix | None:
     """Return a fix for those of the calls that are probes, if the first is one."""
     fixes = [_fix(file, call) if call.via in (api.TORCH_PROBE, *api.CUPY_PROBES) else None for call in calls]
-    edits = tuple(edit for fix in fixes if fix for edit in fix.edits)
-    return fixes[0] and Fix(edits, False, tuple({need: 0 for fix in fixes if fix for need in fix.needs}))
+    return Fix.joined(fixes)
 
 
 def _fix(file: PythonFile, probe: Event) -> Fix | None:

@@ -6,26 +6,33 @@ from itertools import islice
 
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import BESIDE, POINTER_OF, Event, Function, origin, passed
-from rawguard.lint.finding import Finding, Label
+from rawguard.lint.finding import Finding
 from rawguard.lint.graph.entries import ways_in
 from rawguard.lint.graph.program import Program, Question, is_python
-from rawguard.lint.graph.search import Path, Search
+from rawguard.lint.graph.search import Path, Search, steps_of
 
 _LAUNCHES = Question(Role.LAUNCH)
+_READS_STRIDES = Question(Role.READS_STRIDES, depth=2)
 _MAX_WAYS = 4
 _HELPER_DEPTH = 2
 
 
 def check(function: Function, program: Program) -> Iterator[Finding]:
     if is_python(function.path):
-        yield from _in_python(function, program) if program.is_library(function.path) else ()
+        yield from _in_python(function, program)
         return
     for binding, entry in program.entry_points(function):
-        for tensor in (each.name for each in entry.parameters if each.is_tensor and each.name):
-            uses = list(_bare_uses_from(entry, tensor, program))
-            if uses and not _is_checked_in_python(binding, entry, tensor, program):
-                labels = program.steps((use.before for use in uses), "{} passes it on here")
-                yield _finding(entry, tensor, [use.event for use in uses], labels, program, at=entry)
+        tensors = (each.name for each in entry.parameters if each.is_tensor and each.name)
+        bare = {name: paths for name in tensors if (paths := list(_bare_uses_from(entry, name, program)))}
+        bare = {
+            name: paths
+            for name, paths in bare.items()
+            if not _is_checked_in_python(binding, entry, name, program)
+        }
+        if bare:
+            uses = {name: [path.event for path in paths] for name, paths in bare.items()}
+            calls = steps_of(path.before for paths in bare.values() for path in paths)
+            yield _finding(entry, uses, calls, program)
 
 
 def _looks_at(function: Function, name: str, program: Program, depth: int = _HELPER_DEPTH) -> bool:
@@ -37,7 +44,9 @@ def _looks_at(function: Function, name: str, program: Program, depth: int = _HEL
         for callee in (
             program.callees(event) if depth and (is_about_it or event.roles & Role.DECORATES) else ()
         ):
-            if event.roles & Role.DECORATES and any(each.having(Role.READS_STRIDES) for each in callee.unit):
+            if event.roles & Role.DECORATES and any(
+                program.summary_of(_READS_STRIDES, each) for each in callee.unit
+            ):
                 return True
             if any(_looks_at(callee, own, program, depth - 1) for own in _receivers(event, callee, name)):
                 return True
@@ -88,46 +97,50 @@ def _still_bare(call: Event, arguments: list[str], program: Program) -> set[str]
 
 
 def _in_python(function: Function, program: Program) -> Iterator[Finding]:
+    events = function.having(Role.LAUNCH | Role.INDEXED | Role.TAKES_POINTERS)
     uses: dict[str, list[Event]] = {}
-    for event in function.having(Role.LAUNCH | Role.INDEXED | Role.TAKES_POINTERS):
-        # A kernel of CuTe's gets the strides with the tensor.
-        is_launch = (
-            program.has(event, Role.LAUNCH)
-            and "cute" not in event.via
-            and not event.roles & Role.COMPILED
-            and not function.having(Role.COMPILES)
-        )
+    for event in events if events and program.is_library(function.path) else ():
         is_native = event.roles & Role.TAKES_POINTERS and not any(
-            is_python(f.path) for f in program.callees(event)
+            is_python(each.path) for each in program.callees(event)
         )
-        given = [each for each in event.arguments if is_launch or (is_native and POINTER_OF in each)]
-        for name in _still_bare(event, given, program):
+        given = [
+            each
+            for each in event.arguments
+            if _drops_strides(event, program) or (is_native and POINTER_OF in each)
+        ]
+        for name in sorted(_still_bare(event, given, program)):
             uses.setdefault(name, []).append(event)
-    for name, events in sorted(uses.items()):
-        if ways := list(islice(_ways_in(function, {name}, program), _MAX_WAYS)):
-            calls = dict.fromkeys(call for _, way in ways for call in way)
-            labels = [program.label(call, f"{call.function.title} passes it on here") for call in calls]
-            yield _finding(function, name, events, labels, program, at=events[0])
+    ways = {name: list(islice(_ways_in(function, {name}, program), _MAX_WAYS)) for name in uses}
+    if uses := {name: events for name, events in uses.items() if ways[name]}:
+        calls = [call for name in uses for _, way in ways[name] for call in way]
+        yield _finding(next(iter(uses.values()))[0], uses, calls, program)
+
+
+def _drops_strides(event: Event, program: Program) -> bool:
+    """Triton's and CuPy's kernels get a tensor's pointer alone. CuTe's and cuTile's get its strides too."""
+    is_compiled = event.roles & Role.COMPILED or event.function.having(Role.COMPILES)
+    return "cupy" in event.via or (not event.via and not is_compiled and program.has(event, Role.LAUNCH))
 
 
 def _finding(
-    function: Function,
-    tensor: str,
-    uses: list[Event],
-    steps: list[Label],
-    program: Program,
-    at: Event | Function,
+    seat: Event | Function, uses: dict[str, list[Event]], calls: list[Event], program: Program
 ) -> Finding:
-    faults = [
-        program.label(use, f"`{tensor}` is a bare pointer here", is_fault=True) for use in dict.fromkeys(uses)
+    function, first = seat.function if isinstance(seat, Event) else seat, next(iter(uses))
+    labels = [
+        program.label(call, f"{call.function.title} passes it on here") for call in dict.fromkeys(calls)
     ]
+    for name, events in uses.items():
+        labels += [
+            program.label(use, f"`{name}` is a bare pointer here", is_fault=True)
+            for use in dict.fromkeys(events)
+        ]
     return Finding(
         "unchecked-strides",
-        at.span,
-        f"`{tensor}` reaches a kernel as a bare pointer with no look at its strides, so a transposed or "
-        "sliced tensor gives wrong results",
-        f"Call `{tensor}.contiguous()`, check `is_contiguous()`, or pass its strides to the kernel.",
-        labels=(*steps, *faults),
-        file=program.label(at, "").file,
-        subject=(function.qualified_name, tensor),
+        seat.span,
+        f"nothing looks at the strides of {', '.join(f'`{name}`' for name in uses)} on the way to a kernel, so a "
+        "transposed or sliced tensor gives wrong results",
+        f"Call `{first}.contiguous()`, check `is_contiguous()`, or pass its strides to the kernel.",
+        labels=tuple(labels),
+        file=program.label(seat, "").file,
+        subject=(function.qualified_name, "strides"),
     )

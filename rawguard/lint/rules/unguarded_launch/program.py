@@ -1,10 +1,11 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 
 from rawguard.lint.api.roles import Role
-from rawguard.lint.facts.model import Event, Function, origin
+from rawguard.lint.facts.model import Event, Function, Trait, origin
 from rawguard.lint.finding import Finding
 from rawguard.lint.graph.entries import ways_in
 from rawguard.lint.graph.program import Program, Question, is_python
@@ -13,6 +14,9 @@ from rawguard.lint.rules.unguarded_launch import fixes
 
 _RULE = "unguarded-launch"
 _LAUNCHES = Question(Role.LAUNCH, minds_guards=True)
+# A project with a tensor class of its own has its own ways with devices, too.
+_FRAMEWORK_TENSOR = re.compile(r"(?:(?<![\w:])|\b(?:at|torch|stable|ffi)::)I?Tensor")
+_OTHER_HARDWARE = re.compile(r"(?i)(?<![a-z])(?:ascend|npu|xpu|hpu|tpu|mlu|mps|cpu)(?![a-z])")
 _MAX_CALLERS = 6
 _OUTCOME = "with no device guard, so the work runs on the current device even if the tensors are on another"
 
@@ -47,7 +51,11 @@ def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Pr
     labels = [program.label(binding, "bound here")]
     calls = list(islice(program.python_callers(binding, entry), _MAX_CALLERS))
     unguarded = [call for call in calls if program.is_open(call) and _may_be_unguarded(call, program)]
-    labels += [program.label(call, "called from Python with no guard") for call in unguarded]
+    labels += [
+        program.label(call, "called from Python with no guard")
+        for call in unguarded
+        if not call.function.traits & Trait.BACKWARD
+    ]
     labels += program.steps((launch.before for launch in launches), "{} gets here with no guard")
     labels += [program.label(launch.event, "launched here", is_fault=True) for launch in launches]
     file = program.label(entry, "").file
@@ -61,6 +69,10 @@ def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Pr
         guard.fix,
         tuple(labels),
         "takes a tensor, and has no guard",
+        None
+        if any(_FRAMEWORK_TENSOR.search(each.type) for each in entry.parameters)
+        or not any(each.is_tensor for each in entry.parameters)
+        else "warning",
         file=file,
         subject=(entry.qualified_name, entry.plain_name or binding.arguments[0]),
         is_excused=0 < len(calls) < _MAX_CALLERS and not unguarded,
@@ -77,6 +89,8 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
     def passes(call: Event, arguments: list[str]) -> set[str]:
         return set(map(origin, arguments)) if program.is_open(call) else set()
 
+    if _OTHER_HARDWARE.search(f"{function.path[len(program.root) :]} {function.name}"):
+        return
     launches = [event for event in program.unguarded(function) if program.has(event, Role.LAUNCH)]
     launches = [launch for launch in launches if any(map(origin, launch.arguments))]
     names = {origin(argument) for launch in launches for argument in launch.arguments} - {""}

@@ -1,0 +1,26 @@
+"""Which extension a Python call is into. A module's name is the build's secret, so this goes by words."""
+
+from __future__ import annotations
+
+import re
+
+from rawguard.lint.facts.model import Function
+
+_LOOKS_NATIVE = re.compile(r"\b_?C\b|\bops\b|(?i:ext|cuda|native|lib|kernel|module(?:\(\))?$)")
+_COMMON_WORDS = frozenset({"cuda", "csrc", "src", "cpp", "cu", "ops", "fused", "get", "torch"})
+
+
+def likeliest(holder: str, name: str, binding_files: dict[Function, str]) -> list[Function]:
+    """Return those of the functions exported as `name` that `holder.name` may mean."""
+    words = _words(holder.rpartition(".")[2])
+    shared = {function: len(words & _words(path)) for function, path in binding_files.items()}
+    if most := max(shared.values(), default=0):
+        return [function for function, count in shared.items() if count == most]
+    if "_" in name.strip("_"):
+        return list(shared)
+    # A name such as `forward` is any object's.
+    return list(shared) if len(set(binding_files.values())) == 1 and _LOOKS_NATIVE.search(holder) else []
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z\d]{2,}", text.lower())) - _COMMON_WORDS
