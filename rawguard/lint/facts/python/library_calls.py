@@ -121,7 +121,8 @@ def _is_selection(argument: Node) -> bool:
 
 
 def _is_zero(file: PythonFile, device: Node | None) -> bool:
-    value = literal(device and _inside_torch_device(file, device))
+    is_written_out = device is not None and device.type in ("integer", "string", "call")
+    value = literal(_inside_torch_device(file, device)) if device and is_written_out else None
     return value == "cuda:0" or (value == 0 and value is not False)
 
 

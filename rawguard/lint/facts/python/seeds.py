@@ -34,6 +34,7 @@ _CUDA_LITERAL = re.compile(rb"""cuda(?<=['"]cuda)""")
 _DEVICE_IS_LITERAL = re.compile(rb'device\s*+=[\s(]*+(?:[\w.]*device\s*+\(\s*+)?" {4}"')  # as blanked
 _DEVICE_IS_NUMBER = re.compile(rb"device\s*=\s*\d")
 _SELECTS_ZERO = re.compile(rb"evice\s*+\(\s*+0\s*+\)")
+_GIVEN_LITERAL = re.compile(rb'\w++\s*+\([\s(]*+(?:\w++\s*+=\s*+)?(?:[0"]|[\w.]*device\s*+\()')
 _LAMBDA = re.compile(rb"\n\w+\s*=\s*lambda\b")
 
 
@@ -56,11 +57,16 @@ class Seeds:
         if roles & Role.TAKES_POINTERS:
             yield from self._spelled(last_words(api.POINTERS))
         if roles & Role.SPAWNS and text.mentions(b"hread"):
-            yield from self._spelled(last_words(api.THREAD_STARTERS))
+            starters = (
+                name for name in api.THREAD_STARTERS if "Pool" not in name or text.mentions(b"ThreadPool")
+            )
+            yield from self._spelled(last_words(starters))
         if roles & Role.ONCE and text.mentions(b"cache", b"global", b"memo"):
             yield from self._kept_values()
         if roles & Role.DEVICE_ZERO and names_a_library:
-            yield from self._spelled(_PROPERTIES | _SELECTIONS)
+            yield from (
+                at for at in self._spelled(_PROPERTIES | _SELECTIONS) if _GIVEN_LITERAL.match(text.code, at)
+            )
             yield from (match.start() for match in _SELECTS_ZERO.finditer(text.code))
         if roles & Role.BARE_CUDA and _CUDA_LITERAL.search(text.source.data):
             yield from (match.start() for match in _DEVICE_IS_LITERAL.finditer(text.code))
@@ -103,7 +109,8 @@ class Seeds:
         code, previous = self._text.code, 0
         for start, end in (definition.span for definition in self._text.definitions):
             keeps = api.CACHE_DECORATOR.search(code, previous, end) or code.find(b"global ", start, end) >= 0
-            if keeps and ABOUT_DEVICES.search(self._text.source.data[start:end].decode(errors="replace")):
+            is_about_one = keeps and ABOUT_DEVICES.search(code[start:end].decode(errors="replace"))
+            if is_about_one or (keeps and _CUDA_LITERAL.search(self._text.source.data, start, end)):
                 yield start
             previous = end
 

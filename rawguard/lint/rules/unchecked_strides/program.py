@@ -137,8 +137,8 @@ def _finding(
     return Finding(
         "unchecked-strides",
         seat.span,
-        f"nothing looks at the strides of {', '.join(f'`{name}`' for name in uses)} on the way to a kernel, so a "
-        "transposed or sliced tensor gives wrong results",
+        f"nothing looks at the strides of {', '.join(f'`{name}`' for name in uses)} on the way to a "
+        "kernel, so a transposed or sliced tensor gives wrong results",
         f"Call `{first}.contiguous()`, check `is_contiguous()`, or pass its strides to the kernel.",
         labels=tuple(labels),
         file=program.label(seat, "").file,
