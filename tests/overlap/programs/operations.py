@@ -33,7 +33,6 @@ torch      | o, a = x, x[:, :1]                         | o -= a
 torch      | o, a = x, x                                | xp.matmul(a, y, out=o)
 torch      | o, a = x, x                                | xp.addmm(y, a, y, out=o)
 torch      | o, a = x, x                                | o.addmm_(a, y)
-torch      | o, a = x, x                                | xp.normal(a, y * 0, out=o)
 torch      | o, a = x[None], x[None]                    | xp.bmm(a, y[None], out=o)
 torch      | o, a = x[0], x[0]                          | xp.mv(y, a, out=o)
 torch      | o, a = x, x                                | xp.nn.functional.linear(a, y, out=o)

@@ -69,6 +69,15 @@ assert x[:2, 1:].equal(old[2:4, 1:])
 x[:, 1:].index_copy_(0, low, x[:2, 1:])  # fault
 assert not x[1:3, 1:].equal(old[2:4, 1:])
 
+# Operators that look elementwise, but write their output first
+
+x, old = fresh()
+torch.normal(x, 0 * old, out=x)  # fault
+assert not x.equal(old)
+x, old = fresh()
+torch.histogram(x[0], 6, out=(x[0], torch.empty(7)))  # fault
+assert not x[0].equal(old[0].histogram(6).hist)
+
 # vmap, whose hidden axis makes the views too strided for PyTorch's own check
 
 
