@@ -1,6 +1,6 @@
 """The linter beside grep, ast-grep and semgrep on a corpus: precision, recall, time and memory.
 
-    python benchmarks/lint.py CORPUS EXPECTED.tsv [--one-file PATH]
+    python benchmarks/lint.py CORPUS EXPECTED.tsv [--one-file PATH ...]
 
 EXPECTED.tsv has rows of path, line, rule and perhaps `optional`; an optional row counts neither way.
 ast-grep and semgrep are run if they are on PATH. Times are medians of runs with a warm file cache.
@@ -67,12 +67,14 @@ def from_json(output: str) -> Places:
     return {(finding["path"], finding["line"]) for finding in json.loads(output)}
 
 
-def compare(corpus: Path, table: Path, scratch: Path) -> None:
-    check = [RAWGUARD, "check", "--format", "json", "--select"]
+def compare(corpus: Path, table: Path, scratch: Path) -> float:
+    """Print the table, and return grep's time."""
+    check = [RAWGUARD, "check", "--format", "json"]
     tools: list[tuple[str, list[str], Callable[[str], Places] | None, int]] = [
         ("grep -rnE", lint_peers.GREP, lint_peers.from_grep, 7),
-        ("rawguard, these rules", [*check, RAW_RULES], from_json, 7),
-        ("rawguard, every rule", [*check, "all"], None, 3),
+        ("rawguard, these rules", [*check, "--no-cache", "--select", RAW_RULES], from_json, 7),
+        ("rawguard, every rule, cold", [*check, "--select", "all"], None, 1),
+        ("rawguard, every rule, warm", [*check, "--select", "all"], None, 5),
     ]
     if shutil.which("ast-grep"):
         tools.append(("ast-grep scan", lint_peers.ast_grep(scratch), lint_peers.from_ast_grep, 3))
@@ -89,6 +91,22 @@ def compare(corpus: Path, table: Path, scratch: Path) -> None:
             f"| {name} | {run.seconds:.2f} | {run.seconds / unit:.1f} | {run.mebibytes:.0f} | {scores} |",
             flush=True,
         )
+    return unit
+
+
+def one_changed_file(corpus: Path, name: str, unit: float) -> None:
+    """As in a pre-commit hook: the default rules, a warm cache, and a new first line each time."""
+    path, command = corpus / name, [RAWGUARD, "check", "--format=json", name]
+    original, runs = path.read_bytes(), []
+    timed(command, corpus, 1)
+    try:
+        for count in range(1, 6):
+            path.write_bytes(b"\n" * count + original)
+            runs.append(timed(command, corpus, 1))
+    finally:
+        path.write_bytes(original)
+    seconds = statistics.median(run.seconds for run in runs)
+    print(f"{name}, changed: {seconds:.2f} s, {seconds / unit:.1f} times grep, {runs[0].mebibytes:.0f} MiB")
 
 
 def start_up(scratch: Path) -> None:
@@ -119,7 +137,9 @@ def scaling(scratch: Path) -> None:
                 code = "".join(re.sub("@", str(number), unit) for number in range(functions))
                 for number in range(files):
                     (folder / f"{number}.{suffix}").write_text(code)
-                seconds.append(timed([RAWGUARD, "check", "--jobs=1", "--format=json"], folder, 3).seconds)
+                seconds.append(
+                    timed([RAWGUARD, "check", "--jobs=1", "--format=json", "--no-cache"], folder, 3).seconds
+                )
             print(f".{suffix}, ten times the {what}: {seconds[1] / seconds[0]:.1f} times the time")
 
 
@@ -127,15 +147,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("expected", type=Path)
-    parser.add_argument("--one-file", help="a file of the corpus to check alone, as pre-commit would")
+    parser.add_argument(
+        "--one-file", nargs="*", default=[], help="files of the corpus to edit and check alone"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        compare(options.corpus, options.expected, Path(scratch))
+        os.environ["RAWGUARD_CACHE_DIR"] = str(Path(scratch, "cache"))
+        unit = compare(options.corpus, options.expected, Path(scratch))
+        for name in options.one_file:
+            one_changed_file(options.corpus, name, unit)
         start_up(Path(scratch))
         scaling(Path(scratch))
-    if options.one_file:
-        run = timed([RAWGUARD, "check", "--format=json", options.one_file], options.corpus, 5)
-        print(f"{options.one_file} alone: {run.seconds:.2f} s, reports {sorted(from_json(run.output))}")
 
 
 if __name__ == "__main__":

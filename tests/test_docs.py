@@ -100,3 +100,8 @@ def test_rule_pages_are_up_to_date(tmp_path):
     )
     assert kept == made
     assert len(made) == len(all_rules()) + 1
+
+
+def test_the_architecture_quotes_the_rule_as_it_is():
+    (quoted,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    assert quoted in (ROOT / "rawguard/lint/rules/late_guard/program.py").read_text()

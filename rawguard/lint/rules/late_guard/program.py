@@ -35,29 +35,31 @@ _READS = Question(
 
 
 def check(function: Function, program: Program) -> Iterator[Finding]:
-    guard = next(
-        (event for event in function.having(Role.ANY_SELECTION) if not event.roles & Role.DEFERRED), None
+    selections = function.having(Role.ANY_SELECTION)
+    guard = next((event for event in selections if not event.roles & Role.DEFERRED), None)
+    if guard and guard.roles & Role.GUARD and guard.until > guard.end:
+        before = (event for event in function.events if event.start < guard.start and event.leads_to(guard))
+        if reads := [path for event in before if (path := program.summary(_READS, event))]:
+            yield _finding(guard, reads, program)
+
+
+def _finding(guard: Event, reads: list[tuple[Event, ...]], program: Program) -> Finding:
+    """Each read is a path of calls, from the guard's function to the one that reads."""
+    first, function = reads[0], guard.function
+    what = next(name for role, name in _WHAT.items() if first[-1].roles & role)
+    reader = first[1].function.title if first[1:] else "this"
+    ends = dict.fromkeys(read[-1] for read in reads if read[1:])
+    labels = [program.label(guard, "the device changes here")]
+    labels += [program.label(read[0], "read too early", is_fault=True) for read in reads]
+    labels += [program.label(end, "which reads here") for end in ends]
+    return Finding(
+        "late-guard",
+        first[0].span,
+        f"{reader} reads the {what} of the caller's device, before the guard selects another",
+        "Move the guard above this line, or give the read the device as an argument.",
+        fix_for(program.file(function), [read[0] for read in reads], guard),
+        tuple(labels),
+        severity="warning" if all(read[-1].roles & Role.READS_PROPERTIES for read in reads) else None,
+        file=labels[0].file,
+        subject=(function.qualified_name, "guard"),
     )
-    if guard is None or not guard.roles & Role.GUARD or guard.until <= guard.end:
-        return
-    before = (event for event in function.events if event.start < guard.start and event.leads_to(guard))
-    if reads := [read for event in before if (read := program.summary(_READS, event))]:
-        first, *_ = reads
-        what = next(name for role, name in _WHAT.items() if first[-1].roles & role)
-        reader = first[1].function.title if first[1:] else "this"
-        labels = [program.label(guard, "the device changes here")]
-        labels += [program.label(read[0], "read too early", is_fault=True) for read in reads]
-        labels += [
-            program.label(step, "which reads here") for step in {read[-1]: 0 for read in reads if read[1:]}
-        ]
-        yield Finding(
-            "late-guard",
-            first[0].span,
-            f"{reader} reads the {what} of the caller's device, before the guard selects another",
-            "Move the guard above this line, or give the read the device as an argument.",
-            fix_for(program.file(function), [read[0] for read in reads], guard),
-            tuple(labels),
-            severity=None if any(not read[-1].roles & Role.READS_PROPERTIES for read in reads) else "warning",
-            file=labels[0].file,
-            subject=(function.qualified_name, "guard"),
-        )
