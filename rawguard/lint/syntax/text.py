@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -10,6 +11,8 @@ from rawguard.findings.source import Source, Span
 WORD_BYTES = frozenset(
     b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$" + bytes(range(128, 256))
 )
+_WORD = re.compile(rb"(?<![\w$\x80-\xff])[\w$\x80-\xff]++")
+_FEW_WORDS = 100  # For more, one pass over all words is faster than a search for each.
 _WORDS_ONLY = bytes(byte if byte in WORD_BYTES else ord(" ") for byte in range(256))
 
 
@@ -68,8 +71,10 @@ def find_parts(code: bytes, parts: Iterable[bytes]) -> Iterator[int]:
 def find_words(code: bytes, *words: str, within: Span | None = None) -> Iterator[Span]:
     """Return the places where any of these stands as a whole word, in order."""
     start, end = (within.start, min(within.end, len(code))) if within else (0, len(code))
-    found = []
-    for word in set(map(str.encode, words)):
+    found, wanted = [], set(map(str.encode, words))
+    if len(wanted) > _FEW_WORDS:
+        return (Span(*word.span()) for word in _WORD.finditer(code, start, end) if word[0] in wanted)
+    for word in wanted:
         offset = code.find(word, start, end) if word else -1
         while offset >= 0:
             after = offset + len(word)

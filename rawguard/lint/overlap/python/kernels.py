@@ -22,7 +22,15 @@ from rawguard.lint.overlap.kernels import (
 from rawguard.lint.overlap.python.terms import Terms
 from rawguard.lint.overlap.terms import Term, compound, operation
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped, written
+from rawguard.lint.syntax.python.syntax import (
+    arguments_of,
+    field,
+    last_name,
+    spelling,
+    text,
+    unwrapped,
+    written,
+)
 from rawguard.lint.syntax.trees import ancestors, descendants, operands, span_of
 
 _TRITON = re.compile(r"(?:.*\.)?(?:triton\w*|gluon)(?:\.\w+)*\.jit")
@@ -159,7 +167,7 @@ class Kernels:
         for decorator in operands(holder)[:-1] if holder and holder.type == "decorated_definition" else ():
             value = decorator.named_child(0)
             value = field(value, "function") or value
-            names += [*self._file.names_of(value), text(value)]
+            names += [*self._file.names_of(value), spelling(value or decorator)]
         is_triton = any(_TRITON.fullmatch(name) for name in names)
         if not is_triton and not any(_SUBSCRIPTING.fullmatch(name) for name in names):
             return None
@@ -186,7 +194,7 @@ class Kernels:
         return kernel
 
     def _note_call(self, kernel: Kernel, call: Node, pointers: set[str]) -> None:
-        callee = self._file.code_of(field(call, "function"))
+        callee = spelling(field(call, "function") or call)
         name, given = callee.rpartition(".")[2], arguments_of(call)
         if name in _TRITON_ACCESSES:
             pointer = _plain_pointer(self._inside.of(given.get(0, "pointer")))

@@ -16,7 +16,7 @@ from rawguard.lint.overlap.pointers import owners_of
 from rawguard.lint.overlap.terms import NONE, Term, compound, number, variable
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
-from rawguard.lint.syntax.python.syntax import SEQUENCES, field, last_name, literal, text, unwrapped
+from rawguard.lint.syntax.python.syntax import SEQUENCES, field, last_name, literal, spelling, text, unwrapped
 from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands
 
 _MAX_DEPTH = 80
@@ -114,7 +114,9 @@ class Terms:
             # Unlike a name, it may have had a value before the function bound it.
             is_sure = len(bindings) == 1 and _dominates(bindings[0], node)
             return (
-                self._variable(node, bindings) if is_sure else variable(text(node), _version(node, bindings))
+                self._variable(node, bindings)
+                if is_sure
+                else variable(spelling(node), _version(node, bindings))
             )
         owner, site = field(node, "object"), 0
         if function and text(owner) == "self":  # One of its methods may have replaced it.
@@ -125,9 +127,9 @@ class Terms:
         indices = node.children_by_field_name("subscript")
         # The item of a list or a dict is another object once it has been assigned to.
         if len(indices) == 1 and indices[0].type != "slice" and not self._in_kernel:
-            stored = self._last_effect(node, text(node))
+            stored = self._last_effect(node, spelling(node))
             if stored and library_of(self._file, field(node, "value")) is None:
-                return variable(text(node), stored)
+                return variable(spelling(node), stored)
         return self.element(node)
 
     def _last_effect(self, use: Node, effect: str) -> int:
@@ -143,7 +145,7 @@ class Terms:
                     and inner
                     and inner.type == "assignment"
                 ):
-                    effects.setdefault(text(target), []).append(statement.end_byte)
+                    effects.setdefault(spelling(target), []).append(statement.end_byte)
                 elif text(field(field(inner, "function"), "object")) == "self":
                     effects.setdefault(_OWN_CALL, []).append(statement.end_byte)
         ends = self._effects[scope.id].get(effect, [])
@@ -199,7 +201,7 @@ class Terms:
     # Variables
 
     def _variable(self, use: Node, bindings: list[Binding]) -> Term:
-        name = text(use)
+        name = spelling(use)
         if len(bindings) == 1 and _dominates(bindings[0], use):
             value = self._value(bindings[0])
             # A global may be bound anew by the time that a function runs, so views are followed only locally.

@@ -15,6 +15,10 @@ def _quoted(code: str) -> str:
     return f"`{code}`" if len(code) <= _LONGEST else f"`{code[: _LONGEST - 3]}...`"
 
 
+def _are_spelled_alike(first: str, second: str) -> bool:
+    return first.replace(" ", "") == second.replace(" ", "")
+
+
 def _copier(library: str | None) -> str:
     return _COPIERS.get(library or "", "`clone()` or `copy()`")
 
@@ -22,7 +26,7 @@ def _copier(library: str | None) -> str:
 def overlapping(
     span: Span, title: str, output: str, source: str, library: str | None, *, is_elementwise: bool
 ) -> Finding:
-    if output == source:
+    if _are_spelled_alike(output, source):
         message = f"{title} writes {_quoted(output)} while it still reads it, and cannot work in place"
     else:
         how = "overlaps in part" if is_elementwise else "shares memory with"
@@ -38,7 +42,7 @@ def overlapping(
 def two_outputs(span: Span, title: str, first: str, second: str) -> Finding:
     which = (
         f"{_quoted(first)} as both"
-        if first == second
+        if _are_spelled_alike(first, second)
         else f"the overlapping {_quoted(first)} and {_quoted(second)} as"
     )
     message = f"{title} is given {which} its outputs, so one result overwrites the other"

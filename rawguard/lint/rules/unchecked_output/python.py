@@ -26,7 +26,7 @@ from rawguard.lint.workspace.project import Context
 _ARRAY_TYPE = re.compile(r"Tensor|(?i:array)")
 _ARRAY_USE = re.compile(
     r"(?<![\w.])(\w+)\.(?:shape|strides?|size|dtype|device|ndim|dim|numel|data|data_ptr|view|reshape|is_cuda"
-    r"|contiguous|is_contiguous|flags|element_size)\b|_like\( ?(\w+) ?[,)]"
+    r"|contiguous|is_contiguous|flags|element_size)\b|_like\((\w+) ?[,)]"
 )
 _SURE_OUTPUTS = ("out", "output", "dst", "result")
 _SIMPLE_STATEMENTS = ("expression_statement", "return_statement")
@@ -98,7 +98,9 @@ class _EntryPoint:
 
     @cached_property
     def _used_as_arrays(self) -> set[str]:
-        return {match[1] or match[2] for match in _ARRAY_USE.finditer(self._code)}
+        return {
+            match[1] or match[2] for match in _ARRAY_USE.finditer(re.sub(r" ?([.(]) ?", r"\1", self._code))
+        }
 
     def _is_array(self, launch: KernelCall, name: str, argument: Argument) -> bool:
         annotation, kernel = self._annotations.get(name), launch.kernel
@@ -153,7 +155,7 @@ class _EntryPoint:
         bindings = self._file.bindings(callee) if callee.type == "identifier" else []
         return any(
             binding.kind == "function"
-            and self._checks.intersection(re.findall(r"(\w+)\(", self._file.code_of(binding.statement)))
+            and self._checks.intersection(re.findall(r"(\w+) ?\(", self._file.code_of(binding.statement)))
             for binding in bindings
         )
 

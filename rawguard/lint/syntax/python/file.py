@@ -24,11 +24,12 @@ from rawguard.lint.syntax.python.syntax import (
     text,
     unwrapped,
 )
-from rawguard.lint.syntax.python.text import COMMENT_OR_STRING, Definition, PythonText
+from rawguard.lint.syntax.python.text import BRACKETS, COMMENT_OR_STRING, Definition, PythonText
 from rawguard.lint.syntax.text import find_words
 from rawguard.lint.syntax.trees import admitted, ancestors, descendants, span_of
 
 _MAX_HOPS = 32
+_LINE_BREAK = re.compile(rb"(?<! ) *+\\?\r?\n")  # with the comment before it, which is blank in `code`
 _EMPTY_FUNCTION = b"():0"
 _PLAIN_PARAMETERS = re.compile(rb"\s*+\([^()]*+\)[^\n]*?:")  # with no call among the default values
 
@@ -58,6 +59,15 @@ class PythonFile:
 
     @cached_property
     def root(self) -> Node:
+        root = self._parse()
+        if root.has_error and (joined := _without_breaks_in_brackets(self.text)) != self.source.parseable:
+            data, self._data = self._data, joined
+            if not (mended := self._parse()).has_error:
+                return mended
+            self._data = data
+        return root
+
+    def _parse(self) -> Node:
         if not self._skipped:
             return admitted(Parser(language()).parse(self._data).root_node)
         data, bounds = bytearray(self._data), [0]
@@ -186,6 +196,15 @@ class PythonFile:
             lambda m: b"" if m[0].startswith(b"#") else m[0], self._data[slice(*span)]
         )
         return ".".join(reversed(scope)), _without_layout(code.decode(errors="replace"))
+
+
+def _without_breaks_in_brackets(text: PythonText) -> bytes:
+    """The grammar can take a line inside brackets for the end of a block, if it is indented less."""
+    data, code = bytearray(text.source.parseable), text.code
+    for group in re.finditer(BRACKETS, code):
+        for gap in _LINE_BREAK.finditer(code, *group.span()):
+            data[slice(*gap.span())] = b" " * len(gap[0])
+    return bytes(data)
 
 
 def _not_needed(text: PythonText, wanted: set[Definition], with_classes: bool) -> list[Definition]:

@@ -11,7 +11,7 @@ import re
 from tree_sitter import Node
 
 from rawguard.lint.syntax.python.scopes import Binding, Scopes
-from rawguard.lint.syntax.python.syntax import arguments_of, field, literal, text, unwrapped
+from rawguard.lint.syntax.python.syntax import arguments_of, field, literal, spelling, text, unwrapped
 from rawguard.lint.syntax.trees import ancestors, descendants, operands
 
 UNKNOWN_NAME = frozenset({"?"})
@@ -89,7 +89,7 @@ class Names:
             ):
                 for name, bindings in self._scopes.of(method).bindings.items():
                     members.setdefault(name, []).extend(bindings)
-        found = self._members[owner.id].get(text(attribute), [])
+        found = self._members[owner.id].get(spelling(attribute), [])
         return found if len(found) <= _MAX_NAMES else []
 
 

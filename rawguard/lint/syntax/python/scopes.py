@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from tree_sitter import Node
 
-from rawguard.lint.syntax.python.syntax import COMPREHENSIONS, SEQUENCES, field, text, unwrapped
+from rawguard.lint.syntax.python.syntax import COMPREHENSIONS, SEQUENCES, field, spelling, text, unwrapped
 from rawguard.lint.syntax.trees import ancestors, descendants, encloses, operands
 
 _FUNCTIONS = ("function_definition", "lambda")
@@ -69,7 +69,7 @@ class Scope:
         self.outer_names: set[str] = set()  # declared global or nonlocal
         self.star_imports: list[str] = []
         for binding in self._find():
-            self.bindings.setdefault(text(binding.target), []).append(binding)
+            self.bindings.setdefault(spelling(binding.target), []).append(binding)
         for bindings in self.bindings.values():
             bindings.sort(key=lambda binding: binding.start)
 
@@ -206,7 +206,7 @@ class Scopes:
 
     def reaching(self, use: Node) -> list[Binding]:
         """The bindings that a name, or an attribute such as `self.x`, may have at this use."""
-        name, runs_later = text(use), False
+        name, runs_later = spelling(use), False
         for scope in self.around(use):
             if bindings := scope.bindings.get(name):
                 found = bindings if runs_later else _reaching(bindings, use)

@@ -38,6 +38,11 @@ def written(node: Node) -> str:
     return code
 
 
+def spelling(node: Node) -> str:
+    """Return a name, an attribute or a subscript with no layout, so that two can be compared."""
+    return text(node) if node.type == "identifier" else written(node).replace(" ", "")
+
+
 def field(node: Node | None, name: str) -> Node | None:
     return node and node.child_by_field_name(name)
 

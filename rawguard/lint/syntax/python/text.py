@@ -26,7 +26,9 @@ COMMENT_OR_STRING = re.compile(
 BRACKETS = reduce(lambda inner, _: rb"[(\[{](?:[^()\[\]{}]++|%s)*+[)\]}]" % inner, range(12), b"(?!)")
 REST = rb"(?:[^\n;()\[\]{}\\]++|\\\r?\n|%s)*+" % BRACKETS
 _IMPORTED = re.compile(rb"import(?<!\wimport)\b[ \t]*+(\([^)]*+\)|(?:[^\n\\]++|\\\r?\n)*+)")
-_OUT = re.compile(rb"out(?<!\wout)\s*+=(?!=|\s*+None)(?=\s*+(?:[^,\n()\[\]{}]++|%s)*+\s*+[,)])" % BRACKETS)
+_OUT = re.compile(
+    rb"out(?<!\wout)\s*+=(?!=|\s*+None)(?=\s*+(?:\s*+\.\s*+|[^,.\n()\[\]{}]++|%s)*+\s*+[,)])" % BRACKETS
+)
 _HEAD = re.compile(rb"(?:^|\n)([ \t]*+)(?:async[ \t]++)?(def|class)[ \t]++([\w\x80-\xff]++)")
 _LATER_HEAD = re.compile(_HEAD.pattern.replace(b"(?:^|\\n)", b"\\n"))  # a literal start makes it fast
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))

@@ -34,7 +34,7 @@ _CASTS = re.compile(
     rb"|\((?<![\w>)]\()[\w\s:*&]++\)(?=\s*+[\w(&*])"
 )
 _CALLED = re.compile(rb"\s*+(?:<[^;()]*?>\s*+)?(?:<<\s?<[^;]*?>>\s?>\s*+)?\(")
-_IN_PLACE = re.compile(rb"\((?:(?<=_\()|(?<=_ \()|(?<=_out\()|(?<=_outf\())")
+_IN_PLACE = re.compile(rb"\((?:(?<=_\()|(?<=[_tf\s]\s\()|(?<=_out\()|(?<=_outf\())")
 _STORE = re.compile(rb"=(?:(?<=[-+*/%%&|^)]=)|(?<=[)\s]\s=)|(?<=[<>]{2}=))(?!=)(?=(%s))" % _REST)
 _SPREADING = [name for name in SPREADERS if not any(other in name for other in SPREADERS - {name})]
 _NAMESPACES = (b"at::", b"torch::", b"linalg::", b"fft::", b"special::")
@@ -97,6 +97,8 @@ class _Screen:
         code = self._text.code
         end = skip_space_back(code, opening)
         name = word_ending_at(code, end)
+        if not name.endswith((b"_", b"_out", b"_outf")):
+            return False
         before = skip_space_back(code, end - len(name))
         if code.endswith(b"::", 0, before):
             if not code.endswith(_NAMESPACES, 0, before) or (name.endswith(b"_") and name not in IN_PLACE):

@@ -12,7 +12,13 @@ from rawguard.callees import Takes, lookup
 from rawguard.findings.source import Span
 from rawguard.lint.overlap import view_names
 from rawguard.lint.rules.overlapping_writes import spellings
-from rawguard.lint.syntax.cpp.lexing import opening_of, skip_space, skip_space_back
+from rawguard.lint.syntax.cpp.lexing import (
+    KEYWORDS_BEFORE_EXPRESSION,
+    opening_of,
+    skip_space,
+    skip_space_back,
+    word_ending_at,
+)
 from rawguard.lint.syntax.python.text import BRACKETS
 from rawguard.lint.syntax.text import WORD_BYTES, last_words
 
@@ -50,6 +56,7 @@ _VIEW_FUNCTION = re.compile(rb"%s(?:(\w++)\.(?:\w++\.)*+)?%s\(" % (_LEAD, _VIEW)
 _SPREAD_VIEW = re.compile(rb"%s%s%s(?:\Z|[-+])" % (any_of(view_names.SPREADERS), BRACKETS, _TAIL))
 _REARRANGES = re.compile(rb":|\.\.\.|\b%s\b" % any_of(_REARRANGERS - view_names.SAME_ARRAY - {"contiguous"}))
 _MEMBER = re.compile(rb"%s|(\.(?!%s\b)\w++(?!\())" % (BRACKETS, _VIEW_MEMBER))
+_KEYWORDS = KEYWORDS_BEFORE_EXPRESSION | {b"if", b"in", b"is", b"assert", b"yield", b"await"}
 _GROUP = re.compile(BRACKETS)
 _ITEM = re.compile(rb"(?:[^,()\[\]{}]++|%s)++" % BRACKETS)
 _LABELS = re.compile(rb"(?:[\w.]++=(?!=))*+")
@@ -231,9 +238,13 @@ def operand_before(code: bytes, end: int) -> bytes:
     while start > 0:
         if code[start - 1] in b")]":
             start = opening_of(code, start - 1, b"()" if code[start - 1] == ord(")") else b"[]")
-            if start and (code[start - 1] in WORD_BYTES or code[start - 1] in b")]"):
-                continue
-            break
+            before = skip_space_back(code, start)
+            word = word_ending_at(code, before) if before < start else code[before - 1 : before]
+            is_apart = b"\n" in code[before:start] or word in _KEYWORDS
+            if is_apart or not before or not (code[before - 1] in WORD_BYTES or code[before - 1] in b")]"):
+                break
+            start = before
+            continue
         while start and code[start - 1] in WORD_BYTES:
             start -= 1
         before = skip_space_back(code, start)

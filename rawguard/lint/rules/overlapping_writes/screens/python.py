@@ -35,10 +35,10 @@ _STORE_OF_VIEW = re.compile(
     rb"%s(?=[ \t]*+(?![\[{])(?:%s)++(?:[,;\r\n]|\Z))(?=(%s))" % (_EQUALS, _PART, REST)
 )
 _STORE = re.compile(rb"%s(?=(%s))" % (_EQUALS, REST))
-_IN_PLACE_OR_LAUNCH = re.compile(rb"\((?:(?<=[^_]_\()|(?<=\]\()|(?<=[_\]] \())")
+_IN_PLACE_OR_LAUNCH = re.compile(rb"\((?:(?<=[^_]_\()|(?<=\]\()|(?<=[_\]\s]\s\())")
 # These go wrong only if their output is spread.
 _SAFE_WRITE = re.compile(rb"inplace(?=\s*+=\s*+True)|\b%s\b" % any_of({"fill", *spellings.INPUT_COUNTS}))
-_ANY_CALL, _CALL_OF_RESULT = re.compile(rb"\((?<=[\w)]\()"), re.compile(rb"\((?<=\)\()")
+_ANY_CALL, _CALL_OF_RESULT = re.compile(rb"\((?<=[\w) ]\()"), re.compile(rb"\((?<=\)\()")
 _GENERATED = re.compile(rb"(\w++)\s*+(?::[^=\n]*+)?=[\s\w.(]*?(?:Elementwise|Reduction)Kernel\b")
 
 # The functions that may take an output by position, each with how many arguments that needs.
