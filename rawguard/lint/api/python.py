@@ -26,7 +26,7 @@ _ROWS = (
     ("cuda.bindings.runtime", "cudaSetDevice", Role.SELECTS | _STARTS),
     ("numba.cuda", "select_device", Role.SELECTS | _STARTS),
     ("rawguard.runtime", "set_device exchange_device", Role.SELECTS),
-    ("torch.cuda", "current_stream* default_stream*", Role.READS_STREAM | _STARTS),
+    ("torch.cuda", "current_stream* default_stream*", Role.READS_STREAM | _WORKS),
     ("torch.accelerator", "current_stream*", Role.READS_STREAM | _STARTS),
     ("cupy.cuda", "get_current_stream*", Role.READS_STREAM),
     (
@@ -48,11 +48,11 @@ _ROWS = (
     (
         "torch.cuda",
         "FloatTensor DoubleTensor HalfTensor BFloat16Tensor LongTensor IntTensor ByteTensor BoolTensor",
-        _WORKS,
+        _WORKS | Role.BARE_CUDA,
     ),
     (
         "torch.cuda",
-        "memory_allocated* max_memory_allocated* memory_reserved* reset_peak_memory_stats*",
+        "memory_allocated* max_memory_allocated* memory_reserved* reset_peak_memory_stats* empty_cache",
         Role.NEEDS_CONTEXT,
     ),
     (
@@ -120,6 +120,7 @@ def names_with(roles: int) -> frozenset[str]:
 SELECTOR = re.compile(r"_?(?:set|select)_\w*device")  # a project's own
 SELECTING_METHODS = ("set_device", "set_device_index")
 METHODS = {
+    "pin_memory": _WORKS,
     **dict.fromkeys(SELECTING_METHODS, Role.SELECTS),
     **dict.fromkeys(
         word_set("parse_args parse_known_args parse_intermixed_args docopt Fire getopt gnu_getopt"),

@@ -120,6 +120,10 @@ def test_hard_coded_device(project):
                     return torch.zeros(x.shape, device="cuda")
             def from_host(x):
                 return x.cuda() + torch.zeros(x.shape, device="cuda")
+            def moved(x):
+                return x + torch.arange(x.numel()).cuda()  # !
+            def first():
+                return torch.ones(1, device="cuda:0")  # !
             def no_tensor(n):
                 return torch.zeros(n, device="cuda")
         """,
@@ -148,6 +152,9 @@ THREADS = {
                 threading.Thread(target=lambda: torch.zeros(1, device="cuda")).start()  # !
             def measure(self):
                 return torch.cuda.memory_allocated()  # !
+        class Loader(threading.Thread):
+            def run(self):
+                self.batch.pin_memory()  # !
     """,
     "b.py": """
         import concurrent.futures, torch

@@ -12,9 +12,10 @@ from rawguard.lint.facts.model import MODULE, NESTED, Event, Function, Parameter
 from rawguard.lint.facts.python.events import FUNCTIONS, EventReader, nodes_of_note, once_regions
 from rawguard.lint.facts.python.execution import regions_of
 from rawguard.lint.facts.python.origins import TENSOR_ANNOTATION, Origins, used_as_tensors
+from rawguard.lint.facts.python.seeds import is_thread_body
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.references import LoneFunction, ModuleBody, nested_name
-from rawguard.lint.syntax.python.surface import Surface
+from rawguard.lint.syntax.python.surface import OWN, Surface
 from rawguard.lint.syntax.python.syntax import field, text
 from rawguard.lint.syntax.python.text import Definition
 from rawguard.lint.syntax.trees import descendants, encloses, operands
@@ -32,7 +33,10 @@ def read_function(surface: Surface, definition: Definition, own_guards: tuple[st
         base.endswith("Function") for base in surface.meaning(definition.owner)[1:]
     )
     reader = _FunctionReader(file, own_guards, is_autograd=is_autograd)
-    return reader.function(file.function, definition.name, scope) if file.function else []
+    functions = reader.function(file.function, definition.name, scope) if file.function else []
+    for function in functions[: is_thread_body(surface, definition)]:
+        function.events.insert(0, Event(Role.SPAWNS, *function.span, OWN + definition.qualified_name))
+    return functions
 
 
 class _FunctionReader:

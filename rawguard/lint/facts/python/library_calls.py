@@ -77,10 +77,22 @@ def _roles_of_method(file: PythonFile, call: Node, callee: Node) -> int:
         is_made = any("()" in name for name in file.names_of(receiver))
         kinds = {binding.kind for binding in file.bindings(_root_of(receiver))}
         is_tensor = is_made or not (text(receiver) in ("self", "cls") or kinds & {"import", "class"})
-        return (_WORKS | Role.MOVES if arguments.is_empty else Role.STARTS_CUDA) * is_tensor
+        return (_WORKS | _move(file, receiver) if arguments.is_empty else Role.STARTS_CUDA) * is_tensor
     device = arguments.get(0 if method == "to" else None, "device")
     roles = _allocation(file, device) if device and file.value_of(device).type != "integer" else 0
-    return roles & _WORKS | Role.MOVES if roles and method == "to" else roles
+    if not roles or method != "to":
+        return roles
+    return roles & _WORKS | (_move(file, receiver) if roles & Role.BARE_CUDA else Role.MOVES)
+
+
+def _move(file: PythonFile, tensor: Node) -> int:
+    """Return the role of a move to the current device. That of a new tensor is as good as making it there."""
+    maker = file.callee_of(tensor)
+    return (
+        Role.BARE_CUDA
+        if maker.startswith("torch.") and maker.removeprefix("torch.") in api.FACTORIES
+        else Role.MOVES
+    )
 
 
 def _allocation(file: PythonFile, device: Node | None) -> int:
@@ -88,7 +100,8 @@ def _allocation(file: PythonFile, device: Node | None) -> int:
         return 0
     is_bare = literal(_inside_torch_device(file, device)) == "cuda" and device.type in ("string", "call")
     here = Role.NEEDS_CONTEXT | Role.CREATES if _is_current(file, device) else 0
-    return Role.STARTS_CUDA | here | Role.BARE_CUDA * is_bare
+    is_zero = device.type != "integer" and _is_zero(file, device)
+    return Role.STARTS_CUDA | here | Role.BARE_CUDA * is_bare | Role.DEVICE_ZERO * is_zero
 
 
 def _use_of_cupy_device(call: Node, *, is_current: bool) -> int:

@@ -13,7 +13,7 @@ from rawguard.lint.api import python as api
 from rawguard.lint.api.roles import Role
 from rawguard.lint.api.tables import ABOUT_DEVICES
 from rawguard.lint.syntax.python.surface import OWN, Surface
-from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.syntax.python.text import Definition, PythonText
 from rawguard.lint.syntax.text import find_words, last_words, words_in
 
 
@@ -25,17 +25,24 @@ def _words(roles: int) -> frozenset[bytes]:
 _GUARDS = _words(Role.GUARD)
 _SELECTIONS = _words(Role.SELECTS) - {b"use"} | last_words(api.SELECTING_METHODS)
 _PROPERTIES = _words(Role.READS_PROPERTIES) | last_words(api.DEVICE_QUERIES)
-_STARTS_IN_CUPY = _words(Role.STARTS_CUDA) | {b"cuda", b"Device"}
-_STARTS = last_words(["cuda", *(name for name in api.names_with(Role.STARTS_CUDA) if "cupy" not in name)])
+_STARTS_IN_CUPY = _words(Role.STARTS_CUDA) | {b"cuda", b"pin_memory", b"Device"}
+_STARTS = last_words(
+    ["cuda", "pin_memory", *(name for name in api.names_with(Role.STARTS_CUDA) if "cupy" not in name)]
+)
 _ALLOCATES = last_words([*api.MOVES, *api.FACTORIES, "load"])
 _DEVICE_GUARD = re.compile(rb"device(?<!\wdevice)(?<!torch\.device)(?:\s*+\(|(?<=cuda\.device))")
 _INDEXED = re.compile(rb"\]\s*+\(")
 _CUDA_LITERAL = re.compile(rb"""cuda(?<=['"]cuda)""")
-_DEVICE_IS_LITERAL = re.compile(rb'device\s*+=[\s(]*+(?:[\w.]*device\s*+\(\s*+)?" {4}"')  # as blanked
+_TAKES_DEVICE = re.compile(rb"(?:device\s*+=|\.to\s*+\()[\s(]*+(?:[\w.]*device\s*+\(\s*+)?\Z")
+_NEW_ON_GPU = re.compile(rb"cuda(?:(?<=\.cuda)\s*+\(\s*+\)|\.\w*Tensor\s*+\()")
 _DEVICE_IS_NUMBER = re.compile(rb"device\s*=\s*\d")
 _SELECTS_ZERO = re.compile(rb"evice\s*+\(\s*+0\s*+\)")
 _GIVEN_LITERAL = re.compile(rb'\w++\s*+\([\s(]*+(?:\w++\s*+=\s*+)?(?:[0"]|[\w.]*device\s*+\()')
 _LAMBDA = re.compile(rb"\n\w+\s*=\s*lambda\b")
+
+
+def is_thread_body(surface: Surface, method: Definition) -> bool:
+    return method.name == "run" and "threading.Thread" in surface.meaning(method.owner)
 
 
 class Seeds:
@@ -61,6 +68,7 @@ class Seeds:
                 name for name in api.THREAD_STARTERS if "Pool" not in name or text.mentions(b"ThreadPool")
             )
             yield from self._spelled(last_words(starters))
+            yield from (each.span.start for each in text.definitions if is_thread_body(self._surface, each))
         if roles & Role.ONCE and text.mentions(b"cache", b"global", b"memo"):
             yield from self._kept_values()
         if roles & Role.DEVICE_ZERO and names_a_library:
@@ -68,10 +76,14 @@ class Seeds:
                 at for at in self._spelled(_PROPERTIES | _SELECTIONS) if _GIVEN_LITERAL.match(text.code, at)
             )
             yield from (match.start() for match in _SELECTS_ZERO.finditer(text.code))
-        if roles & Role.BARE_CUDA and _CUDA_LITERAL.search(text.source.data):
-            yield from (match.start() for match in _DEVICE_IS_LITERAL.finditer(text.code))
+        if roles & Role.BARE_CUDA and text.mentions(b"cuda"):
+            yield from (match.start() for match in _NEW_ON_GPU.finditer(text.code))
+            literals = (match.start() - 1 for match in _CUDA_LITERAL.finditer(text.source.data))
+            yield from (at for at in literals if _TAKES_DEVICE.search(text.code, max(at - 400, 0), at))
 
     def may_name_zero_outside(self) -> bool:
+        if self._text.mentions(b"cuda:0"):
+            return True
         return any(self._spelled(_PROPERTIES)) and not _PROPERTIES.isdisjoint(words_in(self._surface.outside))
 
     def selects_devices(self) -> bool:

@@ -2,8 +2,8 @@ from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
 
 PAGE = """
-A literal 0 as the device of a property query, an allocation or a restore, or a bare `"cuda"` for a
-tensor that is made beside a tensor parameter.
+A literal 0 as the device of a property query, an allocation or a restore, or a bare `"cuda"` or
+`.cuda()` for a tensor that is made beside a tensor parameter.
 
 Left alone: tests, examples and scripts, a value that is only printed, a probe for any GPU, a default
 that is overwritten, and a bare `"cuda"` under a guard.
