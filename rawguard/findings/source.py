@@ -148,6 +148,11 @@ def _count_characters(data: bytes) -> int:
 
 
 def read_bytes(path: str) -> bytes:
+    return read_with_status(path)[0]
+
+
+def read_with_status(path: str) -> tuple[bytes, os.stat_result]:
+    """Return a file's bytes, and its status from just before they were read."""
     try:
         # Without O_NONBLOCK, opening a named pipe would wait for a writer.
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
@@ -159,7 +164,7 @@ def read_bytes(path: str) -> bytes:
             data = os.read(descriptor, status.st_size)
             while len(data) < status.st_size and (more := os.read(descriptor, status.st_size - len(data))):
                 data += more
-            return data
+            return data, status
         finally:
             os.close(descriptor)
     except OSError as error:

@@ -16,7 +16,7 @@ from rawguard.findings.catalog import UNUSED_IGNORE
 from rawguard.findings.diagnostics import REGROUPED, Diagnostic, Entry, locate
 from rawguard.findings.errors import FileError, UsageError
 from rawguard.findings.ignores import Directive, directives_in, may_hold_directives
-from rawguard.findings.source import Source, decode, language_of, read_bytes, suffix_of
+from rawguard.findings.source import Source, decode, language_of, read_bytes, read_with_status, suffix_of
 from rawguard.lint import rules
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts import model
@@ -62,13 +62,18 @@ class Scanner:
 
     def scan(self, task: Task) -> Record:
         """Return a file's record, which is empty if the bytes are those that the task knows."""
-        record = Record(stamp_of(task.path) if task.raw is None else "")
+        record, raw = Record(), task.raw
         try:
-            raw = read_bytes(task.path) if task.raw is None else task.raw
-            record.digest = digest_of(raw)
-            if record.digest != task.digest:
+            if raw is None:
+                raw, status = read_with_status(task.path)
+                record.stamp = stamp_of(task.path, status)
+            # Without a survey, a file is scanned about as fast as it is hashed.
+            record.digest = digest_of(raw) if task.is_surveyed else ""
+            if not record.digest or record.digest != task.digest:
                 with as_file_error():
                     self._fill(record, task, text_of(load(task.path, raw)))
+            if record.directives:  # It may be read again, to report an unused one.
+                record.digest = record.digest or digest_of(raw)
         except FileError as error:
             record.failure, record.survey = str(error), None
         return record

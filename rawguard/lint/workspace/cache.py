@@ -19,10 +19,10 @@ _KEPT_FOR = 30 * 24 * 3600  # seconds after the last write
 _COARSEST_TICK = 2 * 10**9
 
 
-def stamp_of(path: str) -> str:
+def stamp_of(path: str, status: os.stat_result | None = None) -> str:
     """Return what changes whenever a file does; nothing if it is too new to be sure of that."""
     try:
-        status = os.stat(path)
+        status = status or os.stat(path)
     except OSError:
         return ""
     if abs(time.time_ns() - status.st_ctime_ns) < _COARSEST_TICK:

@@ -1,5 +1,7 @@
 """`with cupy.cuda.Device(n)`, which restores the device by a raw call."""
 
+import re
+
 from rawguard.lint.api.wrappers import CUPY_DEVICE
 from rawguard.lint.rules import Rule
 from rawguard.lint.syntax.text import Text, find_words
@@ -47,9 +49,14 @@ must stay a `Device`.
 
 
 def _screen(text: Text) -> bool:
-    package, _, device = CUPY_DEVICE.split(".")
-    may_have_device = text.mentions(package.encode()) and any(find_words(text.source.data, device))
-    return may_have_device and text.mentions(b"with")
+    package, _, device = CUPY_DEVICE.encode().split(b".")
+    if not (text.mentions(device) and text.mentions(package) and any(find_words(text.code, "with"))):
+        return False
+    # The class is an attribute of something, or is imported from the package.
+    is_imported = re.search(rb"from[\s\\]+%s" % package, text.code) and any(
+        find_words(text.code, device.decode())
+    )
+    return bool(is_imported or re.search(rb"\.[\s\\]*%s\b" % device, text.code))
 
 
 RULES = (

@@ -1,11 +1,13 @@
 """The runtime's own calls to set, get and count devices. One search serves the three rules."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container
 
 from rawguard.lint.api.wrappers import CUPY_CALLS, CUPY_DEVICE, CUPY_SELECT, RAW_CALLS, RAW_STEM
 from rawguard.lint.rules import Rule
-from rawguard.lint.syntax.text import Text
+from rawguard.lint.syntax.text import Text, find_parts
+
+_REACH = 2 * max(map(len, RAW_CALLS))
 
 SET_PAGE = """
 A use of `cudaSetDevice` or `hipSetDevice`, or of a Python spelling: CuPy's `runtime.setDevice` and
@@ -172,10 +174,14 @@ often detects a missing GPU by the raw call raising.
 """
 
 
-def _names_any(text: Text, names: Iterable[str]) -> bool:
-    """Tell whether a word ends in one of these. In a Python string, `\\n` may come before it."""
+def _names_any(text: Text, names: Container[str]) -> bool:
+    """Tell whether one of these stands as a word. In a Python string, `\\n` may come before it."""
     data = text.source.data
-    return text.mentions(RAW_STEM) and any(re.search(rb"%s\b" % name.encode(), data) for name in names)
+    for at in find_parts(data, [RAW_STEM]):
+        words = re.findall(rb"\\[a-z]|\w+", data[max(at - _REACH, 0) : at + _REACH])
+        if any(word.decode() in names for word in words):
+            return True
+    return False
 
 
 def _in_cpp(text: Text) -> bool:
