@@ -68,7 +68,7 @@ class Scanner:
                 raw, status = read_with_status(task.path)
                 record.stamp = stamp_of(task.path, status)
             # Without a survey, a file is scanned about as fast as it is hashed.
-            record.digest = digest_of(raw) if task.is_surveyed else ""
+            record.digest = digest_of(raw) if task.roles else ""
             if not record.digest or record.digest != task.digest:
                 with as_file_error():
                     self._fill(record, task, text_of(load(task.path, raw)))
