@@ -5,7 +5,10 @@ python benchmarks/run_cost.py elsewhere     needs a GPU
 """
 
 import os
+import random
+import re
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,7 +26,7 @@ MODELS = ("mlp", "transformer")
 
 
 def plugin(rounds=100):
-    """Pair empty pytest runs in two new environments, one with rawguard, and compare their CPU times.
+    """Pair empty pytest runs in two new environments, one with rawguard, and compare their costs.
 
     pytest reads the list of files of each package that has a plugin, even under `-p no:rawguard`.
     """
@@ -41,15 +44,25 @@ def plugin(rounds=100):
         assert ran.returncode == 5  # no tests
         return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
+    def instructions(pytest, *flags):
+        command = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={os.devnull}", pytest, "-q", *flags]
+        ran = subprocess.run(command, cwd=empty, capture_output=True, text=True, check=False)
+        return int(re.search(r"Collected : (\d+)", ran.stderr)[1])
+
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
         bare, ours = environment("bare"), environment("ours", Path(__file__).resolve().parents[1])
         seconds(bare), seconds(ours, "--rawguard")
-        off, on = ("-p", "no:rawguard"), ("-p", "no:other")
-        times = [(seconds(bare, *off), seconds(ours, *off), seconds(ours, *on)) for _ in range(rounds)]
-    print(f"without rawguard: {statistics.median(each[0] for each in times) * 1e3:.0f} ms")
-    for peer, words in enumerate(("without rawguard", "with -p no:rawguard")):
-        print(f"beside a run {words}: {statistics.median(each[2] / each[peer] - 1 for each in times):+.1%}")
+        # The last has a flag too, since parsing one costs something.
+        runs = [(bare, "-p", "no:rawguard"), (ours, "-p", "no:rawguard"), (ours, "-p", "no:other")]
+        times = [{run: seconds(*run) for run in random.sample(runs, len(runs))} for _ in range(rounds)]
+        counts = {run: instructions(*run) for run in runs} if shutil.which("valgrind") else None
+    print(f"An empty run takes {statistics.median(each[runs[0]] for each in times) * 1e3:.0f} ms.")
+    print("| Beside a run | CPU time | Instructions |\n|---|---|---|")
+    for peer, words in zip(runs, ("without rawguard", "with -p no:rawguard"), strict=False):
+        added = statistics.median(each[runs[2]] / each[peer] - 1 for each in times)
+        counted = f"{counts[runs[2]] / counts[peer] - 1:+.1%}" if counts else "needs valgrind"
+        print(f"| {words} | {added:+.1%} | {counted} |")
 
 
 def elsewhere(rounds=11):

@@ -151,12 +151,7 @@ def _to_meant_device(
 def _to_meant_type(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """`x.type(torch.cuda.FloatTensor)` moves a tensor that is on the host to the current device."""
     wanted = args[0] if args else kwargs.get("dtype")
-    if (
-        wanted is not None
-        and not isinstance(wanted, torch.dtype)
-        and "cuda" in str(wanted)
-        and not tensor.is_cuda
-    ):
+    if "cuda" in str(wanted) and not tensor.is_cuda:
         tensor = tensor.cuda()
     return original(tensor, *args, **kwargs)
 
@@ -177,9 +172,8 @@ def _move_bare_calls() -> None:
         return given_device(functools.partial(original, kind), *args, **kwargs)
 
     def on_both(original: Callable[..., Any], device: Any = None) -> None:
-        for each in (
-            (0, THERE) if not _thread.chosen and (device is None or _moved(device) is _THERE) else (device,)
-        ):
+        is_bare = not _thread.chosen and (device is None or _moved(device) is _THERE)
+        for each in (0, THERE) if is_bare else (device,):
             original(each)
 
     def seed_both(original: Callable[[int], None], seed: int) -> None:

@@ -38,7 +38,8 @@ _KINDS = (
 )
 RULES = frozenset(rule for rule, _ in _KINDS)
 
-_LAUNCHERS = ("torch", "triton", "cupy", "numba", "cuda", "rawguard")  # They launch what others tell them to.
+# These packages launch what others tell them to.
+_LAUNCHERS = sys.stdlib_module_names | {"torch", "triton", "cupy", "numba", "cuda", "rawguard"}
 _BELOW_THE_LAUNCH = ("launches-", "second_gpu-", "libcupti.", "libcuda.", "libcudart")
 # NVIDIA's libraries see one device under --second-gpu, so they are right to set an attribute once.
 _NVIDIAS = ("libcublas", "libcudnn", "libcufft", "libcusolver", "libcusparse", "libcutensor", "libnccl")
@@ -162,9 +163,7 @@ def _lines(stack: list[FrameType]) -> tuple[Line | None, list[tuple[Line, str]]]
     launchers = (
         frame
         for frame in stack
-        if str(frame.f_globals.get("__name__")).partition(".")[0]
-        not in (*_LAUNCHERS, *sys.stdlib_module_names)
-        or frames.is_own_code(frame)
+        if frame in own or str(frame.f_globals.get("__name__")).partition(".")[0] not in _LAUNCHERS
     )
     launch = frames.line_of(next(launchers, stack[0] if stack else None))
     place = frames.line_of(own[0]) if own else launch

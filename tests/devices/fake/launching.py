@@ -1,4 +1,4 @@
-# rawguard: ignore-file[raw-set-device]: this models the libraries that make the raw calls
+# rawguard: ignore-file[raw-set-device, raw-get-device]: this models the libraries that make the raw calls
 """An installed library that launches kernels on the simulated machine."""
 
 import ctypes

@@ -36,7 +36,14 @@ typedef struct {
 Hooks rawguardHooks;
 
 /* CUPTI's and the driver's structs, as far as they are read. */
-typedef struct { int site; const char *name; const void *parameters; int *status; const char *symbol; void *context; } Event;
+typedef struct {
+  int site;
+  const char *name;
+  const void *parameters;
+  int *status;
+  const char *symbol;
+  void *context;
+} Event;
 typedef struct { int id; _Alignas(8) unsigned value[16]; } LaunchAttribute;
 typedef struct { unsigned sizes[6], shared; void *stream; LaunchAttribute *attributes; unsigned count; } Configuration;
 typedef struct { void *kernel; unsigned sizes[6], shared; void *stream, **arguments, **extra; } PlainLaunch;
@@ -287,8 +294,11 @@ static void on_attribute(unsigned call, const Event *event) {
   const FunctionAttribute *of_function = event->parameters;
   const KernelAttribute *of_kernel = event->parameters;
   if (event->site == API_ENTER || *event->status) return;
-  if (call == SET_KERNEL_ATTRIBUTE) note_attribute(of_kernel->kernel, of_kernel->attribute, of_kernel->value, of_kernel->device);
-  else note_attribute(of_function->function, of_function->attribute, of_function->value, -1);
+  if (call == SET_KERNEL_ATTRIBUTE) {
+    note_attribute(of_kernel->kernel, of_kernel->attribute, of_kernel->value, of_kernel->device);
+  } else {
+    note_attribute(of_function->function, of_function->attribute, of_function->value, -1);
+  }
 }
 
 /* cudaGetDevice gets as far as CUPTI only in a runtime that the second GPU is not in front of. */
