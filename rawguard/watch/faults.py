@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import linecache
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
 
 from rawguard.runtime.errors import RawguardError
 from rawguard.watch import frames, session
 from rawguard.watch.frames import Line
-from rawguard.watch.log import Record
+from rawguard.watch.log import Record, tell
 
 failures: list[str] = []  # why watchers of this process could not start
 _pending: list[Record] = []
@@ -101,14 +100,6 @@ def starting(subject: str) -> Iterator[None]:
         yield
     except Exception as error:
         fail(f"cannot watch {subject}: {type(error).__name__}: {error}")
-
-
-def tell(text: str) -> None:
-    """Write to standard error in one piece, so that processes do not interleave."""
-    # Once it is closed, the next file opened gets its number. Python makes no such file inheritable.
-    with contextlib.suppress(OSError):
-        if sys.__stderr__ is not None and os.get_inheritable(2):
-            os.write(2, text.encode(errors="backslashreplace"))
 
 
 def _publish(record: Record) -> None:

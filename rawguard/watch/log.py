@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -102,3 +103,11 @@ class Log:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def tell(text: str) -> None:
+    """Write to standard error in one piece, so that processes do not interleave."""
+    # Once it is closed, the next file opened gets its number. Python makes no such file inheritable.
+    with contextlib.suppress(OSError):
+        if sys.__stderr__ is not None and os.get_inheritable(2):
+            os.write(2, text.encode(errors="backslashreplace"))

@@ -13,8 +13,8 @@ from rawguard.findings.diagnostics import Diagnostic, Place
 from rawguard.findings.errors import UsageError, describe_os_error
 from rawguard.findings.reports import write_report
 from rawguard.findings.terminal import plural
-from rawguard.watch import faults, rules
-from rawguard.watch.log import Record
+from rawguard.watch import rules
+from rawguard.watch.log import Record, tell
 from rawguard.watch.session import Session
 
 CANNOT_WATCH = 2
@@ -75,7 +75,7 @@ def conclude(run: Session, output: Output, status: int) -> int:
     if not run.log.read():
         problems.append("nothing was watched: no Python of 3.11 or later ran without -E, -I and -S")
     elif run.settings.elsewhere and not any(record.kind == "moved" for record in run.log.read()):
-        faults.tell('rawguard: note: --elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n')
+        tell('rawguard: note: --elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n')
     new: list[Diagnostic] = []
     try:
         new = list(new_faults(run).values())
@@ -85,20 +85,20 @@ def conclude(run: Session, output: Output, status: int) -> int:
             reached = () if status else run.settings.rules
             found = list(all_faults(run).values())
             count = write_baseline(output.baseline, found, lambda entry: entry.rule in reached)
-            faults.tell(f"rawguard: wrote {plural(count, 'fault')} to {output.baseline}\n")
+            tell(f"rawguard: wrote {plural(count, 'fault')} to {output.baseline}\n")
     except UsageError as error:
         problems.append(str(error))
     for problem in problems:
-        faults.tell(f"rawguard: error: {problem}\n")
+        tell(f"rawguard: error: {problem}\n")
     if new:
-        faults.tell(f"rawguard: {plural(len(new), 'fault')}\n")
+        tell(f"rawguard: {plural(len(new), 'fault')}\n")
     return status if status % 256 else CANNOT_WATCH if problems else int(bool(new))
 
 
 def _report(new: list[Diagnostic], output: Output) -> None:
     is_listed = output.format in _FOR_PEOPLE and not output.file
     if new:
-        faults.tell(rendered(new, output.format if is_listed else "concise"))
+        tell(rendered(new, output.format if is_listed else "concise"))
     if is_listed:
         return
     data = rendered(new, output.format).encode(errors="backslashreplace")

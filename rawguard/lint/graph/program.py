@@ -45,6 +45,7 @@ class Program:
         self.facts = facts
         self._cpp = CppCalls(facts)
         self._summaries: dict[Question, dict[Function, tuple[Event, ...] | None]] = {}
+        self._reaching: set[tuple[Question, Function]] = set()
         self._selects: dict[tuple[Function, bool, int], bool] = {}
         self._unguarded: dict[tuple[Function, bool], list[Event]] = {}
         self._callers: dict[Function, Iterator[Event]] = {}
@@ -253,9 +254,14 @@ class Program:
                 (e for e in self._events(question, reached) if self.has(e, question.roles)), None
             ):
                 known[function] = *(path or ()), found
+                self._reaching.update((question, event.function) for event in known[function] or ())
                 return known[function]
         known.update(dict.fromkeys(search.seen if question.depth is None else [function]))
         return None
+
+    def reaches(self, question: Question, function: Function) -> bool:
+        """Tell whether a function has a summary. One on another's path does, and needs no search of its own."""
+        return (question, function) in self._reaching or self.summary_of(question, function) is not None
 
     def _events(self, question: Question, function: Function) -> Iterator[Event]:
         events = self.unguarded(function, exactly=False) if question.minds_guards else function.events

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from rawguard.lint.api.roles import Role
@@ -33,8 +34,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
 
 
 def _launches_from(entry: Function, program: Program) -> Iterator[Path]:
-    def launches(function: Function) -> bool:
-        return program.summary_of(_LAUNCHES, function) is not None
+    launches = partial(program.reaches, _LAUNCHES)
 
     def onward(function: Function, _: Path | None) -> Iterator[tuple[Event, Function]]:
         for call in program.unguarded(function):
