@@ -7,7 +7,8 @@ import sys
 from typing import NamedTuple
 
 from rawguard.findings.errors import UsageError
-from rawguard.watch import config, faults, log, outcome, program, session
+from rawguard.watch import config, log, outcome, program, session
+from rawguard.watch.log import tell
 from rawguard.watch.program import Program
 
 
@@ -30,7 +31,7 @@ def run(options: Options, flag: str, words: list[str]) -> int:
     try:
         return _run(options, Program(flag, words[0], words[1:]))
     except UsageError as error:
-        faults.tell(f"rawguard: error: {error}\n")
+        tell(f"rawguard: error: {error}\n")
         return outcome.CANNOT_WATCH
 
 

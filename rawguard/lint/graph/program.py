@@ -260,7 +260,7 @@ class Program:
         return None
 
     def reaches(self, question: Question, function: Function) -> bool:
-        """Tell whether a function has a summary. One on another's path does, and needs no search of its own."""
+        """Tell whether a function has a summary. One on another's path needs no search of its own."""
         return (question, function) in self._reaching or self.summary_of(question, function) is not None
 
     def _events(self, question: Question, function: Function) -> Iterator[Event]:
