@@ -168,11 +168,12 @@ def _plain_shape(geometry: Geometry) -> TileShape:
     if fastest in geometry.kept:
         results = max(results, 64 if geometry.itemsize <= 2 else 16, min(ceil_power(fastest.size), 128))
         return TileShape(128, room, results, kept_first=has_chunk)
-    worth_vectors = (
-        geometry.itemsize == 1 or (geometry.itemsize == 2 and size <= 512) or geometry.has_whole_vectors
-    )
+    if geometry.itemsize <= 2:
+        worth_vectors = geometry.itemsize == 1 or size <= 512 or geometry.has_whole_vectors
+    else:  # a short variance in one batch of vectors would lose digits; see variants.py
+        worth_vectors = geometry.has_whole_vectors and (geometry.indices > 0 or size > LINE)
     return TileShape(
-        128, room, results, dense=fastest.input == geometry.itemsize and has_chunk and worth_vectors
+        128, room, results, dense=worth_vectors and has_chunk and fastest.input == geometry.itemsize
     )
 
 

@@ -40,7 +40,7 @@ def call(
     if out is not None and not (isinstance(out, (tuple, list)) and len(out) == 2):
         raise InvalidTypeError(f"out must be a pair of arrays, one for each result of {operation}")
 
-    if hasattr(x, "__torch_function__") and _is_traced(x, out):
+    if type(x).__name__ != "ndarray" and _is_traced(x, out):
         from rawguard.kernels.operators import traced
 
         return results(*traced(operation, x, axis, bool(keepdims), out, correction))
@@ -48,11 +48,12 @@ def call(
 
 
 def _is_traced(x: Any, out: Any) -> bool:
-    import torch  # the compiler would watch all of sys.modules for changes, if it were looked up there
-
     try:
+        x.requires_grad  # noqa: B018  # older compilers cannot trace hasattr
+        import torch  # if it were looked up in sys.modules, the compiler would watch all of that for changes
+
         return torch.compiler.is_compiling() and all(
             isinstance(each, torch.Tensor) for each in (x, *(out or ()))
         )
-    except AttributeError:  # before PyTorch 2.3
+    except (ImportError, AttributeError):  # another library's array, or PyTorch before 2.3
         return False

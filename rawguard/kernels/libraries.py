@@ -9,7 +9,7 @@ from typing import Any
 
 from rawguard.runtime.errors import InvalidTypeError
 from rawguard.runtime.launch.nvrtc import import_cupy
-from rawguard.runtime.launch.streams import besides, torch_stream
+from rawguard.runtime.launch.streams import besides, torch_stream_getter
 from rawguard.runtime.views import View, dense_strides
 
 
@@ -17,7 +17,7 @@ def stream_getter(view: View) -> Callable[[], int]:
     """The current stream: PyTorch's for its tensors, CuPy's for the rest. Call it under the guard."""
     if view.library == "torch":
         assert view.device is not None
-        return functools.partial(torch_stream, view.device)
+        return torch_stream_getter(view.device)
     current = import_cupy().cuda.get_current_stream
     return lambda: int(current().ptr)
 

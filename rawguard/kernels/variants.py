@@ -93,7 +93,10 @@ def variant_for(operation: str, dtype: str, walk: Walk, general: bool) -> Varian
     functor = (
         "MinWithIndex" if operation in WITH_INDEX else "Moments" if operation in MOMENTS else "MinAndMax"
     )
-    return Variant(functor, element, walk, *loads(walk, itemsize), general)
+    lanes, depth = loads(walk, itemsize)
+    if (functor, element, walk) == ("Moments", "f32", "strided tiles"):
+        depth = 4  # a first batch is summed about its first element, which costs a long one a few bits
+    return Variant(functor, element, walk, lanes, depth, general)
 
 
 def loads(walk: Walk, itemsize: int) -> tuple[int, int]:

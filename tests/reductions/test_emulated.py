@@ -87,6 +87,14 @@ def test_variance_is_stable(emulator, dtype, shape, axis, outlier):
     np.testing.assert_allclose(mean, exact.mean(axis) + 1e6, rtol=epsilon)
 
 
+@pytest.mark.parametrize(("length", "axis"), [(8, 0), (9, 1), (12, 1)])
+def test_the_variance_of_a_few_floats_is_within_pytorchs_tolerance(emulator, length, axis):
+    x = np.random.default_rng(0).uniform(0, 200, (length, 20_000)).astype("float32")
+    x[0] += 600  # the first pivot is then far from the mean
+    variance, _ = reduce_emulated(emulator, "var_mean", x.T.copy() if axis else x, axis)
+    np.testing.assert_allclose(variance, x.var(0, "float64", ddof=1), rtol=1.3e-6)
+
+
 @pytest.mark.parametrize("value", [0.1, -3e38, 1e-42])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_equal_elements_have_no_variance(emulator, value, axis):

@@ -85,6 +85,7 @@ DEVICE void for_each_chunk(const TiledParameters& p, u32 buffer, const char* sou
 }
 
 // Starts the copy, and returns the place of the tile's first element.
+// Three skips are rare, and share the slow way of the last tiles.
 DEVICE u32 copy_tile(const TiledParameters& p, const Tile& tile) {
   const u32 buffer = shared_start(), shift = (reinterpret_cast<u64>(p.input) + tile.offset) % CHUNK;
   const char* source = p.input + tile.offset - shift;

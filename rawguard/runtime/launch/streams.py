@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ctypes import byref, c_void_p
 from typing import Any
 
@@ -23,6 +24,11 @@ _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 def torch_stream(device: int) -> int:
     # The public `current_stream()` costs more than a whole launch.
     return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)  # type: ignore[no-any-return]
+
+
+def torch_stream_getter(device: int) -> Callable[[], int]:
+    """`torch_stream` for one device, without the time of a call into Python."""
+    return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device)
 
 
 def handle_of(stream: Any) -> int:
