@@ -54,6 +54,7 @@ HELPERS = """
         "std::optional<c10::cuda::CUDAGuard> g; g.emplace(1); launch(p);",
         "if (a) { cudaSetDevice(1); } launch(p);",
         "TORCH_CHECK(x.get_device() == c10::cuda::current_device()); launch(p);",
+        "int d = -1; cudaGetDevice(&d); CHECK(d == x.device().device_id); launch(p);",
         "ON_DEVICE(x); launch(p);",
         "OTHER_DEVICE_GUARD(x); launch(p);",
         "prepare(1); launch(p);",
@@ -98,6 +99,26 @@ def test_launch_spellings_macros_methods_and_recursion(project):
         void scale(at::Tensor x) { Runner<2>::run(); Plan plan; plan.start(); again(3); }
     """
     project.assert_marked(RULE, {"bind.cpp": BINDING, "ops.cu": code})
+
+
+def test_functors_libraries_and_bindings_in_a_namespace(project):
+    code = """
+        namespace ops {
+        template <class T> struct Fill { void operator()(T* p) { k<<<1, 1, 0, s>>>(p); } };  // !
+        void scale(TensorView x, cublasHandle_t handle) {
+          Fill<float> fill;
+          fill(p);
+          Gemm gemm;
+          gemm.initialize(arguments);
+          gemm.run();  // !
+          cub::DeviceScan::ExclusiveSum(room, size, in, out, n);  // !
+          cublasSetStream(handle, stream);
+          cublasSscal(handle, n, &by, p, 1);  // !
+        }
+        TVM_FFI_DLL_EXPORT_TYPED_FUNC(scale, scale);
+        }
+    """
+    project.assert_marked(RULE, {"ops.cu": code})
 
 
 def test_an_ambiguous_name_is_followed_only_if_all_launch(project):

@@ -20,6 +20,10 @@ _CURRENT = b"|".join(sorted(name.encode() for name in api.CURRENT_DEVICE))
 _CHECKS_CURRENT_DEVICE = re.compile(
     rb"[=!]=\s*(?:\w*::)*(?:%s)\s*\(|(?:%s)\s*\(\s*\)\s*[=!]=" % (_CURRENT, _CURRENT)
 )
+_OF_TENSOR = rb"\w+(?:\.|->)(?:get_)?device\w*\(\)[\w.()]*?"
+_COMPARES_TENSORS_DEVICE = re.compile(
+    rb"\b(\w+)\s*[=!]=\s*%s\s*[,)]|\b%s\s*[=!]=\s*(\w+)\s*[,)]" % (_OF_TENSOR, _OF_TENSOR)
+)
 _SETS_GUARD = re.compile(rb"\s*(?:(?:\.|->)\s*(?:set_\w+|reset_\w+|emplace)\b|=(?!=))")
 _CALL_OF_EXPRESSION = re.compile(rb"[)\]]\s*\(")
 _STRIDES = re.compile(
@@ -79,6 +83,9 @@ class EventReader:
                 yield Event(role, *start, body.file.text(start), until=guard.until)
         if body.holds(b"urrent") and (check := _CHECKS_CURRENT_DEVICE.search(body.code, *span)):
             yield Event(Role.SELECTS, *check.span())
+        for check in _COMPARES_TENSORS_DEVICE.finditer(body.code, *span) if body.holds(b"GetDevice") else ():
+            if self._values.is_current_device((check[1] or check[2]).decode()):
+                yield Event(Role.SELECTS, *check.span())
 
     def _launches(self, span: Span) -> Iterator[Event]:
         body, values = self._body, self._values
