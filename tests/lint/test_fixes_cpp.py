@@ -25,6 +25,12 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
         ("a.cpp", "void f() { CALL(cudaSetDevice, 0); }", RAWGUARD, [None]),
         ("a.cpp", "void f() { DISPATCH(t, { LIB_CHECK(cudaSetDevice(0)); }); }", RAWGUARD, ["unsafe"]),
         ("a.cpp", "void f() { DISPATCH(t, ::cudaSetDevice(0)); }", RAWGUARD, [None]),
+        (
+            "a.cpp",
+            f'#ifdef GPU\n#include <cuda_runtime.h>\n#else\n#include "stubs.h"\n#endif\n{CALL}',
+            C10,
+            [None],
+        ),
         ("a.c", CALL.replace("::", ""), RAWGUARD, [None]),
         ("a.h", CALL.replace("::", ""), RAWGUARD, [None]),
         ("a.h", f"#ifdef __cplusplus\nnamespace n {{}}\n#endif\n{CALL}", RAWGUARD, [None]),
@@ -123,6 +129,14 @@ def test_a_restore_is_not_fixed_while_a_baseline_may_keep_its_switch_raw(project
     assert project.fixed("a.cpp", SAVE_AND_RESTORE, *flags) == SAVE_AND_RESTORE
     assert project.findings(*RAWGUARD)[-1]["fix"] == "safe"  # The cache knows the difference.
     assert "cuda" not in project.fixed("a.cpp", SAVE_AND_RESTORE, *flags, "--no-baseline")
+
+
+def test_a_guard_above_an_if_gets_its_include_outside_that(project):
+    head = "#include <torch/extension.h>\n"
+    code = 'void f(at::Tensor x) {\n#ifdef A\n#endif\n  k<<<1, 1, 0, s>>>(x);\n}\nPYBIND11_MODULE(X, m) { m.def("f", f); }'
+    assert project.fixed("a.cu", head + code, "--unsafe-fixes").startswith(
+        f"{head}#include <ATen/DeviceGuard.h>\n"
+    )
 
 
 def test_an_include_that_is_there_is_not_added(project):

@@ -111,7 +111,10 @@ class Placer:
 
     def asked(self, use: int) -> frozenset[_Condition]:
         """Return the conditions under which the code at this offset is compiled."""
-        return self._conditions(self._file.directives.branch_at(use))
+        return self._conditions(self._branch_of(use))
+
+    def _branch_of(self, use: int) -> Branch:
+        return self._file.directives.branch_at(use - 1)  # A line inserted at an `#if` goes above it.
 
     def is_included(self, header: str, use: int) -> bool:
         spots = self._included.get(header[1:-1], ())
@@ -129,13 +132,16 @@ class Placer:
         file = self._file
         if suffix_of(file.source.path) in ("cu", "cuh"):
             return True
-        # A macro needs nothing until it is used.
-        if self.keeps_conditions(header, use) and not file.directives.macro_at(use):
-            return True
         spot, repeated = self._plan(use)
         held = spot.conditions.union(repeated)
-        cuda = (spots for name, spots in self._included.items() if CUDA_HEADER.match(name))
-        return any(other.conditions <= held for spots in cuda for other in spots)
+        cuda = [
+            s.conditions for name, spots in self._included.items() if CUDA_HEADER.match(name) for s in spots
+        ]
+        if any(conditions <= held for conditions in cuda):
+            return True
+        # A macro needs nothing until it is used, nor does code outside the `#if` of CUDA's own headers.
+        may_do_without = file.directives.macro_at(use) or any(held < conditions for conditions in cuda)
+        return not may_do_without and self.keeps_conditions(header, use)
 
     def add(self, header: str, use: int) -> tuple[int, str]:
         """Return where the header's lines go, and the lines."""
@@ -149,7 +155,7 @@ class Placer:
     def _plan(self, use: int) -> tuple[_Spot, list[_Condition]]:
         """Return the best spot, and the conditions that must be written out again there."""
         above = bisect_right(self._spots, use, key=lambda spot: spot.offset)
-        key = self._file.directives.branch_at(use), max(above, 1)
+        key = self._branch_of(use), max(above, 1)
         if key not in self._plans:
             self._plans[key] = self._plan_for(*key)
         return self._plans[key]
