@@ -67,7 +67,7 @@ def test_config_examples(code, needs_gpu, tmp_path):
 def test_the_readme_shows_what_the_linter_prints(tmp_path):
     readme = (ROOT / "README.md").read_text()
     command, shown = re.search(
-        r"```console\n\$ (rawguard check examples.*?)\n(.*?)```", readme, re.DOTALL
+        r"```console\n\$ (rawguard check showcase.*?)\n(.*?)```", readme, re.DOTALL
     ).groups()
     result = subprocess.run(
         command.split(),
@@ -103,5 +103,5 @@ def test_rule_pages_are_up_to_date(tmp_path):
 
 
 def test_the_architecture_quotes_the_rule_as_it_is():
-    (quoted,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    (quoted,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
     assert quoted in (ROOT / "rawguard/lint/rules/late_guard/program.py").read_text()

@@ -59,7 +59,7 @@ class CppCalls:
             return [[function] for function in caller.unit if function.name == call.name]
         if not call.name or any(parameter.name == call.name for parameter in caller.parameters):
             return []
-        found = self._nearest(call)
+        found = [] if call.via == "." and len(call.name) < _DISTINCTIVE else self._nearest(call)
         if len(found) < 2:
             return [found] if found else []
         if len({function.path for function in found}) > 1:
@@ -123,9 +123,7 @@ class CppCalls:
         if call.roles & Role.CONSTRUCTS:
             return False
         if call.via.endswith("."):
-            is_of_class = scope[-1:] == (call.via[:-1],) or (
-                call.via == "." and len(call.name) >= _DISTINCTIVE
-            )
+            is_of_class = call.via == "." or scope[-1:] == (call.via[:-1],)
             return bool(scope) and is_of_class and not traits & Trait.VIRTUAL
         if call.via:
             qualifiers = tuple(call.via.split("::")[:-1])

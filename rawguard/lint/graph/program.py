@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ class Question(NamedTuple):
     roles: int
     passes_over: int = 0  # events with any of these roles
     minds_guards: bool = False  # and those under a guard of their own function's
+    names: re.Pattern[str] | None = None  # the calls to follow, which spares resolving the others
     enters: Callable[[Event, Function], bool] | None = None  # whether to follow a call into a function
     depth: int | None = None  # the most calls to follow
 
@@ -268,7 +270,7 @@ class Program:
         return (event for event in events if not event.roles & question.passes_over)
 
     def _entered(self, question: Question, call: Event) -> list[Function]:
-        if not call.roles & Role.CALL:
+        if not call.roles & Role.CALL or (question.names and not question.names.search(call.last_name)):
             return []
         return [each for each in self.callees(call) if not question.enters or question.enters(call, each)]
 

@@ -20,7 +20,7 @@ _CURRENT = b"|".join(sorted(name.encode() for name in api.CURRENT_DEVICE))
 _CHECKS_CURRENT_DEVICE = re.compile(
     rb"[=!]=\s*(?:\w*::)*(?:%s)\s*\(|(?:%s)\s*\(\s*\)\s*[=!]=" % (_CURRENT, _CURRENT)
 )
-_OF_TENSOR = rb"\w+(?:\.|->)(?:get_)?device\w*\(\)[\w.()]*?"
+_OF_TENSOR = rb"\w+(?:\.|->)(?:get_)?device\w*\(\s*\)(?:\.\w+(?:\(\s*\))?)*"
 _COMPARES_TENSORS_DEVICE = re.compile(
     rb"\b(\w+)\s*[=!]=\s*%s\s*[,)]|\b%s\s*[=!]=\s*(\w+)\s*[,)]" % (_OF_TENSOR, _OF_TENSOR)
 )

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from rawguard.lint.api.roles import Role
 from rawguard.lint.api.tables import ABOUT_DEVICES
@@ -12,16 +13,16 @@ _RESOURCES = Role.CREATES | Role.READS_STREAM | Role.READS_HANDLE
 _PROPERTIES = Role.READS_PROPERTIES | Role.QUERIES
 
 
-def _is_about_the_device(call: Event, helper: Function) -> bool:
+def _keeps_nothing(call: Event, helper: Function) -> bool:
     """A helper that keeps its own result is reported itself."""
-    is_named_so = ABOUT_DEVICES.search(call.last_name)
-    return bool(is_named_so) and not helper.having(Role.ONCE | Role.ANY_SELECTION)
+    return not helper.having(Role.ONCE | Role.ANY_SELECTION)
 
 
-_CONFIGURES = Question(Role.CONFIGURES, enters=_is_about_the_device, depth=2)
-_MAKES = Question(_RESOURCES, Role.ONLY_ORDERS, enters=_is_about_the_device, depth=2)
-_ASKS = Question(Role.READS_PROPERTIES, enters=_is_about_the_device, depth=2)
-_ASKS_OF_ANY = Question(_PROPERTIES, Role.DEVICE_ZERO, enters=_is_about_the_device, depth=2)
+_near = partial(Question, names=ABOUT_DEVICES, enters=_keeps_nothing, depth=2)
+_CONFIGURES = _near(Role.CONFIGURES)
+_MAKES = _near(_RESOURCES, Role.ONLY_ORDERS)
+_ASKS = _near(Role.READS_PROPERTIES)
+_ASKS_OF_ANY = _near(_PROPERTIES, Role.DEVICE_ZERO)
 
 
 def _state_behind(event: Event, program: Program) -> tuple[Event, ...] | None:
