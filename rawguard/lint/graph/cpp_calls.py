@@ -92,12 +92,10 @@ class CppCalls:
         folder = asker = call.function.path
         left = self._facts.files_with(asker, model.DEFINES, call.name.removesuffix("()"))
         owner = call.via.rstrip(".:").rpartition(":")[2]
-        if (
-            len(left) > 1
-            and owner
-            and (with_class := set(self._facts.files_with(asker, model.DEFINES, owner)))
-        ):
-            left = [path for path in left if path in with_class] or left
+        if left and owner:
+            with_class = set(self._facts.files_with(asker, model.DEFINES, owner))
+            # What stands before `::` may be a namespace, which no survey lists.
+            left = [path for path in left if path in with_class] or left * call.via.endswith(":")
         if asker in left:
             yield [asker]
         while left and folder != (folder := os.path.dirname(folder)):
