@@ -244,6 +244,7 @@ BROADCAST = {
         e = u.expand(n, 3, 3); e[0].add_(w)  # !
         e = pytest.broadcast_to(u, (n, k)); e *= w
         u.expand(n, k).zero_()
+        e = u.expand(n); e["key"] = w
         u.expand(n, k).clone().add_(w)
         u[None].expand(n, -1).contiguous().add_(w)
         u[None].expand(n, -1).reshape(-1).add_(w)

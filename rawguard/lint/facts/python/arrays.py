@@ -269,15 +269,10 @@ class _Inference:
         )
         is_plain = function.children[0].type == "def" and all(each.type != "yield" for each in statements)
         results = _merged([self.of(next(iter(operands(each)), None)) for each in statements if is_plain])
-        # A decorator may move or convert the result.
-        is_decorated = function.parent is not None and function.parent.type == "decorated_definition"
-        return (
-            Array("torch")
-            if results and is_decorated and results.library == "torch"
-            else None
-            if is_decorated
-            else results
-        )
+        if function.parent is None or function.parent.type != "decorated_definition":
+            return results
+        # A decorator may move the result to another device, which would change a CuPy array's library.
+        return Array("torch") if results and results.library == "torch" else None
 
     # NumPy and CuPy
 

@@ -45,20 +45,17 @@ class Constants:
     def pointer_type(self, name: str) -> str | None:
         """Return the type of a member or a global that is an array or a pointer, if it is declared once."""
         if name not in self._types:
-            file = self._file
-            places = [span for span in file.words(name) if file.function_at(span.start) is None]
-            start = (
-                max(file.flat.rfind(mark, 0, places[0].start) for mark in _BEFORE_TYPE) + 1
-                if len(places) == 1
-                else 0
-            )
-            declared = len(places) == 1 and _DECLARED.fullmatch(
-                file.text(Span(start, file.flat.find(b";", places[0].end)))
-            )
-            self._types[name] = (
-                f"{declared[1]}*" if declared and bool(declared[2]) != bool(declared[3]) else None
-            )
+            self._types[name] = self._declared_type(name)
         return self._types[name]
+
+    def _declared_type(self, name: str) -> str | None:
+        file = self._file
+        places = [span for span in file.words(name) if file.function_at(span.start) is None]
+        if len(places) != 1:
+            return None
+        start = max(file.flat.rfind(mark, 0, places[0].start) for mark in _BEFORE_TYPE) + 1
+        declared = _DECLARED.fullmatch(file.text(Span(start, file.flat.find(b";", places[0].end))))
+        return f"{declared[1]}*" if declared and bool(declared[2]) != bool(declared[3]) else None
 
     def term(self, name: str, site: int, depth: int = 0) -> Term | None:
         """Return None unless the name is defined here, or is spelled as constants are."""

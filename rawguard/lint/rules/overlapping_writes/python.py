@@ -121,7 +121,9 @@ class _Search:
 
     def _store(self, left: Node, operator: str, right: Node) -> writes.Write | None:
         is_subscript = left.type == "subscript"
-        if operator == "=" and not is_subscript:
+        # What takes a string for an index is a table, whose item is replaced and not written into.
+        is_keyed = any("string" in index.type for index in left.children_by_field_name("subscript"))
+        if operator == "=" and (is_keyed or not is_subscript):
             return None
         target, value = self._target(left), self._argument("other", right)
         is_related = writes.have_one_root(target.term, value.term)

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 
 from rawguard.lint.facts.cpp.launches import LAUNCHERS
-from rawguard.lint.syntax.python.text import BRACKETS, PythonText
+from rawguard.lint.syntax.python.text import BRACKETS, Definition, PythonText
 from rawguard.lint.syntax.text import Text, last_words
 
 OUTPUT = re.compile(r"(?:(?:out|output)(?:_\w*)?|dst|result|\w+_out)")
@@ -30,8 +30,8 @@ def may_expose_tensor(text: Text) -> bool:
 
 
 @lru_cache(maxsize=1)
-def entry_points(text: PythonText) -> list[int]:
-    """Return the starts of the functions that may launch, and are or hold a public one with an output."""
+def entry_points(text: PythonText) -> list[Definition]:
+    """Return the functions that may launch, and are or hold a public one with an output."""
     code = text.code
     words = text.vocabulary
     launching = {text.definition_at(match.start()) for match in _WITH_GRID.finditer(code)}
@@ -42,8 +42,9 @@ def entry_points(text: PythonText) -> list[int]:
         )
     if not launching or not text.mentions(*_LAUNCH_MARKS):
         return []
-    return sorted(
-        span.start
-        for span in (definition.span for definition in launching if definition)
-        if any(_OUTPUT_PARAMETER.search(head[1]) for head in _PUBLIC_HEAD.finditer(code, *span))
-    )
+    return [
+        each
+        for each in text.definitions
+        if each in launching
+        and any(_OUTPUT_PARAMETER.search(head[1]) for head in _PUBLIC_HEAD.finditer(code, *each.span))
+    ]

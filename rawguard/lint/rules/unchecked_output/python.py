@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from tree_sitter import Node
 
+from rawguard.findings.source import Span
 from rawguard.lint.finding import Edit, Finding, Fix
 from rawguard.lint.fixes import imports
 from rawguard.lint.overlap.chains import chain
@@ -37,29 +38,26 @@ def check(file: PythonFile, context: Context) -> Iterator[Finding]:
         from rawguard.lint.rules.unchecked_output import cpp
 
         yield from check_embedded(file, context, cpp.check)
-    starts = (
-        entry_points(file.text) if context.screens else [each.span.start for each in file.text.definitions]
-    )
-    file = focused(file, starts) if context.screens else file
-    terms = Terms(file)
-    kernels, checks = (
-        Kernels(file, terms),
-        frozenset(
+    definitions = entry_points(file.text) if context.screens else file.text.definitions
+    file = focused(file, (each.span.start for each in definitions)) if context.screens else file
+    terms, known = Terms(file), (*ASSERTIONS, *context.config.overlap_checks)
+    kernels = Kernels(file, terms)
+    checks = frozenset(name for name in known if name.encode() in file.text.vocabulary)
+    for function in (function for each in definitions for function in _public_functions(file, each.span)):
+        yield from _EntryPoint(file, terms, function, checks).findings(kernels)
+
+
+def _public_functions(file: PythonFile, within: Span) -> Iterator[Node]:
+    for keyword in find_words(file.text.code, "def", within=within):
+        token = file.root.descendant_for_byte_range(*keyword)
+        name = field(token and token.parent, "name")
+        if (
             name
-            for name in (*ASSERTIONS, *context.config.overlap_checks)
-            if name.encode() in file.text.vocabulary
-        ),
-    )
-    for span in (definition.span for start in starts if (definition := file.text.definition_at(start))):
-        for keyword in find_words(file.text.code, "def", within=span):
-            token = file.root.descendant_for_byte_range(*keyword)
-            function = token and token.parent
-            if (
-                function
-                and function.type == "function_definition"
-                and not text(field(function, "name")).startswith("_")
-            ):
-                yield from _EntryPoint(file, terms, function, checks).findings(kernels)
+            and name.parent
+            and name.parent.type == "function_definition"
+            and not text(name).startswith("_")
+        ):
+            yield name.parent
 
 
 class _EntryPoint:

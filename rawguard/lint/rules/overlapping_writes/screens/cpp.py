@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from bisect import bisect_right
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property, lru_cache
 
 from rawguard.findings.source import Span
@@ -45,6 +46,7 @@ _KERNEL_HEAD = re.compile(
     rb"__global__(?:[^;{}()]++|__\w++\s*+%s|\(\s*+[\w\s,*+/]*+\)(?!\s*+\{))*+\(" % BRACKETS
 )
 _POINTER = re.compile(rb"[*\[]|Accessor")
+_TEMPLATE_ARGUMENTS = re.compile(rb"<(?:[^<>]++|<[^<>]*+>)*+>")
 _PARAMETERS = re.compile(BRACKETS)
 
 
@@ -111,34 +113,34 @@ class _Screen:
         receiver = operands.plain(operand_before(code, before - 1 - code.endswith(b"->", 0, before)))
         return operands.is_suspect_in_place(name, [receiver, *operands.arguments(opening)])
 
-    def _own_calls(self) -> Iterator[tuple[int, Collection[int]]]:
+    def _own_calls(self) -> Iterator[tuple[int, Container[int]]]:
         """Yield the calls of kernels and `__restrict__` functions, each with its pointers' positions."""
-        text, pointers = self._text, dict[bytes, set[int]]()
-        marks = list(filter(text.mentions, spellings.RESTRICT_MARKS))
-        has_kernels = text.mentions(b"__global__")
-        if not marks and not has_kernels:
-            return
-        code, end = text.code, 0
-        heads = {match.end() - 1: _POINTER for match in _KERNEL_HEAD.finditer(code) if has_kernels}
-        for at in sorted(find_parts(code, marks)):
+        text, own, declared = self._text, dict[bytes, set[int]](), set[int]()
+        for name, end, positions in self._heads():
+            own.setdefault(name, set()).update(positions)
+            declared.add(end)
+        pointers: dict[bytes, Container[int]] = {**own}
+        if text.mentions(b"__global__") and text.mentions(b"Launch"):
+            pointers |= {name.encode(): range(each.first, sys.maxsize) for name, each in LAUNCHERS.items()}
+        for start, end in find_words(text.code, *(name.decode(errors="replace") for name in pointers)):
+            if end not in declared and (call := _CALLED.match(text.code, end)):
+                yield call.end() - 1, pointers.get(text.code[start:end], ())
+
+    def _heads(self) -> Iterator[tuple[bytes, int, set[int]]]:
+        """Yield the name of each such function, where that ends, and the positions of its pointers."""
+        text, code, end = self._text, self._text.code, 0
+        kernels = _KERNEL_HEAD.finditer(code) if text.mentions(b"__global__") else ()
+        marks = {head.end() - 1: _POINTER for head in kernels}
+        for at in sorted(find_parts(code, filter(text.mentions, spellings.RESTRICT_MARKS))):
             if at >= end:
-                heads.setdefault(opening_of(code, at, start=code.rfind(b";", 0, at) + 1), _RESTRICTED)
+                marks.setdefault(opening_of(code, at, start=code.rfind(b";", 0, at) + 1), _RESTRICTED)
                 end = code.find(b")", at)
-        declared = set()
-        for opening, mark in heads.items():
-            group = _PARAMETERS.match(code, opening)
-            name_end = skip_template_arguments_back(code, opening)
-            parameters = items_of(_CASTS.sub(b"", re.sub(rb"<[^<>]*>", b"", group[0][1:-1]))) if group else []
+        for opening, mark in marks.items():
+            group, end = _PARAMETERS.match(code, opening), skip_template_arguments_back(code, opening)
+            parameters = items_of(_TEMPLATE_ARGUMENTS.sub(b"", group[0][1:-1])) if group else []
             positions = {k for k, each in enumerate(parameters) if mark.search(each)}
-            if len(positions) > (mark is _RESTRICTED) and (name := word_ending_at(code, name_end)):
-                pointers.setdefault(name, set()).update(positions)
-                declared.add(name_end)
-        for start, end in find_words(code, *(name.decode(errors="replace") for name in pointers)):
-            if end not in declared and (call := _CALLED.match(code, end)):
-                yield call.end() - 1, pointers.get(code[start:end], ())
-        for start, end in find_words(code, *LAUNCHERS) if has_kernels and text.mentions(b"Launch") else ():
-            if call := _CALLED.match(code, end):
-                yield call.end() - 1, range(LAUNCHERS[code[start:end].decode()].first, 1000)
+            if len(positions) > (mark is _RESTRICTED) and (name := word_ending_at(code, end)):
+                yield name, end, positions
 
     @cached_property
     def _starts(self) -> list[int]:
