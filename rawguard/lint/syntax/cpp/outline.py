@@ -27,7 +27,7 @@ _CLASS = re.compile(
 # Not the end of a macro, such as `while (0)`, which the head of a function may follow.
 _CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b(?!\s*+\((?:0|false)\)|(?s:.*)\n\w)")
 _CALLED = re.compile(rb"\b(\w++)\s*+(?:<[^()]*>\s*+)?\(")
-_CLASS_NAME = re.compile(rb"s(?:truct|(?<=clas)s)\s++(?:[A-Z_]++\s++(?=\w))?(\w++)[^;(){}]*+\{")
+_CLASS_NAME = re.compile(rb"s(?:truct|(?<=clas)s)\s++(?:[A-Z_]++\s++(?=\w))?(\w++)(?!\s*+[>,=])[^;(){}]*+\{")
 _OWNER = re.compile(rb"\(\s*+(?:\)\s*+\()?\w++::(?:>[^<>]*+<)?(\w++)")  # on reversed code: `Class<T>::name(`
 _DEFINED = re.compile(rb"#[ \t]*+define[\s\\]++(\w++)")
 _TEMPLATE_HEAD = re.compile(rb"\btemplate\s*<")
