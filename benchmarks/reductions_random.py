@@ -4,7 +4,7 @@
     python benchmarks/reductions_random.py --awkward
 
 A list of cases can be tuned to, and a fresh seed cannot. Inputs hold about 64 to 256 MiB. `--awkward` times
-everyday layouts that are hard to read instead. The method is that of reductions.py; times are in microseconds.
+everyday layouts that are hard to read. The method is that of reductions.py; times are in microseconds.
 """
 
 import argparse

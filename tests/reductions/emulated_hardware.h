@@ -2,8 +2,8 @@
 //
 // Each thread of a block is a coroutine. Warps run one after another from barrier to barrier, so a missing
 // barrier reads poison, and so does a copy that was not waited for. Misaligned accesses, divergent shuffles,
-// reads that come before the wait for the previous kernel, overruns of either memory, and stores that disagree
-// are faults.
+// reads that come before the wait for the previous kernel, overruns of either memory, and stores that
+// disagree are faults.
 #include <math.h>
 #include <setjmp.h>
 #include <stdint.h>
@@ -16,10 +16,11 @@
 #define DEVICE inline
 #define KERNEL extern "C"
 #define BY_VALUE const
-#define EXPORT(kernel)                                                                                     \
-  extern "C" const char* run_##kernel(unsigned* sizes, char* bytes, unsigned length, char* low, char* high) { \
-    emulator::readable = {low, high};                                                                      \
-    return emulator::launch(kernel, sizes, bytes, length);                                                 \
+#define EXPORT(kernel)                                                                          \
+  extern "C" const char* run_##kernel(unsigned* sizes, char* bytes, unsigned length, char* low, \
+                                      char* high) {                                             \
+    emulator::readable = {low, high};                                                           \
+    return emulator::launch(kernel, sizes, bytes, length);                                      \
   }
 
 struct Dim {
@@ -180,7 +181,8 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 template <class Bits>
 void store_once(char* address, Bits bits) {
   if (uintptr_t(address) % sizeof(bits)) emulator::fault = "a misaligned store";
-  if (emulator::stored.emplace(address, bits).first->second != bits) emulator::fault = "two values for one result";
+  if (emulator::stored.emplace(address, bits).first->second != bits)
+    emulator::fault = "two values for one result";
   memcpy(address, &bits, sizeof(bits));
 }
 
@@ -218,16 +220,16 @@ float number_in(unsigned short bits) {
 }
 
 // `half` is an expression in the bits `a` and `b` of one half of each word, and their values `x` and `y`.
-#define PAIR_INSTRUCTION(name, half)                               \
-  template <Pair KIND>                                             \
-  unsigned name(unsigned first, unsigned second) {                 \
-    unsigned both = 0;                                             \
-    for (int shift : {0, 16}) {                                    \
+#define PAIR_INSTRUCTION(name, half)                                \
+  template <Pair KIND>                                              \
+  unsigned name(unsigned first, unsigned second) {                  \
+    unsigned both = 0;                                              \
+    for (int shift : {0, 16}) {                                     \
       const unsigned short a = first >> shift, b = second >> shift; \
-      const float x = number_in<KIND>(a), y = number_in<KIND>(b);  \
-      both |= unsigned(half) << shift;                             \
-    }                                                              \
-    return both;                                                   \
+      const float x = number_in<KIND>(a), y = number_in<KIND>(b);   \
+      both |= unsigned(half) << shift;                              \
+    }                                                               \
+    return both;                                                    \
   }
 PAIR_INSTRUCTION(smaller_pair, isunordered(x, y) ? 0x7fff : x < y ? a : b)
 PAIR_INSTRUCTION(larger_pair, isunordered(x, y) ? 0x7fff : x > y ? a : b)

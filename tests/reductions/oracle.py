@@ -1,7 +1,5 @@
 """PyTorch's answers, on the CPU."""
 
-import math
-
 import torch
 
 from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX

@@ -1,6 +1,7 @@
 """Compiling needs NVRTC, and no GPU."""
 
 import multiprocessing
+import random
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -19,13 +20,28 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "kernels"
 
 
+def covering_variants():
+    """Few enough to compile quickly. The emulator's C++ compiler checks them all."""
+    seen, chosen = set(), []
+    for each in random.Random(0).sample(all_variants(), len(all_variants())):
+        pairs = {
+            (each.functor, each.element, each.lanes > 1),
+            (each.functor, each.walk),
+            (each.walk, each.general),
+        }
+        if pairs - seen:
+            seen |= pairs
+            chosen.append(each)
+    return chosen
+
+
 @pytest.mark.parametrize("oldest", [True, False], ids=["sm_70 or the oldest", "sm_90"])
-def test_every_variant_compiles(oldest, pytestconfig, monkeypatch):
+def test_every_operation_type_and_walk_compiles(oldest, pytestconfig, monkeypatch):
     # Entries are keyed by source and compiler, so an earlier run's are as good as new ones.
     if kept := getattr(pytestconfig, "cache", None):
         monkeypatch.setenv("RAWGUARD_CACHE_DIR", str(kept.mkdir("rawguard")))
     architecture = max(70, min(nvrtc.getSupportedArchs())) if oldest else 90
-    variants = all_variants()
+    variants = covering_variants()
     # Processes, because NVRTC compiles one program at a time.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         codes = list(pool.map(compiler.machine_code, variants, [architecture] * len(variants)))

@@ -121,7 +121,7 @@ def test_large_inputs_occupy_the_device(device):
 
 
 def test_kernels_are_not_specialised_by_shape():
-    sizes = (1, 3, 16, 100, 1001, 4096, 40_000)
+    sizes = (1, 3, 16, 100, 1001, 4096, 40_000, 4_000_001)
     used = {
         launch.variant
         for shape, axis in itertools.product(itertools.product(sizes, sizes), (0, 1))
@@ -129,7 +129,26 @@ def test_kernels_are_not_specialised_by_shape():
             Problem("min", "float32", shape, (axis,)), dense_strides(shape, 4), DEVICES[-1]
         ).launches
     }
-    assert len(used) == len({variant.walk for variant in used}) >= 7
+    assert len(used) == len({variant.walk for variant in used}) == 8
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes", "walk"),
+    [
+        ("uint8", (256, 512, 512, 3), (1, 2), "spans"),
+        ("float32", (512, 2048, 7, 7), (0, 2, 3), "spans"),
+        ("float16", (8191, 16385), (0,), "spans"),
+        ("float16", (3, 3510, 9997), (0,), "strided tiles"),
+        ("float16", (2**21, 50), (1,), "dense tiles"),
+        ("float32", (8192, 8192), (0,), "packed columns"),
+        ("float32", (8192, 8192), (1,), "dense rows"),
+    ],
+)
+def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, walk):
+    plan = plan_for(
+        Problem("minmax", dtype, shape, axes), dense_strides(shape, ITEMSIZES[dtype]), DEVICES[-1]
+    )
+    assert plan.launches[0].variant.walk == walk
 
 
 def test_a_permuted_dense_array_is_read_as_one_run():

@@ -31,7 +31,9 @@ DEVICE bool beats(V a, V b) {
 }
 
 template <class T>
-constexpr Pair PAIR_OF = SAME<T, f16> ? Pair::HALVES : SAME<T, bf16> ? Pair::BFLOATS : Pair::SHORTS;
+constexpr Pair PAIR_OF = SAME<T, f16>    ? Pair::HALVES
+                         : SAME<T, bf16> ? Pair::BFLOATS
+                                         : Pair::SHORTS;
 
 // Whether a batch is compared two elements at a time. If they belong to two results, each result asks for the
 // same comparisons and keeps its own half, and the compiler makes them once.
@@ -46,7 +48,8 @@ DEVICE void for_each_word(const B& batch, Share<COUNT> share, Visit visit) {
   for (int k = 0; k < B::DEPTH; k++) {
     if (!batch.has(k)) continue;
 #pragma unroll
-    for (int i = 0; i < WORDS; i++) visit(batch.vector[k].word[share.first * sizeof(T) / 4 + i], k * WORDS + i);
+    for (int i = 0; i < WORDS; i++)
+      visit(batch.vector[k].word[share.first * sizeof(T) / 4 + i], k * WORDS + i);
   }
 }
 
@@ -131,7 +134,8 @@ struct MinWithIndex {
     for_each_word<T>(batch, share, [&](u32 word, u32 ordinal) {
       word ^= flip;
       const u32 take =
-          ordinal ? where_less_or_nan<PAIR_OF<T>>(word, least) & where_numbers<PAIR_OF<T>>(least, least) : ~0u;
+          ordinal ? where_less_or_nan<PAIR_OF<T>>(word, least) & where_numbers<PAIR_OF<T>>(least, least)
+                  : ~0u;
       least = word & take | least & ~take;
       ordinals = ordinal * 0x10001 & take | ordinals & ~take;
     });
@@ -151,7 +155,8 @@ struct MinWithIndex {
 #pragma unroll
       for (int odd = 0; odd < 2; odd++)
         if (COUNT > 1 || odd == share.first % 2)
-          least = smaller_pair<PAIR_OF<T>>(least, __byte_perm(word ^ flip, four_ordinals, 0x2604 + 0x1111 * odd));
+          least =
+              smaller_pair<PAIR_OF<T>>(least, __byte_perm(word ^ flip, four_ordinals, 0x2604 + 0x1111 * odd));
     });
     const u32 low = least & 0xffff, high = least >> 16;
     const u32 key = COUNT > 1 ? smaller(low, high) : share.first % 4 < 2 ? low : high;

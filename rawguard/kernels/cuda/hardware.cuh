@@ -117,8 +117,8 @@ DEVICE unsigned dot_bytes(unsigned a, unsigned b, unsigned sum) {
   return sum;
 }
 
-// From sm_90 one instruction compares both halves of a word. Without that, 8- and 16-bit elements arrive almost
-// as fast as they can be compared.
+// From sm_90 one instruction compares both halves of a word. Without that, 8- and 16-bit elements arrive
+// almost as fast as they can be compared.
 constexpr bool HAS_PAIRS = __CUDA_ARCH__ >= 900;
 enum class Pair { HALVES, BFLOATS, SHORTS };
 

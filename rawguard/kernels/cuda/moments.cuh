@@ -1,4 +1,5 @@
-// The variance, or its root, with the mean. The squared deviations are divided by the `divisor` of the scales.
+// The variance, or its root, with the mean. The squared deviations are divided by the `divisor` of the
+// scales.
 #pragma once
 #include "extrema.cuh"
 

@@ -13,8 +13,8 @@ struct SpanParameters : Parameters {
   i64 row_stride, layer_stride;  // the grid's z counts layers, the steps of one more reduced axis
   SmallDivisor vectors, width, inner, period;  // the threads for a row; `period` is `width * inner`
   u32 folds, steps;                            // `steps` is the size of the run
-  u32 full_rows, safe_rows;                    // those that can be loaded as vectors, and the same near the end
-  u32 team, helpers;                           // the threads that share a place, and that merge a result
+  u32 full_rows, safe_rows;  // those that can be loaded as vectors, and the same near the end
+  u32 team, helpers;         // the threads that share a place, and that merge a result
 };
 
 // Indices need a single reduced axis.
@@ -44,18 +44,22 @@ DEVICE void walk_spans(const SpanParameters& p) {
       batch.load(origin + row * p.row_stride, row_step * p.row_stride, count, false);
 #pragma unroll
       for (int v = 0; v < LANES; v++)
-        Op::template fold<true>(states[v], batch, Share<1>{v, row * p.folds + folds[v], row_step * p.folds, 0}, p);
+        Op::template fold<true>(states[v], batch,
+                                Share<1>{v, row * p.folds + folds[v], row_step * p.folds, 0}, p);
     });
 #pragma unroll 1
     for (; row * p.folds < p.steps; row += row_step) {
       Batch<T, 1, 1> elements[LANES];
-      const auto exists = [&](int v) { return u32(first_place + v) < span && row * p.folds + folds[v] < p.steps; };
+      const auto exists = [&](int v) {
+        return u32(first_place + v) < span && row * p.folds + folds[v] < p.steps;
+      };
 #pragma unroll
       for (int v = 0; v < LANES; v++)
         if (exists(v)) elements[v].load(origin + row * p.row_stride + v * sizeof(T), 0, 1, false);
 #pragma unroll
       for (int v = 0; v < LANES; v++)
-        if (exists(v)) Op::template fold<true>(states[v], elements[v], Share<1>{0, row * p.folds + folds[v], 0, 0}, p);
+        if (exists(v))
+          Op::template fold<true>(states[v], elements[v], Share<1>{0, row * p.folds + folds[v], 0, 0}, p);
     }
   }
 
@@ -77,6 +81,5 @@ DEVICE void walk_spans(const SpanParameters& p) {
   const u32 result = first_result + column;
   const bool holding = merge_spaced<Op>(table, total, helper, p.helpers, p.width.size, helper < p.helpers);
   // The block before may round a repeated result differently, so that one is left to it.
-  if (holding && column >= repeated)
-    deliver<Op>(p, result, locate_result(p, result), total);
+  if (holding && column >= repeated) deliver<Op>(p, result, locate_result(p, result), total);
 }

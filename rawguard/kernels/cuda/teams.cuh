@@ -55,11 +55,11 @@ DEVICE typename Op::State merge_neighbours(typename Op::State state, u32 team) {
   return threadIdx.x < WARP ? merge_lanes<Op>(warps[threadIdx.x & (team / WARP - 1)], 1, team / WARP) : state;
 }
 
-// For teams of any size, whose threads are `spacing` apart. All of the block must call it, but only those that
-// are `holding` a state take part. Returns whether this thread has a total.
+// For teams of any size, whose threads are `spacing` apart. All of the block must call it, but only those
+// that are `holding` a state take part. Returns whether this thread has a total.
 template <class Op>
-DEVICE bool merge_spaced(typename Op::State* table, typename Op::State& state, u32 rank, u32 team, u32 spacing,
-                         bool holding) {
+DEVICE bool merge_spaced(typename Op::State* table, typename Op::State& state, u32 rank, u32 team,
+                         u32 spacing, bool holding) {
 #pragma unroll 1
   while (team > 1) {
     const u32 half = (team + 1) / 2;

@@ -28,7 +28,7 @@ struct Skip {
 
 struct TiledParameters : Parameters {
   Cut cuts[7];  // the kept axes first. Only the last can be a reduced axis with a short last tile
-  u64 input_bytes, near_end;  // offsets: past the last element, and of the first tile to copy beyond that
+  u64 input_bytes, near_end;    // offsets: past the last element, and of the first tile to copy beyond that
   i64 first_step, second_step;  // between the outputs of one thread
   Skip skips[3];
   Side run, outer, kept[3];  // a thread with several results takes them along kept[0]
@@ -207,13 +207,14 @@ DEVICE void read_alone(const TiledParameters& p, u32 lane, u32 first_place, Offs
   if (length % WIDTH || length > SHORT_RUN * WIDTH)
     return read_with([&](auto& state, Cursor run) { fold_run<Op, T, WIDTH, DEPTH>(p, state, run, 0); });
   with_constant<1, SHORT_RUN>(length / WIDTH, [&](auto count) {
-    read_with([&](auto& state, Cursor run) { fold_batch<Op, T, WIDTH, decltype(count)::VALUE>(p, state, run); });
+    read_with(
+        [&](auto& state, Cursor run) { fold_batch<Op, T, WIDTH, decltype(count)::VALUE>(p, state, run); });
   });
 }
 
 // With WIDTH > 1 the run is dense. Indices need a single reduced axis. Tiles are numbered across the results
-// first, as the grid's x is, and along the reduced axes next, which the grid's y splits. A block waits for each
-// copy, since other blocks keep memory busy better than a second buffer would.
+// first, as the grid's x is, and along the reduced axes next, which the grid's y splits. A block waits for
+// each copy, since other blocks keep memory busy better than a second buffer would.
 template <class Op, class T, int WIDTH, int DEPTH, int SHORT_RUN>
 DEVICE void walk_tiles(const TiledParameters& p) {
   const bool busy = threadIdx.x < p.busy_threads;
@@ -242,23 +243,27 @@ DEVICE void walk_tiles(const TiledParameters& p) {
   for (;;) {
     number += gridDim.x * gridDim.y;
     const u32 run_start = p.run_is_cut ? tile.repeated : 0, outer_start = p.outer_is_cut ? tile.repeated : 0;
-    const Cursor start = {0, p.run_is_cut ? tile.start : 0, p.run.threads.size, i32(p.run.extent - run_start)};
+    const Cursor start = {0, p.run_is_cut ? tile.start : 0, p.run.threads.size,
+                          i32(p.run.extent - run_start)};
     finish_copies();
-    for_each_result(p, kept_lane, origin + own_place + run_start * p.run.pitch, outputs, [&](u32 place, Offsets at) {
+    for_each_result(
+        p, kept_lane, origin + own_place + run_start * p.run.pitch, outputs, [&](u32 place, Offsets at) {
 #pragma unroll 1
-      for (u32 run = outer_start + outer_lane; run < runs; run += p.outer.threads.size) {
-        Cursor cursor = start;
-        cursor.place = place + run * p.outer.pitch;
-        fold_run<Op, T, WIDTH, DEPTH>(p, state, cursor, run_lane);
-      }
-      if (number < p.tiles) return;
-      auto* table = reinterpret_cast<typename Op::State*>(shared_memory() + p.buffer_bytes);
-      bool holding = merge_spaced<Op>(table, state, run_lane, p.run.threads.size, p.run.spacing.size, busy);
-      holding = merge_spaced<Op>(table, state, outer_lane, p.outer.threads.size, p.outer.spacing.size, holding);
-      if (holding) deliver<Op>(p, result, at, state);
-      state = Op::empty();
-      result += p.kept[0].threads.size * p.kept[0].weight;
-    });
+          for (u32 run = outer_start + outer_lane; run < runs; run += p.outer.threads.size) {
+            Cursor cursor = start;
+            cursor.place = place + run * p.outer.pitch;
+            fold_run<Op, T, WIDTH, DEPTH>(p, state, cursor, run_lane);
+          }
+          if (number < p.tiles) return;
+          auto* table = reinterpret_cast<typename Op::State*>(shared_memory() + p.buffer_bytes);
+          bool holding =
+              merge_spaced<Op>(table, state, run_lane, p.run.threads.size, p.run.spacing.size, busy);
+          holding =
+              merge_spaced<Op>(table, state, outer_lane, p.outer.threads.size, p.outer.spacing.size, holding);
+          if (holding) deliver<Op>(p, result, at, state);
+          state = Op::empty();
+          result += p.kept[0].threads.size * p.kept[0].weight;
+        });
     if (number >= p.tiles) return;
     tile = locate_tile(p, number);
     __syncthreads();

@@ -15,8 +15,8 @@ struct Member {
   }
 };
 
-// Calls visit(position, count) for the batches of every `step`-th position below `length`, and returns the next
-// position. Only the last batch may be short, so the loop's copy of `visit` is free of bounds checks.
+// Calls visit(position, count) for the batches of every `step`-th position below `length`, and returns the
+// next position. Only the last batch may be short, so the loop's copy of `visit` is free of bounds checks.
 template <int DEPTH, class Visit>
 DEVICE Index for_each_batch(Index position, Index step, Index length, Visit visit) {
 #pragma unroll 1
