@@ -37,16 +37,6 @@ def nearest(distances: cp.ndarray):
 ```
 """
 
-# Each pair of reductions, with the function of `rawguard.kernels` and of PyTorch that does both.
-PAIRS = {
-    ("min", "argmin"): ("min", "min"),
-    ("max", "argmax"): ("max", "max"),
-    ("min", "max"): ("minmax", "aminmax"),
-    ("mean", "var"): ("var_mean", "var_mean"),
-    ("mean", "std"): ("std_mean", "std_mean"),
-}
-OPERATIONS = {name: name for pair in PAIRS for name in pair} | {"amin": "min", "amax": "max"}
-
 
 def _screen(text: Text) -> bool:
     from rawguard.lint.rules.split_reduction.screen import suspects

@@ -9,7 +9,7 @@ from tree_sitter import Node
 from rawguard.findings.source import Span
 from rawguard.lint.facts.python.arrays import array_of
 from rawguard.lint.finding import Finding, Label
-from rawguard.lint.rules.split_reduction import OPERATIONS, PAIRS
+from rawguard.lint.rules.split_reduction.pairs import OPERATIONS, PAIRS
 from rawguard.lint.rules.split_reduction.screen import suspects
 from rawguard.lint.rules.split_reduction.writes import Writes
 from rawguard.lint.syntax.python.file import PythonFile

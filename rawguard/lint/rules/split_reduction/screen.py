@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from rawguard.lint.rules.split_reduction import OPERATIONS, PAIRS
+from rawguard.lint.rules.split_reduction.pairs import OPERATIONS, PAIRS
 from rawguard.lint.syntax.cpp.lexing import skip_space_back, word_ending_at
 from rawguard.lint.syntax.python.text import PythonText
 from rawguard.lint.syntax.text import last_words
