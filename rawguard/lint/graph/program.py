@@ -22,6 +22,7 @@ from rawguard.lint.graph.facts import Facts
 from rawguard.lint.graph.modules import Modules
 from rawguard.lint.graph.python_calls import PythonCalls
 from rawguard.lint.graph.search import Path, Search, steps_of
+from rawguard.lint.scan import Reader
 from rawguard.lint.workspace.project import is_library_path
 
 _NAMES_A_FUNCTION = Role.CALL | Role.INDEXED | Role.BINDS | Role.SPAWNS | Role.FILES
@@ -75,13 +76,17 @@ class Program:
         importers = filter(self.modules.is_in_package, self.facts.files_with(path, model.IMPORTS, name))
         return any(each in with_folder or self.modules.top_level(name, each) == module for each in importers)
 
-    def label(self, place: Event | Function, text: str, *, is_fault: bool = False) -> Label:
+    def home(self, place: Event | Function) -> Reader:
+        """Return the file of an event or a function, as a finding or a label names it."""
         path = place.function.path if isinstance(place, Event) else place.path
-        return Label(place.span, text, self.facts.reader(path, path), is_fault)
+        return self.facts.reader(path, path)
 
     def file(self, function: Function) -> Any:
-        """Return the C++ or Python file that holds a function, for a fix to edit."""
-        return self.facts.reader(function.path, function.path).file
+        """Return the parsed C++ or Python file that holds a function, for a fix to edit."""
+        return self.home(function).file
+
+    def label(self, place: Event | Function, text: str, *, is_fault: bool = False) -> Label:
+        return Label(place.span, text, self.home(place), is_fault)
 
     def steps(self, paths: Iterable[Path | None], text: str) -> list[Label]:
         """Return a label for each call on these paths. `{}` in the text stands for the caller."""

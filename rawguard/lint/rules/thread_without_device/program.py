@@ -27,7 +27,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
                     f"and `{use.event.via or use.event.name}` uses that one",
                     "Pass the device to the thread, and select it first.",
                     labels=tuple(labels),
-                    file=program.label(first, "").file,
+                    file=program.home(first),
                     subject=(body.qualified_name, "thread"),
                 )
 

@@ -141,6 +141,6 @@ def _finding(
         "kernel, so a transposed or sliced tensor gives wrong results",
         f"Call `{first}.contiguous()`, check `is_contiguous()`, or pass its strides to the kernel.",
         labels=tuple(labels),
-        file=program.label(seat, "").file,
+        file=program.home(seat),
         subject=(function.qualified_name, "strides"),
     )

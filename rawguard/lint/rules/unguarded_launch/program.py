@@ -11,7 +11,7 @@ from rawguard.lint.finding import Finding
 from rawguard.lint.graph.entries import ways_in
 from rawguard.lint.graph.program import Program, Question, is_python
 from rawguard.lint.graph.search import Path, Search
-from rawguard.lint.rules.unguarded_launch import fixes
+from rawguard.lint.rules.unguarded_launch.cpp_fix import cpp_guard
 
 _RULE = "unguarded-launch"
 _LAUNCHES = Question(Role.LAUNCH, minds_guards=True)
@@ -27,9 +27,7 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
         for binding, entry in program.entry_points(function):
             if launches := list(_launches_from(entry, program)):
                 yield _of_entry(binding, entry, launches, program)
-    elif any(program.has(event, Role.LAUNCH) for event in function.events) and program.is_library(
-        function.path
-    ):
+    elif function.having(Role.LAUNCH | Role.INDEXED) and program.is_library(function.path):
         yield from _in_python(function, program)
 
 
@@ -58,8 +56,8 @@ def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Pr
     ]
     labels += program.steps((launch.before for launch in launches), "{} gets here with no guard")
     labels += [program.label(launch.event, "launched here", is_fault=True) for launch in launches]
-    file = program.label(entry, "").file
-    guard = fixes.cpp_guard(program.file(entry), entry)
+    guard = cpp_guard(program.file(entry), entry)
+    types = [each.type for each in entry.parameters if each.is_tensor]
     return Finding(
         _RULE,
         entry.span,
@@ -69,11 +67,8 @@ def _of_entry(binding: Event, entry: Function, launches: list[Path], program: Pr
         guard.fix,
         tuple(labels),
         "takes a tensor, and has no guard",
-        None
-        if any(_FRAMEWORK_TENSOR.search(each.type) for each in entry.parameters)
-        or not any(each.is_tensor for each in entry.parameters)
-        else "warning",
-        file=file,
+        "warning" if types and not any(map(_FRAMEWORK_TENSOR.search, types)) else None,
+        file=program.home(entry),
         subject=(entry.qualified_name, entry.plain_name or binding.arguments[0]),
         is_excused=0 < len(calls) < _MAX_CALLERS and not unguarded,
     )
@@ -95,6 +90,8 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
     launches = [launch for launch in launches if any(map(origin, launch.arguments))]
     names = {origin(argument) for launch in launches for argument in launch.arguments} - {""}
     if launches and (way := next(ways_in(function, names, passes, program), None)):
+        from rawguard.lint.rules.unguarded_launch.python_fix import python_guard
+
         entry, calls = way
         labels = [program.label(entry, "takes a tensor, and has no guard")]
         labels += [program.label(call, f"{call.function.title} gets here with no guard") for call in calls]
@@ -105,10 +102,10 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
             f"{function.title} launches {_OUTCOME}",
             "Launch under `with torch.cuda.device_of(tensor):`. A context manager or decorator from another "
             "project goes under `guards` in the config.",
-            fixes.python_guard(program.file(function), launches),
+            python_guard(program.file(function), launches),
             tuple(labels),
             "launched here",
             "warning",
-            labels[-1].file,
+            program.home(function),
             (function.qualified_name, function.plain_name),
         )

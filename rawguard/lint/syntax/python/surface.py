@@ -141,7 +141,7 @@ class Surface:
 
     def other_names(self, words: Iterable[bytes]) -> set[str]:
         """Return the names that imports and assignments give to what is called by one of these words."""
-        code, found = self.text.code, set()
+        code, found = self.text.code, set[bytes]()
         for word in words:
             for match in re.finditer(rb"%s(?:\s++as\s++(\w++)|[ \t\r)]*+\n)" % word, code):
                 line = code[code.rfind(b"\n", 0, match.start()) + 1 : match.start()]

@@ -1,23 +1,19 @@
-"""Writes the missing guard, in the style of the file's other guards."""
+"""Writes the missing guard in C++, in the style of the file's other guards."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rawguard.findings.source import Span
 from rawguard.lint.facts.cpp import guards
-from rawguard.lint.facts.model import Event, Function, Parameter
+from rawguard.lint.facts.model import Function, Parameter
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch, uses_stable_abi
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.body import Body
 from rawguard.lint.syntax.cpp.file import CppFile
-
-if TYPE_CHECKING:
-    from rawguard.lint.syntax.python.file import PythonFile
 
 
 class _Style(NamedTuple):
@@ -167,83 +163,3 @@ def _styles_in(file: CppFile) -> list[tuple[_Style, str, int]]:
             )
             found += [(style, kind, guard.span.start) for kind in kinds if "::" in style.type]
     return found
-
-
-def python_guard(file: PythonFile, launches: list[Event]) -> Fix | None:
-    """Return a fix that puts each launch's statement under a `with`, if each has a tensor to name."""
-    edits = [list(_wrap(file, launch)) for launch in launches]
-    return (
-        Fix(tuple(dict.fromkeys(edit for each in edits for edit in each)), safe=False) if all(edits) else None
-    )
-
-
-def _wrap(file: PythonFile, launch: Event) -> Iterator[Edit]:
-    from rawguard.lint.syntax.python.syntax import text
-    from rawguard.lint.syntax.trees import ancestors
-
-    around = list(ancestors(file.root.descendant_for_byte_range(*launch.span) or file.root))
-    statement = next((up for up in around if up.parent and up.parent.type == "block"), None)
-    call = next(
-        (
-            up
-            for up in around
-            if up.type == "call"
-            and up.end_byte > launch.end
-            and up.start_byte <= launch.start
-            and (up.child_by_field_name("function") or up).end_byte >= launch.end
-        ),
-        None,
-    )
-    if not statement or not call or statement.type not in ("expression_statement", "return_statement"):
-        return
-    source, start = file.source, statement.start_byte
-    line, inside = source.line_start(start), around[: around.index(statement)]
-    is_alone = (
-        not source.data[line:start].strip()
-        and not file.text.code[statement.end_byte : source.next_line_start(statement.end_byte)].strip()
-    )
-    guard = _guard_expression(file, call, launch)
-    if (
-        is_alone
-        and guard
-        and not any(up.type.endswith(("comprehension", "lambda", "generator_expression")) for up in inside)
-    ):
-        indent = source.indent_at(start)
-        step = "\t" if "\t" in indent else "    "
-        yield Edit.insert(line, f"{indent}with {guard}:\n")
-        yield Edit.insert(start, step)
-        # The blanked code has no line feeds inside strings, whose text must stay as it is.
-        lines = re.compile(rb"\n(?![ \t\r]*\n)").finditer(file.text.code, start, statement.end_byte)
-        yield from (Edit.insert(match.end(), step) for match in lines if text(statement))
-
-
-def _guard_expression(file: PythonFile, call: object, launch: Event) -> str | None:
-    """Return the guard for one of the launch's tensors, in a library that the function can name."""
-    from tree_sitter import Node
-
-    from rawguard.lint.fixes import imports
-    from rawguard.lint.syntax.python.syntax import arguments_of, text
-
-    assert isinstance(call, Node)
-    tensors = {
-        each.name
-        for part in launch.function.unit
-        for each in part.parameters
-        if each.is_tensor and each.default is None
-    }
-    arguments = arguments_of(call)
-    given = [*arguments.positional, *arguments.keywords.values()]
-    given += [each for node in given if node.type == "tuple" for each in node.named_children]
-    names = [text(node) for node in given if node.type == "identifier"]
-    own = [each.name for each in launch.function.parameters if each.name in tensors]
-    own = [name for name in own if not imports.is_deleted(file, name)]
-    tensor = next((name for name in names if name in tensors), None) or next(iter(own), None)
-    imported = {
-        binding.imported: name
-        for name, bindings in file.scopes.module.bindings.items()
-        for binding in bindings[:1]
-        if binding.imported in ("torch", "cupy") and imports.reaches(file, binding, launch.start)
-    }
-    if tensor and "cupy" in imported and "cupy" in launch.via:
-        return f"{tensor}.device"
-    return f"{imported['torch']}.cuda.device_of({tensor})" if tensor and "torch" in imported else None
