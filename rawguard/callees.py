@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 ASSIGN = "[...] ="  # x[a:b] = y
 ASSIGN_INDEXED = "[indices] ="  # x[indices] = y and x[mask] = y
@@ -34,14 +34,13 @@ class Unless(enum.Enum):
     PREFILTERED = "order is 2 or more, as by default, and prefilter is on"
 
 
-@dataclass(frozen=True)
-class Callee:
+class Callee(NamedTuple):
     """`parameters` names the leading positional parameters; a method's receiver is the first."""
 
     takes: Takes  # for the inputs that `exceptions` does not name
     parameters: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ("out",)
-    exceptions: Mapping[str, Takes] = field(default_factory=dict)
+    exceptions: Mapping[str, Takes] = MappingProxyType({})
     unless: Unless | None = None
     takes_broadcast_output: bool = False  # it stores one value everywhere, or writes no element at all
     only_stores: bool = False  # it never reads the output, so storing one value twice does no harm
@@ -77,26 +76,26 @@ def _rows(
 
 
 def _storing(rows: dict[str, Callee], unless: Unless | None = None) -> dict[str, Callee]:
-    return {name: replace(callee, only_stores=True, unless=unless) for name, callee in rows.items()}
+    return {name: callee._replace(only_stores=True, unless=unless) for name, callee in rows.items()}
 
 
 def _joining(names: str, parameters: str) -> dict[str, Callee]:
-    return {name: replace(callee, joins=True) for name, callee in _rows(names, NOTHING, parameters).items()}
+    return {name: callee._replace(joins=True) for name, callee in _rows(names, NOTHING, parameters).items()}
 
 
 def _filling(names: str, parameters: str = "", outputs: str = "out") -> dict[str, Callee]:
     rows = _rows(names, ANY, parameters, outputs)
-    return {name: replace(callee, takes_broadcast_output=True) for name, callee in rows.items()}
+    return {name: callee._replace(takes_broadcast_output=True) for name, callee in rows.items()}
 
 
 def _describing(names: str) -> dict[str, Callee]:
     return {
-        name: replace(callee, writes_nothing=True) for name, callee in _filling(names, "self", "self").items()
+        name: callee._replace(writes_nothing=True) for name, callee in _filling(names, "self", "self").items()
     }
 
 
 def _picking(rows: dict[str, Callee]) -> dict[str, Callee]:
-    return {name: replace(callee, picks_from=callee.parameters[0]) for name, callee in rows.items()}
+    return {name: callee._replace(picks_from=callee.parameters[0]) for name, callee in rows.items()}
 
 
 def _assignment(name: str, takes: Takes, unless: Unless | None = None) -> dict[str, Callee]:
@@ -105,7 +104,7 @@ def _assignment(name: str, takes: Takes, unless: Unless | None = None) -> dict[s
 
 def _interpolating(names: str, parameters: str) -> dict[str, Callee]:
     rows = _rows(names, NOTHING, parameters, "output")
-    return {name: replace(callee, unless=Unless.PREFILTERED) for name, callee in rows.items()}
+    return {name: callee._replace(unless=Unless.PREFILTERED) for name, callee in rows.items()}
 
 
 ANY, IDENTICAL, NOTHING = Takes.ANY, Takes.IDENTICAL, Takes.NOTHING
