@@ -10,6 +10,7 @@ def test_default_stream(project):
     files = {
         "ops.cu": """
             void start(float* p, cudaStream_t s = 0) { k<<<1, 1, 0, s>>>(p); }
+            int scratch_bytes(cudaStream_t s = 0) { cub::DeviceScan::Sum(room, n, in, out, 1, s); return n; }
             void name_only(cudaStream_t s) { puts("none"); }
             void deep(float* p) { k<<<1, 1>>>(p); }  // !
             void unreached(float* p) { k<<<1, 1>>>(p); }
@@ -24,6 +25,7 @@ def test_default_stream(project):
               start(p);  // !
               start(p, given);
               name_only(0);
+              scratch_bytes();
               deep(p);
             }
             void unbound(at::Tensor x) { k<<<1, 1>>>(p); }  // !

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from rawguard.lint.api import cpp as api
@@ -12,6 +13,7 @@ from rawguard.lint.rules.default_stream.fixes import fix_for
 
 _USES_STREAM = Question(Role.LAUNCH | Role.NEEDS_CONTEXT)
 _NULLS_OF_A_QUERY = 4
+_QUERY = re.compile(r"(?:_|(?=[A-Z]))(?i:bytes|size)$")
 _OUTCOME = (
     "the default stream, so the work is not ordered with the caller's stream, and escapes graph capture"
 )
@@ -45,10 +47,9 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
 
 def _null_stream(call: Event, program: Program) -> int | None:
     """Return the position of the stream parameter for which a call gives a null, itself or by default."""
-    # A call with nulls for its data too only asks how much room the work needs.
-    for callee in (
-        program.likely_callees(call)[:1] if list(call.arguments).count(NULL) < _NULLS_OF_A_QUERY else ()
-    ):
+    if list(call.arguments).count(NULL) >= _NULLS_OF_A_QUERY or _QUERY.search(call.name):
+        return None  # It only asks how much room the work needs.
+    for callee in program.likely_callees(call)[:1]:
         given = passed(call, callee)
         for position, parameter in enumerate(callee.parameters):
             is_null = given.get(parameter.name, parameter.default) == NULL
