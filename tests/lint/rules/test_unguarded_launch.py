@@ -55,6 +55,7 @@ HELPERS = """
         "if (a) { cudaSetDevice(1); } launch(p);",
         "TORCH_CHECK(x.get_device() == c10::cuda::current_device()); launch(p);",
         "int d = -1; cudaGetDevice(&d); CHECK(d == x.device().device_id); launch(p);",
+        "c10::cuda::MaybeSetDevice(x.get_device()); launch(p);",
         "ON_DEVICE(x); launch(p);",
         "OTHER_DEVICE_GUARD(x); launch(p);",
         "prepare(1); launch(p);",
