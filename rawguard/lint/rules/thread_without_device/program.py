@@ -35,12 +35,12 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
 def _first_use(body: Function, program: Program) -> Path | None:
     def onward(caller: Function, path: Path | None) -> Iterator[tuple[Event, Function]]:
         for call in program.unguarded(caller) if not path or path.length < _DEPTH - 1 else ():
-            if call.roles & Role.CALL and not program.selects(call):
+            if call.roles & Role.CALL and not call.roles & Role.DEFERRED and not program.selects(call):
                 yield from ((call, callee) for callee in program.likely_callees(call))
 
     for function, path in Search([body], onward):
         if function.having(Role.NEEDS_CONTEXT):
             for event in program.unguarded(function):
-                if event.roles & Role.NEEDS_CONTEXT:
+                if event.roles & Role.NEEDS_CONTEXT and not event.roles & Role.DEFERRED:
                     return Path(event, path)
     return None
