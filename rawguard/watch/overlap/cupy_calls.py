@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import cupy
@@ -96,7 +95,7 @@ def _wrap_module(module: Any, prefix: str) -> None:
             parameters = list(inspect.signature(function).parameters)
             callee = lookup("cupy", prefix + name)
             if prefix + name not in CALLEES["cupy"] and "output" in parameters:
-                callee = replace(callee, outputs=("output",))
+                callee = callee._replace(outputs=("output",))
             if set(callee.outputs) <= set(parameters):
                 wrapper = _wrap(function, f"{module.__name__}.{name}", callee, parameters)
                 wrapper.__module__, wrapper.__qualname__ = module.__name__, name  # where pickle will look
@@ -123,8 +122,8 @@ def _wrap(
 
 def _judge_function(callee: Callee, arguments: dict[str, Any]) -> Fault | None:
     if _copies_input(callee, arguments):
-        callee = replace(
-            callee, exceptions={callee.parameters[0 if callee.unless is Unless.PREFILTERED else 1]: Takes.ANY}
+        callee = callee._replace(
+            exceptions={callee.parameters[0 if callee.unless is Unless.PREFILTERED else 1]: Takes.ANY}
         )
     outputs = [(name, arguments.pop(name)) for name in callee.outputs]
     return judge_call(callee, outputs, list(arguments.items()))
@@ -194,5 +193,5 @@ def _judge_kernel(callee: Callee, kernel: Any, values: Sequence[Any]) -> Fault |
     parameters = (*kernel.in_params, *kernel.out_params)
     arguments: list[Argument] = [(p.name, value) for p, value in zip(parameters, values, strict=False)]
     raw = {p.name: Takes.NOTHING for p in kernel.in_params if p.raw}
-    callee = replace(callee, exceptions=raw) if raw else callee
+    callee = callee._replace(exceptions=raw) if raw else callee
     return judge_call(callee, arguments[kernel.nin :], arguments[: kernel.nin])

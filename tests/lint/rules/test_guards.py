@@ -52,6 +52,12 @@ LATE = {
           auto handle = at::cuda::getCurrentCUDABlasHandle();  // !
           ON(x);
         }
+        namespace a::b { int major() { return arch(); } }
+        namespace ab = a::b;
+        void by_alias(Tensor x) {
+          ab::major();  // !
+          ON(x);
+        }
         void harmless(Tensor x, Event e) {
           auto later = [&] { return at::cuda::getCurrentCUDAStream(); };
           auto caller = at::cuda::getCurrentCUDAStream();

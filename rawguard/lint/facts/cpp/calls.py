@@ -85,10 +85,10 @@ def _call(body: Body, name: str, name_start: int, name_end: int) -> Call | None:
     if qualifiers and code.endswith(b">", 0, start):  # Class<T>::name
         owner = lexing.word_ending_at(code, lexing.skip_template_arguments_back(code, start))
         qualifiers = owner.decode(errors="replace") + qualifiers
+    first, colons, rest = qualifiers.lstrip(":").partition("::")
+    qualifiers = body.file.namespace_aliases.get(first, first) + colons + rest if colons else ""
     span = Span(name_start, name_end)
-    return Call(
-        span, name, qualifiers.lstrip(":"), receiver, opening if has_arguments else None, bool(variable)
-    )
+    return Call(span, name, qualifiers, receiver, opening if has_arguments else None, bool(variable))
 
 
 def arguments_at(body: Body, opening: int | None) -> list[Span]:

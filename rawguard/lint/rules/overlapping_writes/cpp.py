@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tree_sitter import Node
 
@@ -160,5 +159,5 @@ class _Search:
                 (nodes[:count], nodes[count:]) if suffix == "_out" else (nodes[-count:], nodes[:-count])
             )
             arguments = self._bound(["out"] * count, outputs) + self._bound(list(row.parameters), inputs)
-            row = replace(row, outputs=("out",))
+            row = row._replace(outputs=("out",))
         return writes.call(span, f"`{self._file.text(span)}`", "torch", row, arguments)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import combinations
 
 from tree_sitter import Node
@@ -222,8 +221,8 @@ class _Search:
         read, stored = (_indices_used(side, code) for side in (inputs, outputs))
         places = set().union(*stored.values())
         moved = {name: Takes.NOTHING for name, indices in read.items() if not indices <= places}
-        callee = replace(lookup("cupy", kind), parameters=(*read, *stored), outputs=(*stored, "out"))
-        return replace(callee, exceptions=moved)
+        callee = lookup("cupy", kind)._replace(parameters=(*read, *stored), outputs=(*stored, "out"))
+        return callee._replace(exceptions=moved)
 
 
 def _indices_used(declared: str, code: str) -> dict[str, set[str]]:
@@ -238,8 +237,8 @@ def _indices_used(declared: str, code: str) -> dict[str, set[str]]:
 def _array_callee(library: str, name: str) -> Callee:
     callee = lookup(library, name)
     if name in spellings.INPUT_COUNTS and not callee.parameters:
-        return replace(callee, parameters=("x",) * spellings.INPUT_COUNTS[name] + ("out", "out"))
-    return replace(callee, outputs=("output",)) if name.startswith("ndimage.") else callee
+        return callee._replace(parameters=("x",) * spellings.INPUT_COUNTS[name] + ("out", "out"))
+    return callee._replace(outputs=("output",)) if name.startswith("ndimage.") else callee
 
 
 def _name_span(call: Node) -> Span:

@@ -95,6 +95,11 @@ class CppFile(Text):
     def outline(self) -> Outline:
         return Outline(self.flat, self.braces, self.parentheses)
 
+    @cached_property
+    def namespace_aliases(self) -> dict[str, str]:
+        pairs = re.findall(rb"namespace\s+(\w+)\s*=\s*(?:::)?([\w:]+)\s*;", self.code)
+        return {alias.decode(): name.decode() for alias, name in pairs}
+
     def function_at(self, offset: int) -> Function | None:
         functions = self.outline.functions
         index = bisect_right(functions, offset, key=lambda function: function.span.start)
