@@ -183,6 +183,8 @@ DULL_METHODS = (
         "extend items keys values format join split startswith endswith lower strip pop debug info warning"
     )
 ) - {"int", "len"}
+REORDERS = word_set("T mT t transpose permute expand")  # these make a view that is not contiguous
+GETS_POINTER = re.compile(r"\w*_(?:ptr|pointer)")  # a project's own `data_ptr`
 POINTERS = word_set("data_ptr ptr")
 HOLDS_POINTER = re.compile(
     r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"

@@ -15,6 +15,7 @@ NESTED = "#"  # with an offset, the name by which a function calls one that it h
 # An argument is described by where it comes from: `x` is the parameter or the name `x` itself.
 POINTER_OF = "*"  # `*x` is the address of the tensor `x`
 BESIDE = "~"  # `~x` is another tensor, on the device of `x`
+STRIDED = "%"  # `%x` is a view of `x` that is not contiguous, such as its transpose
 NULL = "0"
 SPLAT = "..."  # `...=x` may stand for any of the callee's parameters, as `k=x` does for `k`
 
@@ -190,7 +191,7 @@ def passed(call: Event, callee: Function) -> dict[str, str]:
 
 def origin(argument: str) -> str:
     """Return the name that an argument comes from, however it does."""
-    return argument.rpartition("=")[2].lstrip(POINTER_OF + BESIDE)
+    return argument.rpartition("=")[2].lstrip(POINTER_OF + BESIDE + STRIDED)
 
 
 class Region(NamedTuple):

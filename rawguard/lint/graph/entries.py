@@ -10,6 +10,7 @@ from rawguard.lint.graph.program import Program
 from rawguard.lint.graph.search import Path, Search
 
 # Given a call and the arguments that it passes for the parameters followed, the caller's names to follow.
+# STRIDED among those ends the way there, as at an entry point.
 Passes = Callable[[Event, list[str]], set[str]]
 _State = tuple[
     Function, frozenset[str], bool
@@ -27,7 +28,8 @@ def ways_in(
 
     def onward(current: _State, _: Path | None) -> Iterator[tuple[Event, _State]]:
         callee, followed, is_tensor = current
-        for call in program.callers(callee) if not callee.traits & Trait.BACKWARD else ():
+        has_ended = callee.traits & Trait.BACKWARD or model.STRIDED in followed
+        for call in () if has_ended else program.callers(callee):
             given = model.passed(call, callee)
             own = {parameter.name for parameter in callee.parameters}
             # A name that is no parameter is that of the function around it, or the object's own.
@@ -35,8 +37,10 @@ def ways_in(
             if outer := passes(call, arguments) - {""}:
                 yield call, state(call.function, outer, is_tensor)
 
-    for (reached, _, is_tensor), path in Search([state(function, names, is_tensor=False)], onward):
-        if is_tensor and (from_backward if reached.traits & Trait.BACKWARD else _is_entry(reached, program)):
+    for (reached, followed, is_tensor), path in Search([state(function, names, is_tensor=False)], onward):
+        if model.STRIDED in followed or (
+            is_tensor and (from_backward if reached.traits & Trait.BACKWARD else _is_entry(reached, program))
+        ):
             yield reached, list(path or ())[::-1]
 
 

@@ -1,5 +1,7 @@
 """The rules about streams, kept state, literal devices, threads and strides."""
 
+import textwrap
+
 import pytest
 
 TORCH = "#include <torch/extension.h>\n"
@@ -204,3 +206,21 @@ def test_unchecked_strides_are_followed_from_python_into_cpp(project):
     }
     project.assert_marked("unchecked-strides", files)
     assert "unchecked-strides" not in {finding["rule"] for finding in project.findings()}
+
+
+def test_a_transposed_view_is_not_contiguous_whatever_came_before(project):
+    code = """
+        def _launch(x):
+            _kernel[(1,)](x, x.numel())  # !
+        def _copied(x):
+            _kernel[(1,)](x, x.numel())
+        def _swap(x, y):
+            _launch(x.transpose(0, 1))
+            _copied(y.transpose(0, 1).contiguous())
+        def public(x, y):
+            _swap(x.contiguous(), y.contiguous())
+        def through_ctypes(x: torch.Tensor, y: torch.Tensor):
+            arguments = (get_ptr(x.contiguous()), get_ptr(y))
+            native.copy(*arguments)  # !
+    """
+    project.assert_marked("unchecked-strides", {"a.py": TRITON + textwrap.dedent(code)})

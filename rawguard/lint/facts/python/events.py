@@ -35,6 +35,7 @@ _OF_NOTE = ("call", "with_statement", "decorator", "global_statement", *FUNCTION
 _LOOKS_AT_STRIDES = re.compile(rb"\.\s*+(%s)\b" % "|".join(sorted(api.STRIDE_WORDS)).encode())
 _DULL_METHODS = last_words(api.DULL_METHODS)
 _DULL_FUNCTIONS = last_words(set(dir(builtins)) - {"compile", "open"})
+_MAY_TAKE_POINTER = re.compile(rb"ptr|pointer|\(\s*\*")
 _COMMAND_LINE = re.compile(rb"argv(?:\s*\[(?!0\])|\s*\))")
 
 
@@ -135,7 +136,9 @@ class EventReader:
             )  # It visits devices, and the function is about no one of them.
         if roles & (Role.GUARD | Role.STREAM_GUARD) and not until:
             until = 0 if _is_put_on_a_stack(call) else span[1]
-        wants_arguments = roles & (Role.CALL | Role.INDEXED | Role.LAUNCH) or b"ptr" in (call.text or b"")
+        wants_arguments = roles & (Role.CALL | Role.INDEXED | Role.LAUNCH) or _MAY_TAKE_POINTER.search(
+            call.text or b""
+        )
         arguments = self._origins.of_arguments(call) if self._origins and wants_arguments else []
         if any(each.rpartition("=")[2].startswith(POINTER_OF) for each in arguments) and not _is_pointer(
             callee

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tree_sitter import Node
 
 from rawguard.lint.api import python as api
-from rawguard.lint.facts.model import BESIDE, POINTER_OF, SPLAT, origin
+from rawguard.lint.facts.model import BESIDE, POINTER_OF, SPLAT, STRIDED, origin
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
 from rawguard.lint.syntax.python.syntax import SEQUENCES, arguments_of, field, last_name, text, unwrapped
@@ -19,6 +19,7 @@ _USED_AS_TENSOR = re.compile(
     rb"\b(?:%s)\s*+\.\s*+(\w++)(?!\s*\.)" % "|".join(sorted(api.TENSOR_ATTRIBUTES)).encode()[::-1]
 )
 _COPIED_IN_SHAPE = re.compile(rb"_like\s*+\(\s*+(\w++)")
+_INSIDE = "[]"  # as a keyword, a further element of a tuple among the arguments
 TENSOR_ANNOTATION = re.compile(r"\b(?:\w*Tensor|ndarray)\b")
 
 
@@ -46,7 +47,13 @@ class Origins:
                 named.append((SPLAT, self.of(argument)))
             else:
                 positional.append(self.of(argument))
+            named += [(_INSIDE, self.of(each)) for each in self._elements(argument)[1:]]
         return [*positional, *(f"{name}={value}" for name, value in named if value or name == SPLAT)]
+
+    def _elements(self, argument: Node) -> list[Node]:
+        """Return those of a tuple that is given as it is, or is unpacked from a variable."""
+        value = self._file.value_of(operands(argument)[0]) if argument.type == "list_splat" else argument
+        return operands(value) if value.type in SEQUENCES else []
 
     def of(self, node: Node | None) -> str:
         if node is None or node.type in ("integer", "string", "true", "false", "none", "float"):
@@ -89,6 +96,9 @@ class Origins:
         base = "" if name in api.NOT_TENSORS else self.of(holder)
         if name in api.POINTERS:
             return base and (base if base.startswith(BESIDE) else POINTER_OF + origin(base))
+        if name in api.REORDERS and base:
+            # A second transpose may undo the first.
+            return (BESIDE if base.startswith(STRIDED) else STRIDED) + origin(base)
         return base if name in api.SAME_MEMORY or not base else BESIDE + origin(base)
 
     def _result(self, call: Node) -> str:
@@ -100,6 +110,9 @@ class Origins:
             return (source := origin(self.of(device))) and BESIDE + source
         if callee.type == "attribute" and (own := self._member(field(callee, "object"), method)):
             return own
+        first = self.of(arguments.get(0))
+        if api.GETS_POINTER.fullmatch(method) and first in self._tensors:
+            return POINTER_OF + first
         pointers = (given for given in map(self.of, arguments.positional[:1]) if given.startswith(POINTER_OF))
         return next(pointers, "") or self._beside_a_tensor(arguments.positional)
 

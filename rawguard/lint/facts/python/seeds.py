@@ -14,7 +14,7 @@ from rawguard.lint.api.roles import Role
 from rawguard.lint.api.tables import ABOUT_DEVICES
 from rawguard.lint.syntax.python.surface import OWN, Surface
 from rawguard.lint.syntax.python.text import Definition, PythonText
-from rawguard.lint.syntax.text import find_words, last_words, words_in
+from rawguard.lint.syntax.text import find_parts, find_words, last_words, words_in
 
 
 @cache
@@ -62,7 +62,7 @@ class Seeds:
                 yield from (match.start() for match in _INDEXED.finditer(text.code))
             yield from self._spelled(self.compilers())
         if roles & Role.TAKES_POINTERS:
-            yield from self._spelled(last_words(api.POINTERS))
+            yield from find_parts(text.code, (b"_ptr(", b"_pointer(", b".ptr"))
         if roles & Role.SPAWNS and text.mentions(b"hread"):
             starters = (
                 name for name in api.THREAD_STARTERS if "Pool" not in name or text.mentions(b"ThreadPool")

@@ -1,11 +1,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 from rawguard.lint.api.roles import Role
-from rawguard.lint.facts.model import BESIDE, POINTER_OF, Event, Function, origin, passed
+from rawguard.lint.facts.model import BESIDE, POINTER_OF, STRIDED, Event, Function, origin, passed
 from rawguard.lint.finding import Finding
 from rawguard.lint.graph.entries import ways_in
 from rawguard.lint.graph.program import Program, Question, is_python
@@ -88,7 +87,14 @@ def _is_checked_in_python(binding: Event, entry: Function, tensor: str, program:
 
 def _ways_in(function: Function, names: set[str], program: Program) -> Iterator[tuple[Function, list[Event]]]:
     """A gradient is often an expanded or transposed view, so `backward` is a way in too."""
-    return ways_in(function, names, partial(_still_bare, program=program), program, from_backward=True)
+
+    def passes(call: Event, arguments: list[str]) -> set[str]:
+        # A view that the caller makes is not contiguous, whatever the caller was given.
+        views = {origin(argument) for argument in arguments if argument.startswith(STRIDED)}
+        seen = (name for event in call.function.having(Role.READS_STRIDES) for name in event.arguments)
+        return {STRIDED} if views.difference(seen) else _still_bare(call, arguments, program)
+
+    return ways_in(function, names, passes, program, from_backward=True)
 
 
 def _still_bare(call: Event, arguments: list[str], program: Program) -> set[str]:
