@@ -95,18 +95,27 @@ def compare(corpus: Path, table: Path, scratch: Path) -> float:
 
 
 def one_changed_file(corpus: Path, name: str, unit: float) -> None:
-    """As in a pre-commit hook: the default rules, a warm cache, and a new first line each time."""
+    """As in a pre-commit hook: the default rules and a warm cache. One edit changes facts, one only moves them."""
     path, command = corpus / name, [RAWGUARD, "check", "--format=json", name]
-    original, runs = path.read_bytes(), []
+    original = path.read_bytes()
+    # A function that names a guard is one that a rule starts from.
+    python = b"\ndef added%d(x):\n    with torch.cuda.device(x): pass\n"
+    function = python if name.endswith(".py") else b"\nvoid added%d(int x) { CUDAGuard guard(x); }\n"
+    edits = {
+        "new lines": lambda count: b"\n" * count + original,
+        "a new guard": lambda count: original + function % count,
+    }
     timed(command, corpus, 1)
     try:
-        for count in range(1, 6):
-            path.write_bytes(b"\n" * count + original)
-            runs.append(timed(command, corpus, 1))
+        for what, edit in edits.items():
+            runs = []
+            for count in range(1, 4):
+                path.write_bytes(edit(count))
+                runs.append(timed(command, corpus, 1))
+            seconds = statistics.median(run.seconds for run in runs)
+            print(f"{name}, {what}: {seconds:.2f} s, {seconds / unit:.1f} times grep")
     finally:
         path.write_bytes(original)
-    seconds = statistics.median(run.seconds for run in runs)
-    print(f"{name}, changed: {seconds:.2f} s, {seconds / unit:.1f} times grep, {runs[0].mebibytes:.0f} MiB")
 
 
 def start_up(scratch: Path) -> None:

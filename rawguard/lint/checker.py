@@ -115,7 +115,7 @@ class Checker:
         ):
             from rawguard.lint.link import forget_dependents, link
 
-            forget_dependents(records, self._changed)
+            forget_dependents(self._program.facts, self._changed)
             link(self._program, self._linked_rules)
             self._is_cache_behind = True
         if self._cache and self._is_cache_behind:

@@ -9,17 +9,30 @@ from types import ModuleType
 from rawguard.findings.errors import FileError
 from rawguard.lint import rules
 from rawguard.lint.facts.model import MODULE
+from rawguard.lint.graph.facts import Facts
 from rawguard.lint.graph.program import Program
 from rawguard.lint.scan import as_file_error, found_from
 from rawguard.lint.workspace.record import Found, Record
 
 
-def forget_dependents(records: dict[str, Record], changed: Iterable[tuple[str, Record | None]]) -> None:
+def forget_dependents(facts: Facts, changed: Iterable[tuple[str, Record | None]]) -> None:
     """Drop the findings that rest on changed files, which come with their earlier records."""
+    records = facts.records
     numbers = {path: number for number, path in enumerate(records)}
     pending: list[int | str] = []
+    moved = set()
     for path, before in changed:
-        pending += [numbers[path], *(_surveyed(before) ^ _surveyed(records[path]))]
+        if before and facts.are_as_before(path, before):
+            records[path].linked, records[path].needs = before.linked, before.needs
+            moved.add(path)
+        else:
+            pending.append(numbers[path])
+        pending += _surveyed(before) ^ _surveyed(records[path])
+    # Where code has only moved, no finding comes or goes, but one with a place there must be placed anew.
+    for record in records.values() if moved else ():
+        diagnostics = (found.diagnostic for found in record.linked or ())
+        if any(place.path in moved for each in diagnostics for place in (each.place, *each.related)):
+            record.linked = None
     needed_by: dict[int | str, list[str]] = {}
     for path, record in records.items() if pending else ():
         for need in record.needs:

@@ -66,6 +66,9 @@ def test_every_edit_updates_the_findings_in_other_files(project, write, seed):
         edited = rng.randrange(10)
         functions[edited] = random_function(rng, 10)
         project.write(*write(edited, functions[edited]))
+        moved = rng.randrange(10)
+        name, code = write(moved, functions[moved])
+        project.write(name, b"\n" * rng.randrange(3) + code.encode())
         # The edit is first seen by a check of some other file.
         project.findings(write(rng.randrange(10), functions[0])[0])
         findings = project.findings()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from rawguard.findings.errors import FileError
-from rawguard.lint.facts.model import Function
+from rawguard.lint.facts.model import NESTED, Function, Survey
 
 if TYPE_CHECKING:
     from rawguard.lint.scan import Reader
@@ -75,6 +76,18 @@ class Facts:
                         index[each] = [path]
         return self._indexes[kind].get(name, [])
 
+    def are_as_before(self, path: str, before: Record) -> bool:
+        """Tell whether a changed file gives every answer that it gave, but for where things stand in it."""
+        now = self.records[path]
+        if not before.survey or not now.survey or before.config != now.config:
+            return False
+        old = json.loads(before.answers or "{}")
+        if _plain(before.survey) != _plain(now.survey):
+            return False
+        return _without_offsets(old) == _without_offsets(
+            {key: self.ask(path, path, *key.split(" ", 1)) for key in old}
+        )
+
     def keep(self) -> None:
         """Put what was learnt into the records."""
         for path in self._changed:
@@ -87,3 +100,31 @@ def answer(reader: Reader, question: str, name: str) -> Any:
     """Return a reader's answer as plain data."""
     result = getattr(reader, question)(name)
     return [function.data() for function in result] if question == "unit" else result
+
+
+def _plain(survey: Survey) -> object:
+    """Return a survey less its names, each of which is a need of its own."""
+    return list(survey.roots), list(survey.import_calls), survey.is_library
+
+
+def _without_offsets(answers: dict[str, Any]) -> str:
+    """Return a file's answers with each offset replaced by its rank among them all."""
+    units = {
+        key: list(map(Function.from_data, rows))
+        for key, rows in answers.items()
+        if key.startswith("unit ") and rows
+    }
+    functions = [function for unit in units.values() for function in unit]
+    events = [event for function in functions for event in function.events]
+    offsets = {at for each in (*functions, *events) for at in each.span}  # type: ignore[attr-defined]
+    offsets.update(at for event in events for at in (event.until, *event.branch))
+    rank = {offset: number for number, offset in enumerate(sorted(offsets))}
+    for function in functions:
+        function.start, function.end = rank[function.start], rank[function.end]
+    for event in events:
+        event.start, event.end, event.until = rank[event.start], rank[event.end], rank[event.until]
+        event.branch = [rank[at] for at in event.branch]
+    text = json.dumps(answers | {key: [function.data() for function in unit] for key, unit in units.items()})
+    nested = dict.fromkeys(re.findall(rf"{NESTED}\d+ ", text))
+    numbers = {name: f"{NESTED}{number} " for number, name in enumerate(nested)}
+    return re.sub(rf"{NESTED}\d+ ", lambda match: numbers[match[0]], text)
