@@ -95,7 +95,7 @@ def compare(corpus: Path, table: Path, scratch: Path) -> float:
 
 
 def one_changed_file(corpus: Path, name: str, unit: float) -> None:
-    """As in a pre-commit hook: the default rules and a warm cache. One edit changes facts, one only moves them."""
+    """As in a pre-commit hook. One edit changes the facts of the file, and one only moves them."""
     path, command = corpus / name, [RAWGUARD, "check", "--format=json", name]
     original = path.read_bytes()
     # A function that names a guard is one that a rule starts from.
