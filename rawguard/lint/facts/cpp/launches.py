@@ -26,7 +26,7 @@ LAUNCHERS = {
 }
 _OPENING = re.compile(rb"<<\s?<")
 _CLOSING = re.compile(rb"[^;]*?>>\s?>(?=[\s\\]*\()")
-_CASTS = re.compile(r"\w+_cast ?<[^()]*>|\((?:const )?void(?: const)? ?\*\)|HIP_KERNEL_NAME|[&() ]")
+_CASTS = re.compile(r"\w+_cast ?<[^()]*>|\( ?(?:const )?void(?: const)? ?\* ?\)|HIP_KERNEL_NAME|[&() ]")
 
 
 class Launch(NamedTuple):
