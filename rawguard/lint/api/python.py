@@ -155,6 +155,7 @@ CACHE_DECORATOR = re.compile(rb"@[\w.]*\b(?:cache|lru_cache|memoize)\b")
 # After one of these decorators, calling the name still runs the function.
 TRANSPARENT_DECORATOR = re.compile(r"(?i)cache|memoize|once|staticmethod|classmethod|no_grad|inference_mode")
 MADE_KERNEL = re.compile(r"(?:triton|numba\.cuda)\.(?:jit|autotune|heuristics)(?:\(\))+")
+KERNEL_SIGNS = (b"ernel", b"riton", b"grid", b"GRID", b"cute", b"numba")
 KERNEL_WRAPPERS = word_set("wrap_triton capture_triton")
 KERNEL_LIBRARIES = word_set("cute RawKernel RawModule")  # in a file without these, no plain call is a launch
 
@@ -190,8 +191,3 @@ HOLDS_POINTER = re.compile(
     r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"
 )
 STRIDE_WORDS = word_set("contiguous is_contiguous stride strides flags view ascontiguousarray")
-
-
-def may_hold_kernels(code: bytes) -> bool:
-    """Tell whether an `f[x](...)` in this code can be a launch."""
-    return any(part in code for part in (b"riton", b"grid", b"GRID", b"ernel", b"cute", b"numba"))

@@ -44,7 +44,7 @@ class PythonReader:
             roots.add(MODULE)
         names, calls = {}, []
         if is_library and roles & ~Role.GUARD:
-            imported = words_in(b" ".join(b"%s %s" % statement for statement in surface.import_statements))
+            imported = words_in(b" ".join(b"%s %s" % statement for statement in self._text.import_statements))
             used = imported.union(_ATTRIBUTE_CALLED.findall(self._text.code))
             names = {model.IMPORTS: _joined(imported), model.USES: _joined(used)}
         if roles & Role.SPAWNS and seeds.selects_devices():
@@ -105,7 +105,7 @@ class PythonReader:
             each for one in definitions for each in read_function(self._surface, one, self._own_guards)
         ]
         for event in (event for function in functions for event in function.events):
-            if event.roles & Role.INDEXED and not api.may_hold_kernels(self._text.code):
+            if event.roles & Role.INDEXED and not self._seeds.may_hold_kernels:
                 event.roles &= ~(Role.INDEXED | Role.LAUNCH)
             makers = (
                 each[:-2] for each in event.name.split("|") if each.startswith(OWN) and each.endswith("()")

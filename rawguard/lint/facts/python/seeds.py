@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property
 
 from rawguard.lint.api import python as api
 from rawguard.lint.api.roles import Role
@@ -58,7 +58,7 @@ class Seeds:
         if roles & Role.GUARD and (names_a_library or text.mentions(*self._own_guards)):
             yield from self._guards()
         if roles & Role.LAUNCH:
-            if api.may_hold_kernels(text.code):
+            if self.may_hold_kernels:
                 yield from (match.start() for match in _INDEXED.finditer(text.code))
             yield from self._spelled(self.compilers())
         if roles & Role.TAKES_POINTERS:
@@ -80,6 +80,11 @@ class Seeds:
             yield from (match.start() for match in _NEW_ON_GPU.finditer(text.code))
             literals = (match.start() - 1 for match in _CUDA_LITERAL.finditer(text.source.data))
             yield from (at for at in literals if _TAKES_DEVICE.search(text.code, max(at - 400, 0), at))
+
+    @cached_property
+    def may_hold_kernels(self) -> bool:
+        """Whether an `f[x](...)` in this file can be a launch."""
+        return any(part in self._text.code for part in api.KERNEL_SIGNS)
 
     def may_name_zero_outside(self) -> bool:
         if self._text.mentions(b"cuda:0"):
@@ -113,7 +118,7 @@ class Seeds:
     def _spelled(self, words: Iterable[bytes]) -> Iterator[int]:
         """Yield the places of these words, and of the other names that the module gives them."""
         code = self._text.code
-        if present := [word for word in words if word in code]:
+        if present := self._text.vocabulary.intersection(words):
             spellings = {*map(bytes.decode, present), *self._surface.other_names(present)}
             yield from (span.start for span in find_words(code, *sorted(spellings)))
 

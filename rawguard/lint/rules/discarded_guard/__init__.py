@@ -4,6 +4,7 @@ from rawguard.lint.api.cpp import GUARD_PARTS
 from rawguard.lint.api.python import names_with
 from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
+from rawguard.lint.syntax.python.compilers import COMPILERS
 from rawguard.lint.syntax.text import Text, last_words
 
 PAGE = """
@@ -57,14 +58,13 @@ def load(model, gpu):
 In C++ it names the temporary. That is unsafe, because the rest of the block then runs on the device.
 """
 
-_GUARD_WORDS = b"|".join(sorted(last_words(names_with(Role.GUARD | Role.STREAM_GUARD))))
-# A statement that starts with such a call, or another name for one.
-_PYTHON_STATEMENT = re.compile(
-    rb"[\n;:][ \t(]*+(?!self\.|torch\.device)(?:\w++\.)*+(?:%s)\s*+\(" % _GUARD_WORDS
-)
-_PYTHON_ALIAS = re.compile(
-    rb"(?:cuda\.|accelerator\.|import[\s(][\w\s,]*?)(?:%s)(?:\s++as\b|[ \t\r]*+\n)" % _GUARD_WORDS
-)
+_GUARD_WORDS = last_words(names_with(Role.GUARD | Role.STREAM_GUARD))
+# Such a word where it is called, or is given another name.
+_PYTHON_USES = [
+    re.compile(rb"%s(?<!\w%s)(?:\s*+(\()|\s++as\b|[ \t\r]*+\n)" % (w, w)) for w in sorted(_GUARD_WORDS)
+]
+_STARTS_STATEMENT = re.compile(rb"[\n;:][ \t(]*+(?!self\.|torch\.\Z)(?:\w++\.)*+\Z")
+_RENAMES = re.compile(rb"(?:cuda\.|accelerator\.|import[\s(][\w\s,]*)\Z")
 # A guard with no name, or one that is the last thing in a block or follows a condition.
 _CPP_GUARD = re.compile(rb"Guard(?:MasqueradingAsCUDA)?\b(?:\s*[({]|[^;]{1,2000};\s*(\}?))")
 
@@ -78,11 +78,14 @@ def _in_cpp(text: Text) -> bool:
 
 
 def _in_python(text: Text) -> bool:
-    if text.mentions(*GUARD_PARTS):
+    """Tell whether a guard may stand in a string of C++, begin a statement, or be given another name."""
+    if text.mentions(*GUARD_PARTS) and not text.vocabulary.isdisjoint(last_words(COMPILERS)):
         return True
-    is_about_gpus = text.mentions(b"cuda", b"accelerator")
-    return is_about_gpus and any(
-        each.search(b"\n" + text.code) for each in (_PYTHON_STATEMENT, _PYTHON_ALIAS)
+    code = b"\n" + text.code if text.mentions(b"cuda", b"accelerator", b"DeviceGuard") else b""
+    return any(
+        (_STARTS_STATEMENT if use[1] else _RENAMES).search(code, max(use.start() - 200, 0), use.start())
+        for pattern in _PYTHON_USES
+        for use in pattern.finditer(code)
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import chain
 
 from tree_sitter import Node
 
@@ -63,8 +64,9 @@ def _guard_expression(file: PythonFile, call: Node, launch: Event) -> str | None
     arguments = arguments_of(call)
     given = [*arguments.positional, *arguments.keywords.values()]
     given += [each for node in given if node.type == "tuple" for each in node.named_children]
-    own = (each.name for each in launch.function.parameters if not imports.is_deleted(file, each.name))
-    tensor = next((name for name in (*map(text, given), *own) if name in tensors), None)
+    own = (each.name for each in launch.function.parameters if each.name in tensors)
+    kept = (name for name in own if not imports.is_deleted(file, name))
+    tensor = next((name for name in chain(map(text, given), kept) if name in tensors), None)
     imported = {
         binding.imported: name
         for name, (binding, *_) in file.scopes.module.bindings.items()

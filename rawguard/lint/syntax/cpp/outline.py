@@ -27,8 +27,11 @@ _CLASS = re.compile(
 # Not the end of a macro, such as `while (0)`, which the head of a function may follow.
 _CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b(?!\s*+\((?:0|false)\)|(?s:.*)\n\w)")
 _CALLED = re.compile(rb"\b(\w++)\s*+(?:<[^()]*>\s*+)?\(")
-_CLASS_NAME = re.compile(rb"s(?:truct|(?<=clas)s)\s++(?:[A-Z_]++\s++(?=\w))?(\w++)(?!\s*+[>,=])[^;(){}]*+\{")
-_OWNER = re.compile(rb"\(\s*+(?:\)\s*+\()?\w++::(?:>[^<>]*+<)?(\w++)")  # on reversed code: `Class<T>::name(`
+_CLASS_NAMES = [
+    re.compile(rb"%s\s++(?:[A-Z_]++\s++(?=\w))?(\w++)(?!\s*+[>,=])[^;(){}]*+\{" % keyword)
+    for keyword in (b"struct", b"class")
+]
+_OWNER = re.compile(rb"::(?<=\w::)(?:>[^<>]*+<)?(\w++)")  # on reversed code: `Class<T>::name`
 _DEFINED = re.compile(rb"#[ \t]*+define[\s\\]++(\w++)")
 _TEMPLATE_HEAD = re.compile(rb"\btemplate\s*<")
 _QUALIFIERS = re.compile(rb"(?:\w+\s*(?:<[^(){};]*>\s*)?::\s*)*~?$")
@@ -122,7 +125,8 @@ def names_defined(code: bytes) -> str:
     """
     heads = (piece.rpartition(b";")[2].rpartition(b"}")[2] for piece in code.split(b"{")[:-1])
     wanted = b";".join(head for head in heads if b"(" in head and not _CONTROL.match(head))
-    classes = _CLASS_NAME.findall(code) + [name[::-1] for name in _OWNER.findall(wanted[::-1])]
+    classes = [name for pattern in _CLASS_NAMES for name in pattern.findall(code)]
+    classes += (name[::-1] for name in _OWNER.findall(wanted[::-1]))
     return b" ".join({*_CALLED.findall(wanted), *_DEFINED.findall(code), *classes}).decode(errors="replace")
 
 

@@ -11,26 +11,12 @@ from tree_sitter import Node
 
 from rawguard.findings.source import Source, Span
 from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.python.compilers import COMPILERS
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped
+from rawguard.lint.syntax.text import last_words
 from rawguard.lint.syntax.trees import operands
 
-# By a compiling function's last name: the positions and the keywords of its source arguments.
-COMPILERS: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {
-    "load_inline": ((1, 2), ("cpp_sources", "cuda_sources", "sycl_sources")),
-    "build_inline": ((), ("cpp_sources", "cuda_sources")),
-    "_compile_kernel": ((0,), ("kernel_source",)),
-    "RawKernel": ((0,), ("code",)),
-    "RawModule": ((), ("code",)),
-    "SourceModule": ((0,), ("source",)),
-    "DynamicSourceModule": ((0,), ("source",)),
-    "compile_using_nvrtc": ((0,), ("source",)),
-    "compile_using_nvcc": ((0,), ("source",)),
-    "nvrtcCreateProgram": ((0,), ("src",)),
-    "CUSource": ((0,), ("data",)),
-    "set_source": ((1,), ("source",)),
-    "cppdef": ((0,), ("src",)),
-}
 # These hand on the text they are given, or fill holes in it.
 _PASS_THROUGH = frozenset(
     {"format", "replace", "strip", "lstrip", "rstrip", "encode", "join", "substitute", "safe_substitute"}
@@ -73,6 +59,8 @@ def embed(file: PythonFile, string: Node) -> Embedded:
 @lru_cache(maxsize=1)
 def compiled_strings(file: PythonFile) -> list[Embedded]:
     """Return the C++ in the strings that the file passes to a compiler."""
+    if file.text.vocabulary.isdisjoint(last_words(COMPILERS)):
+        return []
     strings: dict[int, Node] = {}
     seen: set[int] = set()
     for call in file.calls(*COMPILERS):

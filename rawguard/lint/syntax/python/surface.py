@@ -17,9 +17,6 @@ OWN = ":"
 BASES = "^"
 FUNCTION, CLASS = "def", "class"
 
-_IMPORT = re.compile(
-    rb"[\n:;][ \t]*+(?:from[ \t]*+([\w.]++)[\s\\]*+)?import\b[ \t]*+(\([^)]*+\)|(?:[^\n;\\]++|\\\r?\n)*+)"
-)
 # On reversed code, where they start with a literal: `a.b(`, `a().b(` and `@a.b`.
 _CALLED = re.compile(rb"\(\s*+(\w++(?:\s*+\.\s*+(?:\)[^()]*+\()?\w++)*+)(?![ \t]++(?:fed|ssalc)\b)")
 _DECORATOR = re.compile(rb"@[ \t]*+([\w.]++)[ \t\r]*+\n")
@@ -44,15 +41,10 @@ class Surface:
         self._outer: dict[str, list[str]] = {}
 
     @cached_property
-    def import_statements(self) -> list[tuple[bytes, bytes]]:
-        """The module after `from`, and what follows `import`. Those inside functions count too."""
-        return _IMPORT.findall(b"\n" + self.text.code)
-
-    @cached_property
     def imports(self) -> dict[str, list[str]]:
         """What each imported name may be. `*` gives the modules that are imported whole."""
         table: dict[str, list[str]] = {}
-        for source, items in self.import_statements:
+        for source, items in self.text.import_statements:
             module = source.decode()
             prefix = module + "." * (not module.endswith(".")) if module else ""
             for item in items.translate(None, b"()\\").decode(errors="replace").split(","):

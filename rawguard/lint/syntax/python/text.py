@@ -25,7 +25,8 @@ COMMENT_OR_STRING = re.compile(
 # For use on `code`: a pair of brackets with all that it holds, and the rest of a statement or of a bracket.
 BRACKETS = reduce(lambda inner, _: rb"[(\[{](?:[^()\[\]{}]++|%s)*+[)\]}]" % inner, range(12), b"(?!)")
 REST = rb"(?:[^\n;()\[\]{}\\]++|\\\r?\n|%s)*+" % BRACKETS
-_IMPORTED = re.compile(rb"import(?<!\wimport)\b[ \t]*+(\([^)]*+\)|(?:[^\n\\]++|\\\r?\n)*+)")
+_IMPORTED = re.compile(rb"import(?<!\wimport)\b[ \t]*+(\([^)]*+\)|(?:[^\n;\\]++|\\\r?\n)*+)")
+_FROM = re.compile(rb"from[ \t]*+([\w.]++)(?:[ \t]|\\\r?\n)*+")
 _OUT = re.compile(
     rb"out(?<!\wout)\s*+=(?!=|\s*+None)(?=\s*+(?:\s*+\.\s*+|[^,.\n()\[\]{}]++|%s)*+\s*+[,)])" % BRACKETS
 )
@@ -83,9 +84,21 @@ class PythonText(Text):
         )
 
     @cached_property
+    def import_statements(self) -> list[tuple[bytes, bytes]]:
+        """The module after `from`, and what follows `import`. Those inside functions count too."""
+        code, statements = self.code, []
+        for match in _IMPORTED.finditer(code):
+            start = match.start()
+            source = _FROM.fullmatch(
+                code, code.rfind(b"from", max(start - 300, 0), start) % (start + 1), start
+            )
+            statements.append((source[1] if source else b"", match[1]))
+        return statements
+
+    @cached_property
     def imported_words(self) -> set[bytes]:
         """The words after each `import`: modules, names and what those are renamed to."""
-        return words_in(b" ".join(_IMPORTED.findall(self.code)))
+        return words_in(b" ".join(items for _, items in self.import_statements))
 
     @cached_property
     def calls_with_out(self) -> list[int]:
