@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rawguard.findings.errors import FileError, UsageError
 from rawguard.findings.source import read_bytes
 from rawguard.lint import rules
-from rawguard.lint.scan import Reader, Scanner, Task, digest_of, found_from, load, text_of
+from rawguard.lint.scan import Scanner, Task, digest_of, found_from, load, text_of
 from rawguard.lint.sift import Sifter
 from rawguard.lint.workspace.cache import Cache, stamp_of
 from rawguard.lint.workspace.discovery import Failure
@@ -20,6 +20,7 @@ from rawguard.lint.workspace.record import Found, Record
 
 if TYPE_CHECKING:
     from rawguard.lint.graph.program import Program
+    from rawguard.lint.scan import Reader
 
 
 class Outcome(NamedTuple):

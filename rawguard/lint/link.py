@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from types import ModuleType
 
 from rawguard.findings.errors import FileError
@@ -50,22 +51,27 @@ def _surveyed(record: Record | None) -> set[str]:
 
 def link(program: Program, selected: frozenset[str]) -> None:
     """Fill in the `linked` findings of every record that has none."""
-    folders = [folder for folder, declared in rules.rules_by_folder().items() if declared[0].name in selected]
-    modules = [importlib.import_module(f"{folder}.program") for folder in folders]
     for path, record in program.facts.records.items():
         if record.linked is None:
             try:
                 with as_file_error():
-                    record.linked = list(_starting_in(path, program, modules))
+                    record.linked = list(_starting_in(path, program, selected))
             except FileError as error:
                 record.failure = str(error)
     program.facts.keep()
 
 
-def _starting_in(path: str, program: Program, modules: list[ModuleType]) -> Iterator[Found]:
+@cache
+def _checks(selected: frozenset[str]) -> list[ModuleType]:
+    folders = [folder for folder, declared in rules.rules_by_folder().items() if declared[0].name in selected]
+    return [importlib.import_module(f"{folder}.program") for folder in folders]
+
+
+def _starting_in(path: str, program: Program, selected: frozenset[str]) -> Iterator[Found]:
     survey = program.facts.records[path].survey
-    for module in modules if survey and (survey.roots or survey.import_calls) else ():
-        assert survey
+    if not survey or not (survey.roots or survey.import_calls):
+        return
+    for module in _checks(selected):
         names = survey.roots
         # A rule about a module's body has a second screen, which can see the other files.
         if MODULE not in names and hasattr(module, "screen") and module.screen(path, survey, program):

@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rawguard.findings.catalog import UNUSED_IGNORE
 from rawguard.findings.diagnostics import REGROUPED, Diagnostic, Entry, locate
@@ -20,9 +20,6 @@ from rawguard.findings.source import Source, decode, language_of, read_bytes, re
 from rawguard.lint import rules
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts import model
-from rawguard.lint.facts.cpp.reader import CppReader
-from rawguard.lint.facts.python.reader import PythonReader
-from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.limits import MAX_NESTING, too_deep
 from rawguard.lint.syntax.python.text import PythonText
 from rawguard.lint.workspace.cache import stamp_of
@@ -31,9 +28,12 @@ from rawguard.lint.workspace.record import Found, Record
 from rawguard.lint.workspace.settings import Settings
 
 if TYPE_CHECKING:
+    from rawguard.lint.facts.cpp.reader import CppReader
+    from rawguard.lint.facts.python.reader import PythonReader
     from rawguard.lint.finding import Finding, Fix, ParsedFile
+    from rawguard.lint.syntax.cpp.file import CppFile
 
-Reader = CppReader | PythonReader
+    Reader = CppReader | PythonReader
 
 _FRAMES_PER_LEVEL = 5
 _ALLOCATIONS_PER_COLLECTION = 100_000  # At the default of 700, collecting takes a tenth of a run.
@@ -94,7 +94,13 @@ class Scanner:
 
     def reader_of(self, text: CppFile | PythonText) -> Reader:
         guards = self.settings.config_for(text.source.path).guards
-        return CppReader(text, guards) if isinstance(text, CppFile) else PythonReader(text, guards)
+        if isinstance(text, PythonText):
+            from rawguard.lint.facts.python.reader import PythonReader
+
+            return PythonReader(text, guards)
+        from rawguard.lint.facts.cpp.reader import CppReader
+
+        return CppReader(text, guards)
 
     def _check(self, text: CppFile | PythonText, root: str) -> list[Found]:
         path = text.source.path
@@ -163,7 +169,7 @@ def found_from(finding: Finding, checked: ParsedFile, root: str) -> Found:
 def directives_of(text: CppFile | PythonText) -> list[Directive]:
     if not may_hold_directives(text.source.data):
         return []
-    if isinstance(text, CppFile):
+    if not isinstance(text, PythonText):
         return list(directives_in(text.source, text.comments()))
     from rawguard.lint.syntax.python.embedded import compiled_strings
     from rawguard.lint.syntax.python.file import PythonFile
@@ -174,14 +180,14 @@ def directives_of(text: CppFile | PythonText) -> list[Directive]:
 
 
 def _fitted(home: ParsedFile, fix: Fix) -> Fix | None:
-    file = home.file if isinstance(home, CppReader | PythonReader) else home
-    if isinstance(file, CppFile):
+    file: Any = getattr(home, "file", home)  # A reader parses its file only when asked.
+    if language_of(home.source.path) == "cpp":
         from rawguard.lint.fixes.fitting import fitted
 
         return fitted(file, fix)
     from rawguard.lint.fixes.imports import takes_fixes
 
-    return fix if takes_fixes(file) else None  # type: ignore[arg-type]
+    return fix if takes_fixes(file) else None
 
 
 def digest_of(raw: bytes) -> str:
@@ -198,11 +204,15 @@ def load(path: str, raw: bytes | None = None) -> Source:
 
 
 def text_of(source: Source) -> CppFile | PythonText:
-    return CppFile(source) if language_of(source.path) == "cpp" else PythonText(source)
+    if language_of(source.path) != "cpp":
+        return PythonText(source)
+    from rawguard.lint.syntax.cpp.file import CppFile
+
+    return CppFile(source)
 
 
 def parsed(text: CppFile | PythonText) -> ParsedFile:
-    if isinstance(text, CppFile):
+    if not isinstance(text, PythonText):
         return text
     from rawguard.lint.syntax.python.file import PythonFile
 

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rawguard.findings.source import language_of
 from rawguard.lint.api import python as api
@@ -22,13 +22,14 @@ from rawguard.lint.graph.facts import Facts
 from rawguard.lint.graph.modules import Modules
 from rawguard.lint.graph.python_calls import PythonCalls
 from rawguard.lint.graph.search import Path, Search, steps_of
-from rawguard.lint.scan import Reader
 from rawguard.lint.workspace.project import is_library_path
 
+if TYPE_CHECKING:
+    from rawguard.lint.scan import Reader
+
 _NAMES_A_FUNCTION = Role.CALL | Role.INDEXED | Role.BINDS | Role.SPAWNS | Role.FILES
-_SELECTION_DEPTH = (
-    3  # How far to look for one inside the functions that are called. Deeper ones serve other ends.
-)
+# How far to look for a selection inside the functions that are called. Deeper ones serve other ends.
+_SELECTION_DEPTH = 3
 
 
 class Question(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any, cast
 
 from rawguard.findings.source import Source, Span
 
@@ -48,6 +49,20 @@ class Text:
     def vocabulary(self) -> set[bytes]:
         """Every word. It costs as much as twenty `mentions`."""
         return words_in(self.source.data)
+
+
+class _LazyPattern:
+    def __init__(self, pattern: bytes) -> None:
+        self.pattern = pattern
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(re.compile(self.pattern), name))
+        return getattr(self, name)
+
+
+def lazily_compiled(pattern: bytes) -> re.Pattern[bytes]:
+    """Return a pattern that is compiled on first use. One that pairs brackets takes milliseconds."""
+    return cast("re.Pattern[bytes]", _LazyPattern(pattern))
 
 
 def words_in(code: bytes) -> set[bytes]:

@@ -64,9 +64,11 @@ def blank_text(data: bytes) -> tuple[bytes, list[Span]]:
 
 def pair_brackets(code: bytes, brackets: bytes, span: Span | None = None) -> dict[int, int]:
     """For each opening bracket of one kind that is closed, the offset of its partner."""
-    pairs, stack = {}, []
-    for match in re.compile(b"[%s]" % re.escape(brackets)).finditer(code, *(span or ())):
-        offset = match.start()
+    pairs, stack, (start, end) = {}, [], span or (0, len(code))
+    offset = start - 1
+    # Splitting is over twice as fast as a search for each.
+    for before in code[start:end].replace(brackets[1:], brackets[:1]).split(brackets[:1])[:-1]:
+        offset += len(before) + 1
         if code[offset] == brackets[0]:
             stack.append(offset)
         elif stack:

@@ -26,7 +26,9 @@ _CLASS = re.compile(
 )
 # Not the end of a macro, such as `while (0)`, which the head of a function may follow.
 _CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b(?!\s*+\((?:0|false)\)|(?s:.*)\n\w)")
-_CALLED = re.compile(rb"\b(\w++)\s*+(?:<[^()]*>\s*+)?\(")
+_ARGUMENTS = re.compile(rb"\((?:[^();]++|\((?:[^();]++|\([^();]*+\))*+\))*+\)")
+# On reversed code, where it starts with a literal: `name<A<B>>(`.
+_CALLED = re.compile(rb"\(\s*+(?:>(?:[^<>;]++|>(?:[^<>;]++|>[^<>;]*+<)*+<)*+<\s*+)?(\w++)")
 _CLASS_NAMES = [
     re.compile(rb"%s\s++(?:[A-Z_]++\s++(?=\w))?(\w++)(?!\s*+[>,=])[^;(){}]*+\{" % keyword)
     for keyword in (b"struct", b"class")
@@ -125,9 +127,10 @@ def names_defined(code: bytes) -> str:
     """
     heads = (piece.rpartition(b";")[2].rpartition(b"}")[2] for piece in code.split(b"{")[:-1])
     wanted = b";".join(head for head in heads if b"(" in head and not _CONTROL.match(head))
-    classes = [name for pattern in _CLASS_NAMES for name in pattern.findall(code)]
-    classes += (name[::-1] for name in _OWNER.findall(wanted[::-1]))
-    return b" ".join({*_CALLED.findall(wanted), *_DEFINED.findall(code), *classes}).decode(errors="replace")
+    backwards = _ARGUMENTS.sub(b"()", wanted)[::-1]
+    names = b" ".join({*_CALLED.findall(backwards), *_OWNER.findall(backwards)})[::-1]
+    others = {name for pattern in (_DEFINED, *_CLASS_NAMES) for name in pattern.findall(code)}
+    return b" ".join(others.union(names.split())).decode(errors="replace")
 
 
 def parse_parameters(flat: bytes, parameter_list: Span) -> tuple[Parameter, ...]:

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from rawguard.lint.syntax.python.text import BRACKETS, REST, Definition, PythonText
+from rawguard.lint.syntax.text import lazily_compiled
 
 OWN = ":"
 BASES = "^"
@@ -21,17 +22,17 @@ FUNCTION, CLASS = "def", "class"
 _CALLED = re.compile(rb"\(\s*+(\w++(?:\s*+\.\s*+(?:\)[^()]*+\()?\w++)*+)(?![ \t]++(?:fed|ssalc)\b)")
 _DECORATOR = re.compile(rb"@[ \t]*+([\w.]++)[ \t\r]*+\n")
 _IN_HOLE = re.compile(rb"\{([\w.]++)\(")
-_CLASS = re.compile(rb"class[ \t]++(\w++)\s*+(?:\[[^\]]*+\]\s*+)?(%s)?\s*+:" % BRACKETS)
+_CLASS = lazily_compiled(rb"class[ \t]++(\w++)\s*+(?:\[[^\]]*+\]\s*+)?(%s)?\s*+:" % BRACKETS)
 _ASSIGNED = (
     rb"[ \t]*+(?::[^=\n]*+)?=[\s\\(]*+((?:[A-Za-z_]\w*+(?:\s*+%s)?\s*+\.\s*+)*+[A-Za-z_]\w*+"
     rb"(?:[ \t]*+%s)*+)[\s)]*?(?=\n)" % (BRACKETS, BRACKETS)
 )
-_ALIAS = re.compile(rb"\n[ \t]*+(\w++)" + _ASSIGNED)
-_MEMBER = re.compile(rb"self\.(\w++)" + _ASSIGNED)
-_DECORATORS = re.compile(rb"(?:@%s\s*+)++" % REST)
+_ALIAS = lazily_compiled(rb"\n[ \t]*+(\w++)" + _ASSIGNED)
+_MEMBER = lazily_compiled(rb"self\.(\w++)" + _ASSIGNED)
+_DECORATORS = lazily_compiled(rb"(?:@%s\s*+)++" % REST)
 _HEAD = re.compile(rf"{OWN}(\w+)")
 _MAX_MEANINGS = 8
-_GROUP = re.compile(BRACKETS)
+_GROUP = lazily_compiled(BRACKETS)
 
 
 class Surface:

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from rawguard.findings.source import Span
 from rawguard.lint.syntax.cpp.lexing import opening_of, skip_space_back
-from rawguard.lint.syntax.text import Text, words_in
+from rawguard.lint.syntax.text import Text, lazily_compiled, words_in
 
 COMMENT_OR_STRING = re.compile(
-    rb"""\#[^\n]*+
+    rb"""(\#[^\n]*+
     | \"\"\"(?:[^"\\]++|\\.|"(?!""))*+(?:\"\"\")? | '''(?:[^'\\]++|\\.|'(?!''))*+(?:''')?
-    | "(?:[^"\\\n]++|\\\r?.)*+"? | '(?:[^'\\\n]++|\\\r?.)*+'?""",
+    | "(?:[^"\\\n]++|\\\r?.)*+"? | '(?:[^'\\\n]++|\\\r?.)*+'?)""",
     re.VERBOSE | re.DOTALL,
 )
 # For use on `code`: a pair of brackets with all that it holds, and the rest of a statement or of a bracket.
@@ -27,7 +27,7 @@ BRACKETS = reduce(lambda inner, _: rb"[(\[{](?:[^()\[\]{}]++|%s)*+[)\]}]" % inne
 REST = rb"(?:[^\n;()\[\]{}\\]++|\\\r?\n|%s)*+" % BRACKETS
 _IMPORTED = re.compile(rb"import(?<!\wimport)\b[ \t]*+(\([^)]*+\)|(?:[^\n;\\]++|\\\r?\n)*+)")
 _FROM = re.compile(rb"from[ \t]*+([\w.]++)(?:[ \t]|\\\r?\n)*+")
-_OUT = re.compile(
+_OUT = lazily_compiled(
     rb"out(?<!\wout)\s*+=(?!=|\s*+None)(?=\s*+(?:\s*+\.\s*+|[^,.\n()\[\]{}]++|%s)*+\s*+[,)])" % BRACKETS
 )
 _HEAD = re.compile(rb"(?:^|\n)([ \t]*+)(?:async[ \t]++)?(def|class)[ \t]++([\w\x80-\xff]++)")
@@ -35,6 +35,7 @@ _LATER_HEAD = re.compile(_HEAD.pattern.replace(b"(?:^|\\n)", b"\\n"))  # a liter
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"([{)]}"))
 _ONE_KIND = bytes.maketrans(b"[{", b"((")
 _NO_LAYOUT = bytes.maketrans(b"\n([{)]}#", b"        ")
+_HASH, _BRACE = b"#{"
 _STARTS_DEFINITION = (b"def ", b"class ", b"@", b"async def ")
 
 
@@ -57,7 +58,9 @@ class PythonText(Text):
     @cached_property
     def code(self) -> bytes:
         """The source without comments and the insides of strings. An f-string keeps its words."""
-        return COMMENT_OR_STRING.sub(_blanked, self.source.parseable)
+        pieces = COMMENT_OR_STRING.split(self.source.parseable)
+        pieces[1::2] = map(_blanked, pieces[::2], pieces[1::2])
+        return b"".join(pieces)
 
     @cached_property
     def definitions(self) -> list[Definition]:
@@ -120,13 +123,12 @@ class PythonText(Text):
         return [Span(*match.span()) for match in matches if match[0].startswith(b"#")]
 
 
-def _blanked(match: re.Match[bytes]) -> bytes:
-    found = match[0]
-    if found[0] == ord("#") or len(found) < 2:
+def _blanked(before: bytes, found: bytes) -> bytes:
+    if found[0] == _HASH or len(found) < 2:
         return b" " * len(found)
-    if b"{" in found and b"f" in match.string[max(match.start() - 2, 0) : match.start()].lower():
+    if _BRACE in found and b"f" in before[-2:].lower():
         return found.translate(_NO_LAYOUT)
-    return b'"%s"' % (b" " * (len(found) - 2))
+    return b'"'.ljust(len(found) - 1) + b'"'
 
 
 def _depth(code: bytes) -> int:

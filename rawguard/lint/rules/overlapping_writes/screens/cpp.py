@@ -27,7 +27,7 @@ from rawguard.lint.syntax.cpp.lexing import (
     word_ending_at,
 )
 from rawguard.lint.syntax.python.text import BRACKETS
-from rawguard.lint.syntax.text import Text, find_parts, find_words
+from rawguard.lint.syntax.text import Text, find_parts, find_words, lazily_compiled
 
 _REST = rb"(?:[^;()\[\]{}]++|%s)*+" % BRACKETS
 _CASTS = re.compile(
@@ -36,18 +36,18 @@ _CASTS = re.compile(
 )
 _CALLED = re.compile(rb"\s*+(?:<[^;()]*?>\s*+)?(?:<<\s?<[^;]*?>>\s?>\s*+)?\(")
 _IN_PLACE = re.compile(rb"\((?:(?<=_\()|(?<=[_tf\s]\s\()|(?<=_out\()|(?<=_outf\())")
-_STORE = re.compile(rb"=(?:(?<=[-+*/%%&|^)]=)|(?<=[)\s]\s=)|(?<=[<>]{2}=))(?!=)(?=(%s))" % _REST)
+_STORE = lazily_compiled(rb"=(?:(?<=[-+*/%%&|^)]=)|(?<=[)\s]\s=)|(?<=[<>]{2}=))(?!=)(?=(%s))" % _REST)
 _SPREADING = [name for name in SPREADERS if not any(other in name for other in SPREADERS - {name})]
 _NAMESPACES = (b"at::", b"torch::", b"linalg::", b"fft::", b"special::")
 _RESTRICTED = re.compile(rb"(?i)restrict")
 # A brace in the first column ends a function if another's head follows. Where none is found, two are one.
 _NEXT_FUNCTION = re.compile(rb"\n\}(?=[^;{}=(]*\w[\s&*:>]++(?!if|for|while|switch)\w++\([^;{}]*+\{)")
-_KERNEL_HEAD = re.compile(
+_KERNEL_HEAD = lazily_compiled(
     rb"__global__(?:[^;{}()]++|__\w++\s*+%s|\(\s*+[\w\s,*+/]*+\)(?!\s*+\{))*+\(" % BRACKETS
 )
 _POINTER = re.compile(rb"[*\[]|Accessor")
 _TEMPLATE_ARGUMENTS = re.compile(rb"<(?:[^<>]++|<[^<>]*+>)*+>")
-_PARAMETERS = re.compile(BRACKETS)
+_PARAMETERS = lazily_compiled(BRACKETS)
 
 
 @lru_cache(maxsize=1)
@@ -57,7 +57,7 @@ def suspects(text: Text) -> list[int]:
 
 
 class _Operands(Operands):
-    value = re.compile(
+    value = lazily_compiled(
         rb"%s(%s)|[({]([^;,(){}]*+)[)}];|\s*+\[\w*+\][\s=]*+(\{%s\})" % (ASSIGNED, _REST, _REST)
     )
 

@@ -20,7 +20,7 @@ from rawguard.lint.syntax.cpp.lexing import (
     word_ending_at,
 )
 from rawguard.lint.syntax.python.text import BRACKETS
-from rawguard.lint.syntax.text import WORD_BYTES, last_words
+from rawguard.lint.syntax.text import WORD_BYTES, last_words, lazily_compiled
 
 IN_PLACE = last_words(spellings.TORCH_IN_PLACE)
 ELEMENTWISE = frozenset(name for name in IN_PLACE if lookup("torch", name.decode()).takes is Takes.IDENTICAL)
@@ -49,16 +49,16 @@ _TAIL = rb"(?:\)|(?=\[)%s|\.(?:%s(?!\()|%s(?=\()%s|%s\(\)))*+" % (
     BRACKETS, _NAME, _VIEW, BRACKETS, any_of(view_names.POINTER_METHODS),
 )  # fmt: skip
 _LEAD = rb"(?:\d++\+|[&*(])*+"
-_OPERAND = re.compile(
+_OPERAND = lazily_compiled(
     rb"%s(%s(?:\.(?!%s\b)%s(?!\())*+)(%s)(?:\Z|([-+]))" % (_LEAD, _NAME, _VIEW_MEMBER, _NAME, _TAIL)
 )
 _VIEW_FUNCTION = re.compile(rb"%s(?:(\w++)\.(?:\w++\.)*+)?%s\(" % (_LEAD, _VIEW))
-_SPREAD_VIEW = re.compile(rb"%s%s%s(?:\Z|[-+])" % (any_of(view_names.SPREADERS), BRACKETS, _TAIL))
+_SPREAD_VIEW = lazily_compiled(rb"%s%s%s(?:\Z|[-+])" % (any_of(view_names.SPREADERS), BRACKETS, _TAIL))
 _REARRANGES = re.compile(rb":|\.\.\.|\b%s\b" % any_of(_REARRANGERS - view_names.SAME_ARRAY - {"contiguous"}))
-_MEMBER = re.compile(rb"%s|(\.(?!%s\b)\w++(?!\())" % (BRACKETS, _VIEW_MEMBER))
+_MEMBER = lazily_compiled(rb"%s|(\.(?!%s\b)\w++(?!\())" % (BRACKETS, _VIEW_MEMBER))
 _KEYWORDS = KEYWORDS_BEFORE_EXPRESSION | {b"if", b"in", b"is", b"assert", b"yield", b"await"}
-_GROUP = re.compile(BRACKETS)
-_ITEM = re.compile(rb"(?:[^,()\[\]{}]++|%s)++" % BRACKETS)
+_GROUP = lazily_compiled(BRACKETS)
+_ITEM = lazily_compiled(rb"(?:[^,()\[\]{}]++|%s)++" % BRACKETS)
 _LABELS = re.compile(rb"(?:[\w.]++=(?!=))*+")
 # What follows a name that is being assigned to: any further targets, and the operator.
 ASSIGNED = rb"((?:\s*+,\s*+[\w.]++)*+)[\s,)]*+(?::[^=\n]*+)?=(?!=)"

@@ -25,16 +25,16 @@ from rawguard.lint.rules.overlapping_writes.screens.operands import (
 )
 from rawguard.lint.syntax.cpp.lexing import opening_of, skip_space, skip_space_back, word_ending_at
 from rawguard.lint.syntax.python.text import BRACKETS, REST, PythonText
-from rawguard.lint.syntax.text import find_parts, find_words, last_words
+from rawguard.lint.syntax.text import find_parts, find_words, last_words, lazily_compiled
 
 # The `=` of a store to a subscript or of an in-place operator. After a wider gap it may be either.
 _EQUALS = rb"""=(?:(?<=[-+*/%&|^@\])]=)|(?<=[\])\s]\s=)|(?<=[<>]{2}=))(?<!"\] =)(?!=)"""
 # The first of its values has no operator, no literal, and no call but those that give views.
 _PART = rb"[ \t.]++|\\\r?\n|(?!None|True|False)[^\W\d]\w*+(?!\()|%s?%s" % (any_of(view_names.CALLS), BRACKETS)
-_STORE_OF_VIEW = re.compile(
+_STORE_OF_VIEW = lazily_compiled(
     rb"%s(?=[ \t]*+(?![\[{])(?:%s)++(?:[,;\r\n]|\Z))(?=(%s))" % (_EQUALS, _PART, REST)
 )
-_STORE = re.compile(rb"%s(?=(%s))" % (_EQUALS, REST))
+_STORE = lazily_compiled(rb"%s(?=(%s))" % (_EQUALS, REST))
 _IN_PLACE_OR_LAUNCH = re.compile(rb"\((?:(?<=[^_]_\()|(?<=\]\()|(?<=[_\]\s]\s\())")
 # These go wrong only if their output is spread.
 _SAFE_WRITE = re.compile(rb"inplace(?=\s*+=\s*+True)|\b%s\b" % any_of({"fill", *spellings.INPUT_COUNTS}))
@@ -65,7 +65,7 @@ def suspects(text: PythonText) -> list[int]:
 
 
 class _Operands(Operands):
-    value = re.compile(rb"%s(%s)" % (ASSIGNED, REST))
+    value = lazily_compiled(rb"%s(%s)" % (ASSIGNED, REST))
     parting = re.compile(rb"el(?:se|if)\b")
 
 
