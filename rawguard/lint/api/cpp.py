@@ -65,7 +65,8 @@ CALLS = {
     **_rows("*MemcpyToSymbolAsync *MemcpyFromSymbolAsync", Role.NEEDS_CONTEXT, stream=5),
     **_rows(
         "*Malloc *MallocAsync *MallocPitch *StreamCreate *StreamCreateWithFlags *StreamCreateWithPriority "
-        "*EventCreate *EventCreateWithFlags *GetSymbolAddress cublasCreate cublasCreate_v2 cusparseCreate "
+        "*EventCreate *EventCreateWithFlags *GetSymbolAddress cublasCreate cublasCreate_v2 cublasLtCreate "
+        "cusparseCreate cutensorCreate cufftPlan1d cufftPlan2d cufftPlan3d cufftPlanMany "
         "cusolverDnCreate cudnnCreate curandCreateGenerator hipblasCreate cuMemAlloc cuModuleLoad "
         "cuModuleLoadData cuModuleLoadDataEx",
         _CREATES,
@@ -89,7 +90,9 @@ GUARD_MACROS = r"\w*(?:DEVICE|CUDA|GPU)\w*_GUARD"  # often defined in a header t
 GUARD_PARTS = (b"Guard", b"_GUARD")  # every name above holds one
 
 TENSOR_TYPE = re.compile(r"\bTensor(?:List|View|Base)?\b|\bITensorListRef\b")
-STREAM_TYPE = re.compile(r"\b(?:(?:cuda|hip|gpu)Stream_t|CUstream|CUDAStream|HIPStream\w*)\b")
+STREAM_TYPE = re.compile(
+    r"\b(?:(?:cuda|hip|gpu)Stream_t|CUstream|CUDAStream|HIPStream\w*|cuda_stream_view|stream_ref)\b"
+)
 HANDLE_TYPE = re.compile(r"\b(?:cu|hip|roc)(?:blas|blasLt|sparse|solverDn|dnn)_?[Hh]andle(?:_t)?\b")
 NULL_STREAMS = word_set("0 NULL nullptr {} cudaStreamDefault cudaStreamLegacy CU_STREAM_LEGACY")
 # Handing a stream to one of these enqueues no kernel. NCCL selects its communicator's device itself.
@@ -104,7 +107,7 @@ DEVICE_FIELDS = re.compile(rb"(?:location\s*\.\s*id|device_id)\s*=\s*0\s*;")
 
 RUNTIME_OBJECT = re.compile(r"(?i)cuda|(?<![a-z])hip")
 CUB_ALGORITHM = re.compile(r"(?:\w+::)*(?:hip)?cub::Device\w+::")
-CUTLASS_PREPARES = (b".can_implement", b".initialize")  # an operator, which `run` then launches
+CUTLASS_PREPARES = (b".can_implement", b".initialize")  # an operator, which `run` or a call then launches
 
 BINDING_METHODS = word_set("def def_static impl op")
 BINDING_CALLS = word_set(
@@ -118,14 +121,15 @@ GPU_BACKENDS = word_set("CUDA kCUDA GPU kGPU HIP kHIP")
 OTHER_BACKENDS = re.compile(r"\bk?(?:CPU|Meta|XPU|MPS|PrivateUse1)\b")
 
 THREAD_STARTERS = {"thread": 0, "jthread": 0, "async": -1, "pthread_create": 2}  # -1: after any policy
-POOL_METHODS = word_set("emplace_back enqueue submit")
+POOL_METHODS = word_set("emplace_back enqueue Enqueue submit Submit schedule Schedule")
 POOL_NAME = re.compile(r"(?i)thread|worker")
 
 LIBRARY_NAMESPACES = word_set("std at c10 torch py pybind11 nb nanobind cub thrust cutlass cute")
 POINTER_METHODS = word_set("data_ptr const_data_ptr mutable_data_ptr data")
-STRIDE_METHODS = word_set(
-    "contiguous expect_contiguous is_contiguous IsContiguous stride strides sym_stride view "
-    "is_non_overlapping_and_dense suggest_memory_format"
+DENSE_COPIES = word_set("contiguous expect_contiguous")  # these leave the tensor itself as it was
+STRIDE_METHODS = DENSE_COPIES | word_set(
+    "is_contiguous IsContiguous stride strides sym_stride view is_non_overlapping_and_dense "
+    "suggest_memory_format"
 )
 CHECKS_STRIDES = re.compile(r"(?i)contig|stride|CHECK_INPUT")  # the name of a check that is out of sight
 # Methods of tensors and containers. Leaving their calls out of the facts halves them.

@@ -11,3 +11,5 @@ def word_set(text: str) -> frozenset[str]:
 ABOUT_DEVICES = re.compile(
     r"(?i:dev|cuda|cupy|gpu|capab|stream|processor|smem|shared_?mem|handle|(?<![a-z])(?:arch|sms?)(?![a-z]))|S[Mm]|Arch"
 )
+# A hook with such a name is where a thread's owner selects its device.
+PREPARES_THREAD = re.compile(r"(?i)(?:thread|worker)_?(?:init|setup)|(?:init|setup)\w*(?:thread|worker)")

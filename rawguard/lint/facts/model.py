@@ -37,6 +37,7 @@ class Trait:
     LAZY = 1 << 11  # calling it may not run its body: a generator, or behind an unknown decorator
     VARIANT = 1 << 13  # a template's specialisation, or a macro for one branch of an `#if`
     PROBE = 1 << 12  # only describes the machine, or asks whether it has a GPU
+    AMONG_STREAMS = 1 << 14  # most launches of its file name a stream
 
 
 class Parameter(NamedTuple):
@@ -44,6 +45,7 @@ class Parameter(NamedTuple):
     type: str = ""
     default: str | None = None  # described as an argument is
     is_tensor: bool = False
+    is_stream: bool = False
 
 
 class Event:
@@ -160,6 +162,11 @@ class Function:
     def qualified_name(self) -> str:
         """Its name for a baseline, which holds no offset."""
         return ".".join((*self.scope, self.plain_name))
+
+    @property
+    def streams(self) -> list[Parameter]:
+        """The parameters that are a stream."""
+        return [each for each in self.parameters if each.is_stream]
 
     @property
     def may_bind(self) -> bool:

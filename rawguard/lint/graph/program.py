@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rawguard.findings.source import language_of
 from rawguard.lint.api import python as api
 from rawguard.lint.api.roles import Role
+from rawguard.lint.api.tables import PREPARES_THREAD
 from rawguard.lint.facts import model
 from rawguard.lint.facts.model import Event, Function, Trait
 from rawguard.lint.finding import Label
@@ -196,6 +197,8 @@ class Program:
         encloses = bool(event.roles & (Role.ENTERS | Role.DECORATES))
         if not depth or not event.roles & Role.CALL:
             return False
+        if PREPARES_THREAD.search(event.last_name) and not self.callees(event):
+            return True
         if is_python(event.function.path) and not encloses and not api.MAY_SELECT.search(event.last_name):
             return False
         if event.roles & Role.DECORATES:

@@ -39,6 +39,8 @@ class Views:
                 raise Unproved
             if right == 0 and name in ("//", "/", "%"):
                 raise Invalid
+            if name == "-" and 0 < left < right and all(part.kind != "number" for part in parts):
+                raise Invalid  # What is taken from a size is meant to be a part of it.
             return ARITHMETIC[name](left, right)
         if kind == "cast" or (kind == "function" and name in names.INTEGER_TYPES and len(parts) == 1):
             return self.integer(parts[0], role)

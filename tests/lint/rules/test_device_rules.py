@@ -37,6 +37,35 @@ def test_default_stream(project):
     project.assert_marked("default-stream", files)
 
 
+def test_default_stream_in_code_that_has_streams(project):
+    files = {
+        "given.cu": """
+            void forgets(float* p, cudaStream_t s) { k<<<1, 1>>>(p); }  // !
+            void multiplies(Arguments all, rmm::cuda_stream_view s) {
+              Gemm gemm;
+              gemm.initialize(all, room, s);
+              gemm();  // !
+              gemm(all, room);  // !
+              gemm(s);
+            }
+            void sorts(void* room, cudaStream_t s) {
+              void* none = nullptr;
+              cub::DeviceScan::Sum(none, n, in, out, 1);
+              cub::DeviceRadixSort::SortKeys(room, n, in, out, 1);
+              cub::DeviceRadixSort::SortKeys(room, n, in, out, 1);  // !
+            }
+        """,
+        "habit.cu": """
+            void usual(cudaStream_t stream) { LAUNCHES }
+            void odd_one(float* p) { k<<<1, 1>>>(p); }  // !
+            void sets_up(float* p) { k<<<1, 1>>>(p); cudaDeviceSynchronize(); }
+        """.replace("LAUNCHES", "k<<<1, 1, 0, stream>>>(p); " * 3),
+        "tests/test_a.cu": "void forgets(float* p, cudaStream_t s) { k<<<1, 1>>>(p); }",
+    }
+    findings = project.assert_marked("default-stream", files)
+    assert [finding["path"] for finding in findings if finding["severity"] == "warning"] == ["habit.cu"]
+
+
 @pytest.mark.parametrize(
     ("parameters", "before", "after"),
     [
@@ -101,6 +130,39 @@ def test_cached_device_state(project):
     assert [finding["line"] for finding in findings if finding["severity"] == "error"] == [5, 7]
 
 
+def test_cached_device_state_in_objects_and_sets(project):
+    code = """
+        struct CudaQueue { CudaQueue() { cudaStreamCreate(&own); } };
+        void by_object() { static thread_local CudaQueue queue; }  // !
+        void Plans::handle() {
+          static std::once_flag flag;
+          std::call_once(flag, [&] { cudnnCreate(&handle_); });  // !
+        }
+        int count_sms(int device) { cudaDeviceGetAttribute(&n, kind, device); return n; }
+        int later(int device) {
+          static int count = 0;
+          if (!count) count = count_sms(device);  // !
+          return count;
+        }
+        std::set<void*> prepared;
+        std::set<void*> prepared_on[16];
+        void for_each_kernel(Kernel kernel, int card) {
+          if (prepared.find((void*)kernel) == prepared.end()) {
+            cudaFuncSetAttribute(kernel, attribute, 1);  // !
+            prepared.insert((void*)kernel);
+          }
+        }
+        void for_each_device(Kernel kernel, int card) {
+          if (prepared_on[card].insert((void*)kernel).second) cudaFuncSetAttribute(kernel, attribute, 1);
+          static std::set<std::pair<int, void*>> pairs;
+          if (pairs.insert({card, kernel}).second) cudaFuncSetAttribute(kernel, attribute, 1);
+          auto& own = prepared_on[card];
+          if (!own.count(kernel)) cudaFuncSetAttribute(kernel, attribute, 1);
+        }
+    """
+    project.assert_marked("cached-device-state", {"a.cu": code})
+
+
 def test_hard_coded_device(project):
     files = {
         "a.cu": """
@@ -142,6 +204,8 @@ THREADS = {
           void run() { copy(); }  // !
           void ready() { prepare(); copy(); }
           void prepare() { CHOOSE; }
+          void hooked() { hooks->threadInit(); copy(); }
+          void start_hooked() { c = std::thread(&Loop::hooked, this); }
           void start() { a = std::thread(&Loop::run, this); b = std::thread(&Loop::ready, this); }
         };
     """,
@@ -224,3 +288,27 @@ def test_a_transposed_view_is_not_contiguous_whatever_came_before(project):
             native.copy(*arguments)  # !
     """
     project.assert_marked("unchecked-strides", {"a.py": TRITON + textwrap.dedent(code)})
+
+
+def test_a_contiguous_copy_does_nothing_for_the_original(project):
+    files = {
+        "a.cu": """
+            void mixed_up(at::Tensor x) { auto y = x.contiguous(); k<<<1, 1>>>(x.data_ptr<float>()); }  // !
+            void copied(at::Tensor x) { auto y = x.contiguous(); k<<<1, 1>>>(y.data_ptr<float>()); }
+            void make_dense(at::Tensor& t) { t = t.contiguous(); }
+            void replaced(at::Tensor x) { make_dense(x); k<<<1, 1>>>(x.data_ptr<float>()); }
+            void held(optional<at::Tensor> x) { auto t = x.value(); k<<<1, 1>>>(t.data_ptr<float>()); }  // !
+            void minded(optional<at::Tensor> x) { auto& t = *x; k<<<1, 1>>>(t.data_ptr<float>(), t.stride(0)); }
+            #define EXPORT(name, f) TORCH_LIBRARY_FRAGMENT(ops, m) { m.def(name, TORCH_FN(f)); }
+            EXPORT("a", mixed_up);
+            EXPORT("b", copied);
+            EXPORT("c", replaced);
+            EXPORT("d", held);
+            EXPORT("e", minded);
+        """,
+        "a.py": TRITON
+        + "def dropped(x):\n    x.contiguous()\n    _kernel[(1,)](x, x.numel())  # !\n"
+        + "def mixed_up(x):\n    y = x.contiguous()\n    _kernel[(1,)](x, x.numel())  # !\n"
+        + "def maybe(x, n):\n    if n:\n        x = x.contiguous()\n    _kernel[(1,)](x, x.numel())\n",
+    }
+    project.assert_marked("unchecked-strides", files)

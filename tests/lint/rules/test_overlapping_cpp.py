@@ -228,3 +228,19 @@ def test_kernels(project):
         #endif
     """
     project.assert_marked("overlapping-output", {"a.cu": code})
+
+
+def test_no_overlap_is_proved_from_a_fraction_or_from_a_copied_element(project):
+    code = """
+        void repeat(float* p, float share, int rows, int columns) {
+          int copied = int(share * columns), kept = columns - copied;
+          memcpy(p + rows * kept, p, rows * copied * sizeof(float));
+        }
+        void fetch(float& size, float* counters) {
+          size = counters[1];
+          memcpy(&size, counters + 1, 4);
+          float& same = counters[1];
+          memcpy(&same, counters + 1, 4);  // !
+        }
+    """
+    project.assert_marked("overlapping-output", {"a.cu": code})

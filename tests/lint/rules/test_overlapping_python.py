@@ -571,3 +571,24 @@ def test_cpp_in_a_string(project):
         load_inline("shift", cpp_sources=SOURCE)
     '''
     project.assert_marked("overlapping-output", {"a.py": code})
+
+
+def test_a_tensor_is_known_by_how_its_dimensions_are_named(project):
+    code = """
+        import torch
+        def by_keyword(layer, given):
+            x = layer(given)
+            x[1] = x[1].transpose(-2, -1)  # !
+            return x.mean(dim=0)
+        def by_size(x):
+            x[:, 1:] = x[:, :-1]  # !
+            return x.size(0)
+        def labelled(x):
+            x[:, 1:] = x[:, :-1]
+            return x.mean(dim="time")
+        @language.jit
+        def kernel(x):
+            x[0], x[1] = x[1], x[0]
+        kernel(torch.ones(2))
+    """
+    project.assert_marked("overlapping-output", {"a.py": code})

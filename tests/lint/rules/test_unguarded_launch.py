@@ -188,3 +188,8 @@ def test_a_template_comma_parts_no_arguments(project):
     project.assert_marked(
         RULE, {"bind.cpp": BINDING, "ops.cu": f"{launcher}\n{entry('launch(kind<A, B>, p);')}"}
     )
+
+
+def test_a_specialisation_is_found_behind_a_templated_result(project):
+    launcher = "template <> Result<int> launch<float>(float* x) { kernel<<<1, 1>>>(x); }  // !"
+    project.assert_marked(RULE, {"bind.cpp": BINDING, "ops.cu": entry("launch<float>(p);"), "k.cu": launcher})

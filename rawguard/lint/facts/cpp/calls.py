@@ -25,7 +25,7 @@ _NOT_CALLED = lexing.KEYWORDS_BEFORE_EXPRESSION | frozenset(
     b"double unsigned static_cast reinterpret_cast const_cast dynamic_cast static_assert new struct class "
     b"operator template goto namespace delete".split()
 )
-MACRO_CALL = re.compile(rb"\n[ \t]*+([A-Z][A-Z_\d]++)\s*+\(([\w\s,:&]++)\)")  # with only names as arguments
+MACRO_CALL = re.compile(rb'\n[ \t]*+([A-Z][A-Z_\d]++)\s*+\(([\w\s,:&"]++)\)')  # given only names and strings
 _PLAIN_METHODS = frozenset(name.encode() for name in api.PLAIN_METHODS)
 
 

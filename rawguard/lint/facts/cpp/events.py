@@ -27,7 +27,7 @@ _COMPARES_TENSORS_DEVICE = re.compile(
 _SETS_GUARD = re.compile(rb"\s*(?:(?:\.|->)\s*(?:set_\w+|reset_\w+|emplace)\b|=(?!=))")
 _CALL_OF_EXPRESSION = re.compile(rb"[)\]]\s*\(")
 _STRIDES = re.compile(
-    rb"[\s)]*(?:\.value\s*\(\s*\))?\s*(?:\.|->)\s*(?:%s)\b" % "|".join(sorted(api.STRIDE_METHODS)).encode()
+    rb"[\s)]*(?:\.value\s*\(\s*\))?\s*(?:\.|->)\s*(%s)\b" % "|".join(sorted(api.STRIDE_METHODS)).encode()
 )
 _NAMED_LAMBDA = re.compile(rb"(\w+)\s*=\s*$")
 # `f`, `&ns::f<T>`, and either inside wrappers such as TORCH_FN(...), a cast or torch::dispatch(key, ...).
@@ -46,6 +46,7 @@ class EventReader:
         self._spans = spans
         self._own_guards = own_guards
         self._values = Values(body)
+        self._prepares_operator = body.holds(*api.CUTLASS_PREPARES)
         self._lambdas = {each.span.start: each for span in spans for each in body.lambdas_in(span)}
         self.inner: dict[Lambda, str] = {}  # with its name, if it has one
         self._inner_by_name: dict[str, Lambda] = {}
@@ -123,12 +124,20 @@ class EventReader:
         body = self._body
         for name, kind in body.parameters.items():
             if name and (body.is_macro or api.TENSOR_TYPE.search(kind)):
-                looks = (use for use in body.uses(name) if _STRIDES.match(body.code, use.end))
-                if use := next(looks, None):
+                uses = [use for alias in self._values.names_of(name) for use in body.uses(alias)]
+                if use := next(filter(self._minds_strides, uses), None):
                     yield Event(Role.READS_STRIDES, *use, arguments=[name])
-                for use in body.uses(name):
+                for use in uses:
                     if self._is_stored_pointer(use):
                         yield Event(Role.TAKES_POINTERS, *use, arguments=[POINTER_OF + name])
+
+    def _minds_strides(self, tensor: Span) -> bool:
+        """Tell whether a use reads a tensor's strides, or puts a contiguous copy in its place."""
+        body = self._body
+        method = _STRIDES.match(body.code, tensor.end)
+        if method and method[1].decode() in api.DENSE_COPIES and not body.is_macro:
+            return any(value.holds(tensor.start) for value in body.values_of(body.file.text(tensor)))
+        return method is not None
 
     def _is_stored_pointer(self, tensor: Span) -> bool:
         """Whether this is the `x` of `parameters.field = x.data_ptr()`."""
@@ -206,18 +215,30 @@ class EventReader:
 
     def _is_library_launch(self, call: Call) -> bool:
         """Tell whether a call is one of CUB's or CUTLASS's that launches, be it given no stream."""
-        if call.name == "run" and call.receiver and self._body.holds(*api.CUTLASS_PREPARES):
-            uses = self._body.uses(call.receiver)
+        operator = call.receiver if call.name == "run" else call.receiver is None and call.name
+        if operator and self._prepares_operator and not call.is_construction and not call.qualifiers:
+            uses = self._body.uses(operator)
             return any(self._body.code.startswith(api.CUTLASS_PREPARES, use.end) for use in uses)
         return api.CUB_ALGORITHM.match(call.qualifiers) is not None and not call.is_construction
 
     def _lacks_stream(self, call: Call, texts: list[str]) -> bool:
-        only_asks_for_room = call.qualifiers and texts and texts[0] in api.NULL_STREAMS
+        only_asks_for_room = call.qualifiers and texts and self._is_no_room(call, texts[0])
         is_given = any(
             "tream" in text or self._values.is_stream(text) or _MAY_BE_SEVERAL.fullmatch(text)
             for text in texts
         )
-        return not (is_given or only_asks_for_room) and (bool(call.qualifiers) or len(texts) < 2)
+        return not (is_given or only_asks_for_room) and (bool(call.qualifiers) or len(texts) < 3)
+
+    def _is_no_room(self, call: Call, room: str) -> bool:
+        """Tell whether the scratch space given to CUB is still null, as it is for the first of two calls."""
+        body = self._body
+        values = [self._values.text(each) for each in body.values_of(room) if each.start < call.span.start]
+        is_unset = (
+            values
+            and api.NULL_STREAMS.issuperset(values)
+            and b"&%s" % room.encode() not in body.code[body.span.start : call.span.start]
+        )
+        return room in api.NULL_STREAMS or bool(is_unset) or body.uses(call.name)[-1] != call.span
 
     def _roles_of(self, call: Call, row: api.Api, texts: list[str]) -> int:
         values, roles = self._values, row.roles

@@ -26,6 +26,8 @@ LAUNCHERS = {
 }
 _OPENING = re.compile(rb"<<\s?<")
 _CLOSING = re.compile(rb"[^;]*?>>\s?>(?=[\s\\]*\()")
+_CONFIGURATION = re.compile(rb"<<<([^;]*?)>>>")
+_LAUNCHES_OF_A_HABIT = 3
 _CASTS = re.compile(r"\w+_cast ?<[^()]*>|\( ?(?:const )?void(?: const)? ?\* ?\)|HIP_KERNEL_NAME|[&() ]")
 
 
@@ -43,6 +45,13 @@ def launches(file: CppFile, within: Span | None = None, *, in_macro: bool = Fals
     code = file.code if in_macro else file.flat
     within = within or Span(0, len(code))
     return sorted([*_by_chevrons(file, code, within), *_by_call(file, code, within)], key=lambda x: x.span)
+
+
+def mostly_names_streams(code: bytes) -> bool:
+    """Tell whether the launches in this code name a stream as a rule."""
+    configurations = _CONFIGURATION.findall(code) if b"<<<" in code else []
+    named = sum(b"tream" in each for each in configurations)
+    return named >= _LAUNCHES_OF_A_HABIT and 2 * named > len(configurations)
 
 
 def _by_chevrons(file: CppFile, code: bytes, within: Span) -> Iterator[Launch]:

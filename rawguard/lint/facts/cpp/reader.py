@@ -13,6 +13,7 @@ from rawguard.lint.facts import model
 from rawguard.lint.facts.cpp import guards, statics
 from rawguard.lint.facts.cpp.calls import MACRO_CALL, files_for_gpu
 from rawguard.lint.facts.cpp.events import EventReader, nested_name
+from rawguard.lint.facts.cpp.launches import mostly_names_streams
 from rawguard.lint.facts.cpp.seeds import seeds, selects_devices
 from rawguard.lint.facts.model import (
     MODULE,
@@ -89,6 +90,10 @@ class CppReader:
     def _is_about_gpus(self) -> bool:
         return statics.is_about_gpus(self.file)
 
+    @cached_property
+    def _is_among_streams(self) -> bool:
+        return mostly_names_streams(self.file.code)
+
     # Functions
 
     @cached_property
@@ -142,6 +147,7 @@ class CppReader:
             | Trait.HOLDS_GUARD * bool(guards.guard_words(file.flat, outside, self._configured_guards))
             | Trait.VARIANT * bool(re.match(r"template\s*<\s*>", written.prefix))
             | Trait.REGISTRAR * is_registrar
+            | Trait.AMONG_STREAMS * self._is_among_streams
             | Trait.PROBE
             * (
                 written.name == "main"
@@ -241,7 +247,9 @@ def _completed(
     for each in written:
         default = file.text(each.span).partition("=")[2].strip() if each.has_default else None
         default = default and (NULL if default in api.NULL_STREAMS else "")
-        parameters.append(Parameter(each.name, each.type, default, bool(api.TENSOR_TYPE.search(each.type))))
+        is_tensor = bool(api.TENSOR_TYPE.search(each.type))
+        is_stream = bool(api.STREAM_TYPE.search(each.type)) and "*" not in each.type
+        parameters.append(Parameter(each.name, each.type, default, is_tensor, is_stream))
     takes_tensor = any(each.is_tensor for each in parameters) or (
         parameters and _BOXED_TENSOR.search(file.flat, *body)
     )

@@ -16,7 +16,7 @@ from rawguard.lint.api.tables import ABOUT_DEVICES
 from rawguard.lint.facts.cpp import guards, statics
 from rawguard.lint.facts.cpp.calls import MACRO_CALL, files_for_gpu
 from rawguard.lint.syntax.cpp.file import CppFile
-from rawguard.lint.syntax.text import find_words, last_words
+from rawguard.lint.syntax.text import find_parts, find_words, last_words
 
 
 @cache
@@ -32,6 +32,8 @@ _THREAD = re.compile(rb"std::(?:%s)\b|pthread_create" % "|".join(api.THREAD_STAR
 _PROPERTIES = _words(Role.READS_PROPERTIES | Role.QUERIES)
 _KEPT = _words(Role.CREATES | Role.CONFIGURES) | _PROPERTIES
 _OFTEN_READ = _words(Role.READS_STREAM | Role.READS_HANDLE)
+_GIVEN_A_CALL = re.compile(rb"\s*+[={][^;(]*+\([^;]*+")
+_REACH_OF_A_STATIC = 2000
 _ZERO = re.compile(rb"\s*+\(\s*+0\s*+\)")
 
 
@@ -52,9 +54,10 @@ def seeds(file: CppFile, roles: int, own_guards: tuple[str, ...]) -> Iterator[in
                 has_tensors and code[call.start(1) - 1] == ord("\n") and b"," in call[2]
             ):
                 yield call.start(1)
-    if roles & Role.DEFAULT_STREAM and has_tensors:
+    if roles & Role.DEFAULT_STREAM and (has_tensors or file.mentions(b"tream")):
         yield from (match.start() for match in _LAUNCH.finditer(code))
         yield from (span.start for span in spelled(_TAKE_A_STREAM))
+        yield from find_parts(code, (*api.CUTLASS_PREPARES, b"cub::Device"))
     if roles & Role.GUARD:
         yield from (span.start for span, _ in guards.guard_words(code, Span(0, len(code)), own_guards))
     if roles & Role.SPAWNS and file.mentions(b"hread", b"orker", b"async"):
@@ -71,16 +74,28 @@ def seeds(file: CppFile, roles: int, own_guards: tuple[str, ...]) -> Iterator[in
         if b"location" in words or b"device_id" in words:
             yield from (match.start() for match in api.DEVICE_FIELDS.finditer(code))
     if roles & Role.ONCE and statics.is_about_gpus(file):
-        yield from (span.start for span in spelled(_KEPT))
+        yield from (span.start for span in spelled(_KEPT | {b"call_once"}))
         yield from (span.start for span in spelled(_OFTEN_READ) if statics.may_be_kept(code, span.start))
         for static in (match for pattern in statics.STATIC_VARIABLES for match in pattern.finditer(code)):
-            statement = code[static.start("name") : code.find(b";", static.end() - 1)]
-            if (
-                static[0].endswith((b"=", b"{"))
-                and b"(" in statement
-                and ABOUT_DEVICES.search(statement.decode(errors="replace"))
-            ):
+            if _may_hold_device_state(code, static):
                 yield static.start()
+
+
+def _may_hold_device_state(code: bytes, static: re.Match[bytes]) -> bool:
+    """Tell whether a static variable's class, or a call that it is given soon after, is about devices."""
+    if static[0].endswith(b"("):  # Nearly all of these are functions.
+        return b"thread_local" in static[0]
+    near = Span(static.start("name"), static.end() + _REACH_OF_A_STATIC)
+    values = (
+        _GIVEN_A_CALL.match(code, use.end) for use in find_words(code, static["name"].decode(), within=near)
+    )
+    return _is_about_devices(static["type"]) or any(
+        _is_about_devices(static["name"] + value[0]) for value in values if value
+    )
+
+
+def _is_about_devices(code: bytes) -> bool:
+    return ABOUT_DEVICES.search(code.decode(errors="replace")) is not None
 
 
 def selects_devices(file: CppFile, own_guards: tuple[str, ...]) -> bool:

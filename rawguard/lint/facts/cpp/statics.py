@@ -19,6 +19,12 @@ STATIC_VARIABLES = [
 _GLOBAL_VARIABLE = re.compile(rb"(?P<type>[^;(){}=]*[\s*])(?P<name>\w++)\s*+(?:=[^;]*+|\{[^;]*+)?;")
 _KEEPS = re.compile(rb"\b(?:static|thread_local)\b|\n\w[^=]*=|(?:(?<=[;{})])|else)\s*[\w.>-]+\s*=")
 _FILLS = re.compile(rb"(?:alloc|Alloc|Create|Get|Load)\w*\s*\([^;]*$")
+_CREATES_MEMBER = re.compile(rb"Create\w*\s*\(\s*&")
+_SETS_ATTRIBUTE = re.compile(rb"(?:cuda|hip)FuncSetAttribute\s*\(([^,;]*+)")
+_LOOKUP = re.compile(
+    rb"(?<![\w.>])(\w++)(?:\.(?:find|count|contains|insert)\s*\(|\[)((?:[^()\]]|\([^()]*\))*+)"
+)
+_CAST = re.compile(rb"\w+_cast\s*<[^()]*>|\([\w\s]*\*\s*\)")
 _KEYED = re.compile(rb"(?i)map|vector|array|deque|list|per_?device|mutex|using|typedef")
 _WRITE = re.compile(rb"(?:\.\w+)*?\s*(?:=(?!=)|\.(?:store|exchange|reset|emplace)\s*\()\s*(\w*)")
 _COMPARES_DEVICES = re.compile(rb"(?i)dev[\w.()]*\s*[!=]=\s*+(?!null|-?\d|cudaSuccess)|[!=]=\s*[\w.:]*dev")
@@ -59,9 +65,40 @@ def once_regions(body: Body, global_names: set[str]) -> Iterator[Region]:
     writes = [(name, *write) for name in sorted(names) for write in _writes(body, name)]
     for name, offset, _ in writes:
         if span := _span_run_once(body, name, offset):
-            yield from _once(
-                body, span, is_kept=any(span.holds(at) and not is_flag for _, at, is_flag in writes)
-            )
+            is_kept = any(span.holds(at) and not is_flag for _, at, is_flag in writes)
+            yield from _once(body, span, is_kept=is_kept or bool(_CREATES_MEMBER.search(code, *span)))
+    yield from _once_for_each_kernel(body)
+
+
+def _once_for_each_kernel(body: Body) -> Iterator[Region]:
+    """Yield the code that sets a kernel's attribute unless a set that serves all devices has that kernel."""
+    for call in _SETS_ATTRIBUTE.finditer(body.code, *body.span):
+        kernel = _names_in(body, call[1])
+        for arm in body.arms:
+            lookup = _LOOKUP.search(body.code, *arm.condition)
+            is_governed = arm.span.holds(call.start()) or (arm.leaves and arm.span.end <= call.start())
+            if (
+                lookup
+                and is_governed
+                and _names_in(body, lookup[2]) == kernel
+                and _is_shared(body, lookup[1])
+            ):
+                yield Region(call.start(), body.statement_end(call.start()), Role.ONCE)
+
+
+def _names_in(body: Body, expression: bytes) -> set[bytes]:
+    """Return the names in an expression, less its casts. A variable stands for its only value."""
+    names = words_in(_CAST.sub(b"", expression))
+    values = list(body.values_of(min(names).decode())) if len(names) == 1 else []
+    return words_in(_CAST.sub(b"", body.code[slice(*values[0])])) if len(values) == 1 else names
+
+
+def _is_shared(body: Body, name: bytes) -> bool:
+    """Tell whether a container is static or global, as opposed to a local, a reference or a member."""
+    declared = re.search(
+        rb"(?:\n|\b(static|thread_local)\s)\w[^;(){}&]*>\s*%s\s*[;{=]" % name, body.file.flat
+    )
+    return declared is not None and (declared[1] is not None or not body.file.class_at(declared.end()))
 
 
 def _once(body: Body, span: Span, *, is_kept: bool) -> Iterator[Region]:

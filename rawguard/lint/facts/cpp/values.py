@@ -22,9 +22,11 @@ _CURRENT = re.compile(rf"(?:\w*::)*(?:{'|'.join(api.CURRENT_DEVICE)}) ?\( ?\)")
 _POINTER = re.compile(
     rf"(?<![\w.>])(\w+)(?:\.value ?\( ?\))?(?:\.|->)(?:template )?(?:{'|'.join(api.POINTER_METHODS)})\b"
 )
+_UNWRAPPED = re.compile(r"(\w+)\.value ?\( ?\)|\* ?(\w+)")  # from an optional
 _CALL = re.compile(r"(?<!has_value)(?<!defined)(?<=\w)\(")
 _ASKS_FOR_DEVICE = re.compile(rb"\s*(?:\.|->)\s*(?:device(?:_index|_type)?|synchronize|query|wait\w*)\s*\(")
-_TARGET = re.compile(rb"(\w+)\s*=[\s\w:]*$")
+_TARGET = re.compile(rb"(\w+)\s*=[\s\w:*]*$")
+_ENDS_STATEMENT = re.compile(rb"(?:\.value\s*\(\s*\))?\s*;")
 
 
 def without_casts(text: str) -> str:
@@ -68,7 +70,10 @@ class Values:
         if self._tensors and "data" in text and (pointer := _POINTER.search(text)):
             if _CALL.search(text, 0, pointer.start()):
                 return ""  # It is a call's argument.
-            return POINTER_OF + pointer[1] if self.describe(pointer[1]) in self._tensors else ""
+            tensor = self.describe(pointer[1])
+            return POINTER_OF + tensor if tensor in self._tensors else ""
+        if (held := _UNWRAPPED.fullmatch(text)) and (held[1] or held[2]) in self._tensors:
+            return self.describe(held[1] or held[2])
         name = plain_name(text)
         if name is None:
             root = re.match(r"\w+(?=\.)", text)
@@ -77,12 +82,24 @@ class Values:
             return BESIDE + name if name in self._tensors and any(body.values_of(name)) else name
         if body.is_macro or not body.type_of(name):
             return name
-        # Only pointers and streams are worth following.
+        # Only tensors, their pointers and streams are worth following.
         values = [self.describe(self.text(value)) for value in body.values_of(name)]
         is_filled = any(body.code[use.start - 1] == ord("&") for use in body.uses(name)[1:])
         if values and set(values) == {NULL} and self._is_typed(name) and not is_filled:
             return NULL
+        if len(values) == 1 and values[0] in self._tensors:
+            return values[0]
         return next((value for value in values if value.startswith(POINTER_OF)), "")
+
+    def names_of(self, tensor: str) -> list[str]:
+        """Return a parameter's name, and those of the variables that are the same tensor."""
+        body = self._body
+        ends = (use for use in body.uses(tensor) if _ENDS_STATEMENT.match(body.code, use.end))
+        targets = (
+            _TARGET.search(body.code, max(use.start - 120, body.span.start), use.start) for use in ends
+        )
+        names = (target[1].decode() for target in targets if target)
+        return [tensor, *(name for name in names if self.describe(name) == tensor)]
 
     def _is_typed(self, name: str) -> bool:
         kind = self._body.type_of(name) or ""

@@ -19,6 +19,7 @@ from rawguard.lint.syntax.python.file import PythonFile, language
 from rawguard.lint.syntax.python.references import nested_name
 from rawguard.lint.syntax.python.syntax import (
     arguments_of,
+    call_of,
     field,
     items_of,
     last_name,
@@ -215,7 +216,8 @@ class EventReader:
             source = self._origins.of(holder) if self._origins and holder else ""
             # `t.contiguous() for t in (q, k)` may be about any of them.
             name = origin(source) or ("*" if holder and holder.type == "identifier" else "")
-            if name not in seen and not (source.startswith(BESIDE) and match[1] == b"view"):
+            is_of_another = source.startswith(BESIDE) and match[1] == b"view"
+            if name not in seen and not is_of_another and not (holder and _is_copied_elsewhere(holder)):
                 seen.add(name)
                 yield Event(Role.READS_STRIDES, *match.span(1), arguments=[name])
 
@@ -242,6 +244,17 @@ def _kernel_in(callee: Node) -> Node:
         callee.type == "call" and text(last_name(field(callee, "function") or callee)) in api.KERNEL_WRAPPERS
     )
     return (is_wrapped and arguments_of(callee).get(0)) or callee
+
+
+def _is_copied_elsewhere(tensor: Node) -> bool:
+    """Tell whether this is the `x` of `y = x.contiguous()`, or of one whose result is dropped."""
+    method = tensor.parent
+    call = call_of(method) if method and text(field(method, "attribute")) == "contiguous" else None
+    holder = call.parent if call and tensor.type == "identifier" else None
+    target = field(holder, "left") if holder and holder.type == "assignment" else None
+    if target and target.type == "identifier":
+        return text(target) != text(tensor)
+    return holder is not None and holder.type == "expression_statement"
 
 
 def _is_in_loop(node: Node) -> bool:

@@ -16,9 +16,9 @@ from rawguard.lint.facts.python.seeds import is_thread_body
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.references import LoneFunction, ModuleBody, nested_name
 from rawguard.lint.syntax.python.surface import OWN, Surface
-from rawguard.lint.syntax.python.syntax import field, text
+from rawguard.lint.syntax.python.syntax import decorators_of, field, text
 from rawguard.lint.syntax.python.text import Definition
-from rawguard.lint.syntax.trees import descendants, encloses, operands
+from rawguard.lint.syntax.trees import descendants, encloses
 
 
 def read_module(surface: Surface, own_guards: tuple[str, ...]) -> list[Function]:
@@ -62,7 +62,7 @@ class _FunctionReader:
     ) -> list[Function]:
         """Return a function, and then those inside it. `tensors` are those of the function around it."""
         file, body = self._file, field(node, "body") or node
-        decorators = _decorators(node)
+        decorators = decorators_of(node)
         heading = b"".join(file.text.code[slice(*each.byte_range)] for each in decorators)
         span = (field(node, "name") or node.child(0) or node).byte_range
         if api.KERNEL_DECORATOR.search(heading):
@@ -151,8 +151,3 @@ def _returned(file: PythonFile, function: Node) -> Iterator[Region]:
         each.statement for name in names for each in bindings.get(name, ()) if each.kind == "assignment"
     )
     return (Region(*statement.byte_range, Role.KEPT) for statement in (*returns, *assignments))
-
-
-def _decorators(function: Node) -> list[Node]:
-    holder = function.parent
-    return operands(holder)[:-1] if holder and holder.type == "decorated_definition" else []

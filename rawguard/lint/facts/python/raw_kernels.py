@@ -16,6 +16,7 @@ from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import (
     arguments_of,
     call_of,
+    decorators_of,
     field,
     last_name,
     literal,
@@ -160,9 +161,7 @@ class _Finder:
     def _result(self, function: Node) -> Node | None:
         if function.id not in self._results:
             returns = list(descendants(function, "return_statement", skip=("function_definition",)))
-            holder = function.parent
-            decorators = operands(holder)[:-1] if holder and holder.type == "decorated_definition" else []
-            only_caches = all(re.search("cache|memoize", text(decorator)) for decorator in decorators)
+            only_caches = all(re.search("cache|memoize", text(each)) for each in decorators_of(function))
             is_plain = len(returns) == 1 and only_caches
             self._results[function.id] = next(iter(operands(returns[0])), None) if is_plain else None
         return self._results[function.id]

@@ -106,6 +106,7 @@ class Terms:
             target = self.of(field("argument"))
             if text(field("operator")) == "*":
                 return target if is_tensor(target) else compound("index", "", [target, number(0)])
+            target = self._place(field("argument")) or target
             is_element = target.kind == "index" and len(target.parts) == 2
             return operation("+", *target.parts) if is_element else compound("address", "", [target])
         if kind == "cast_expression":
@@ -121,6 +122,14 @@ class Terms:
 
     def _text(self, node: Node | None) -> str:
         return self._file.text(node) if node else ""
+
+    def _place(self, node: Node | None) -> Term | None:
+        """Return where a variable lies, which no assignment to it changes."""
+        declared = node and node.type == "identifier" and self._file.variable(self._text(node), span_of(node))
+        if not declared:
+            return None
+        is_reference = declared.type.endswith("&")
+        return self._initial(declared) if is_reference else variable(declared.name, declared.span.start)
 
     def _sizeof(self, node: Node) -> Term:
         written = plain_type(self._text(node).removeprefix("sizeof").strip("() "))

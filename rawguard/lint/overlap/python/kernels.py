@@ -24,6 +24,7 @@ from rawguard.lint.overlap.terms import Term, compound, operation
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import (
     arguments_of,
+    decorators_of,
     field,
     last_name,
     spelling,
@@ -163,8 +164,7 @@ class Kernels:
         if len(bindings) != 1 or bindings[0].kind != "function":
             return None
         function, names = bindings[0].statement, []
-        holder = function.parent
-        for decorator in operands(holder)[:-1] if holder and holder.type == "decorated_definition" else ():
+        for decorator in decorators_of(function):
             value = decorator.named_child(0)
             value = field(value, "function") or value
             names += [*self._file.names_of(value), spelling(value or decorator)]

@@ -9,6 +9,7 @@ from tree_sitter import Node
 
 from rawguard.callees import is_in_place_name
 from rawguard.lint.api import array_names
+from rawguard.lint.api.python import KERNEL_DECORATOR
 from rawguard.lint.facts.python.array_options import agreed
 from rawguard.lint.facts.python.arrays import functions_called, library_of
 from rawguard.lint.overlap.chains import chain, root
@@ -16,7 +17,15 @@ from rawguard.lint.overlap.python.terms import Terms
 from rawguard.lint.overlap.terms import LIBRARIES, PARAMETER, Term
 from rawguard.lint.overlap.view_names import BROADCASTERS, TORCH_VIEWS
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped
+from rawguard.lint.syntax.python.syntax import (
+    arguments_of,
+    decorators_of,
+    field,
+    last_name,
+    literal,
+    text,
+    unwrapped,
+)
 from rawguard.lint.syntax.trees import descendants, operands
 
 _TENSOR_METHODS = array_names.TORCH_ONLY_METHODS | {"clone", "detach", "dim"}
@@ -79,7 +88,7 @@ class Libraries:
         for call in descendants(function, "call"):
             callee, name = field(call, "function"), self._file.callee_of(call)
             method = text(field(callee, "attribute"))
-            if method in _TENSOR_METHODS or is_in_place_name(method):
+            if method in _TENSOR_METHODS or is_in_place_name(method) or self._names_a_dimension(call):
                 used.add(self._terms.of(field(callee, "object")))
             elif name in _TENSOR_FUNCTIONS:
                 used.add(self._terms.of(arguments_of(call).get(0)))
@@ -89,13 +98,21 @@ class Libraries:
         used.update(self._terms.of(field(flag, "object")) for flag in flags)
         return {_unstepped(term) for term in used if root(term) not in asked}
 
+    def _names_a_dimension(self, call: Node) -> bool:
+        """Tell whether a method is called as only PyTorch's are: `x.size(0)`, or with a numbered `dim=`."""
+        given, callee = arguments_of(call), field(call, "function")
+        is_size = text(field(callee, "attribute")) == "size"
+        dimension = given.get(0 if is_size else None, "dim", "dim0")
+        return isinstance(literal(dimension), int) and self._file.text.uses(b"torch")
+
     def _given_by_callers(self, function: Node, name: str) -> str | None:
         """Return the library of what the file's own calls pass for a parameter, where they show one."""
         declared = operands(field(function, "parameters") or function)
         names = [
             re.split(r"[\s:=]", text(each))[0] for each in declared if text(each) not in ("self", "cls", "/")
         ]
-        if name not in names or function.type == "lambda":
+        is_kernel = any(KERNEL_DECORATOR.match(each.text or b"") for each in decorators_of(function))
+        if name not in names or function.type == "lambda" or is_kernel:
             return None
         position = (
             None if any(each.startswith("*") for each in names[: names.index(name)]) else names.index(name)

@@ -6,8 +6,8 @@ A static or global variable, or a cached Python function, that holds what belong
 not keyed by device: a buffer, stream, event or handle, a property, or the flag that lets
 `cudaFuncSetAttribute` run once.
 
-Arrays and maps count as keyed, as does a Python function that takes a device or a tensor. Tests,
-examples and scripts are left alone.
+Arrays and maps count as keyed, unless the key is just the kernel. So does a Python function that takes a
+device or a tensor. Tests, examples and scripts are left alone.
 
 ## Why it is bad
 

@@ -3,11 +3,12 @@ from rawguard.lint.rules import Rule
 
 PAGE = """
 A kernel launch or an asynchronous copy with no stream or a null one, or a null passed for a
-`cudaStream_t`, in a function that takes a tensor or that an extension's entry point reaches. A function has
-one finding, which labels its launches.
+`cudaStream_t`, in a function that takes a tensor or a stream, or that an extension's entry point reaches.
+A function has one finding, which labels its launches. Any other launch gets a warning if most of those in
+its file name a stream.
 
-A plain program may use the default stream throughout, and is left alone. So is a launch whose
-configuration is a macro.
+A plain program may use the default stream throughout, and is left alone. So are a launch whose
+configuration is a macro, and a call that only asks CUB how much room it needs.
 
 ## Why it is bad
 
@@ -46,7 +47,7 @@ RULES = (
     Rule(
         "default-stream",
         "device",
-        "Work on the default stream, in code for tensors",
+        "Work on the default stream, in code for tensors or streams",
         PAGE,
         starts_from=Role.BINDS | Role.DEFAULT_STREAM,
     ),

@@ -20,11 +20,7 @@ _STREAM_IN_CONFIGURATION = 3
 def fix_for(file: CppFile, event: Event, position: int | None) -> Fix | None:
     """`position` is that of the stream among the arguments, if the callee is the project's."""
     function = event.function
-    own = [
-        each.name
-        for each in function.parameters
-        if api.STREAM_TYPE.search(each.type) and "*" not in each.type
-    ]
+    own = [each.name for each in function.streams]
     stream, needs = (
         (own[0], ())
         if own and own[0]

@@ -3,7 +3,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rawguard.lint.api import cpp as api
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import NULL, Event, Function, Trait, passed
 from rawguard.lint.finding import Finding, Fix, Label
@@ -22,8 +21,12 @@ _OUTCOME = (
 def check(function: Function, program: Program) -> Iterator[Finding]:
     if is_python(function.path):
         return
-    if function.traits & Trait.TAKES_TENSOR and (events := function.having(Role.DEFAULT_STREAM)):
+    events = function.having(Role.DEFAULT_STREAM)
+    is_library = bool(events) and program.is_library(function.path)
+    if events and (function.traits & Trait.TAKES_TENSOR or (is_library and function.streams)):
         yield _finding(events, None, [], program)
+    elif is_library and function.traits & Trait.AMONG_STREAMS and _only_launches(function):
+        yield _finding(events, None, [], program)._replace(severity="warning")
 
     def onward(caller: Function, _: Path | None) -> Iterator[tuple[Event, Function]]:
         calls = caller.having(Role.CALL)
@@ -45,6 +48,11 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
                 yield _finding(events, position, program.steps([way], "{} gets here"), program)
 
 
+def _only_launches(function: Function) -> bool:
+    """One that also allocates, copies or waits sets something up, for which the default stream serves."""
+    return all(event.roles & Role.LAUNCH for event in function.having(Role.NEEDS_CONTEXT))
+
+
 def _null_stream(call: Event, program: Program) -> int | None:
     """Return the position of the stream parameter for which a call gives a null, itself or by default."""
     if list(call.arguments).count(NULL) >= _NULLS_OF_A_QUERY or _QUERY.search(call.name):
@@ -53,7 +61,7 @@ def _null_stream(call: Event, program: Program) -> int | None:
         given = passed(call, callee)
         for position, parameter in enumerate(callee.parameters):
             is_null = given.get(parameter.name, parameter.default) == NULL
-            if is_null and api.STREAM_TYPE.search(parameter.type) and "*" not in parameter.type:
+            if is_null and parameter.is_stream:
                 is_used = any(
                     parameter.name in event.arguments or event.roles & Role.LAUNCH for event in callee.events
                 )

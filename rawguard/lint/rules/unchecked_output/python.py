@@ -19,7 +19,7 @@ from rawguard.lint.rules.unchecked_output.exposure import Exposure, exposure
 from rawguard.lint.rules.unchecked_output.names import OUTPUT, entry_points
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.focus import focused
-from rawguard.lint.syntax.python.syntax import field, last_name, text
+from rawguard.lint.syntax.python.syntax import decorators_of, field, last_name, text
 from rawguard.lint.syntax.text import find_words
 from rawguard.lint.syntax.trees import ancestors, descendants, operands
 from rawguard.lint.workspace.project import Context
@@ -124,9 +124,8 @@ class _EntryPoint:
 
     @cached_property
     def _checked(self) -> set[str]:
-        holder = self._function.parent
         checked: set[str] = set()
-        for decorator in operands(holder)[:-1] if holder and holder.type == "decorated_definition" else ():
+        for decorator in decorators_of(self._function):
             value = operands(decorator)[0]
             if self._is_check(field(value, "function") or value):
                 checked.update(

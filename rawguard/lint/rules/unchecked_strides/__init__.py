@@ -4,7 +4,8 @@ from rawguard.lint.rules import Rule
 PAGE = """
 A caller's tensor that reaches a kernel as a bare pointer, with nothing on the way that makes it
 contiguous, checks it or reads its strides. The way is followed through Python and into C++,
-from an entry point, a `backward`, or a caller that transposes or expands the tensor.
+from an entry point, a `backward`, or a caller that transposes or expands the tensor. A contiguous copy
+under another name does nothing for the original.
 
 It is a hint, because source cannot tell such a function from one whose callers only ever pass
 contiguous tensors. `rawguard.testing.check_call` can.

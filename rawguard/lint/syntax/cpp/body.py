@@ -84,6 +84,8 @@ class Body:
 
     def _type_before(self, name: Span) -> str | None:
         code, end = self.code, name.start
+        if not self.span.start and code.startswith(b"(", lexing.skip_space(code, name.end)):
+            return None  # Where the body is the whole file, this declares a function.
         while end > self.span.start:
             end = lexing.skip_space_back(code, end)
             word = lexing.word_ending_at(code, end)

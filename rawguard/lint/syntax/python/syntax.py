@@ -121,6 +121,11 @@ def literal(node: Node | None) -> object:
         return UNKNOWN
 
 
+def decorators_of(function: Node) -> list[Node]:
+    holder = function.parent
+    return operands(holder)[:-1] if holder and holder.type == "decorated_definition" else []
+
+
 class WithItem(NamedTuple):
     value: Node
     target: Node | None
