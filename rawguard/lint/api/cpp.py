@@ -56,7 +56,8 @@ CALLS = {
     **_rows("*GraphLaunch", _LAUNCH, stream=1),
     **_rows(
         "cudaLaunchKernelEx cudaLaunchKernelExC cuLaunchKernelEx gpu_kernel gpu_kernel_with_scalars "
-        "gpu_kernel_multiple_outputs gpu_reduce_kernel CUDA_tensor_apply1 CUDA_tensor_apply2",
+        "gpu_kernel_multiple_outputs gpu_reduce_kernel CUDA_tensor_apply1 CUDA_tensor_apply2 "
+        "launch_kernel_on_cluster",
         _LAUNCH,
     ),
     **_rows("*MemcpyAsync", Role.NEEDS_CONTEXT, stream=4),
@@ -71,6 +72,8 @@ CALLS = {
         "cuModuleLoadData cuModuleLoadDataEx",
         _CREATES,
     ),
+    **_rows("*MemPrefetchAsync", Role.DEVICE_ZERO, device=2),  # that role, if the device is 0
+    **_rows("*DeviceGetDefaultMemPool *DeviceGetMemPool", Role.DEVICE_ZERO, device=1),
     **_rows("getStreamFromPool", Role.CREATES, device=1),
     **_rows("*FuncSetAttribute *MemcpyToSymbol", Role.CONFIGURES | Role.NEEDS_CONTEXT),
     **_rows(
@@ -89,7 +92,11 @@ STREAM_GUARDS = r"\w*StreamGuard(?:MasqueradingAsCUDA)?"
 GUARD_MACROS = r"\w*(?:DEVICE|CUDA|GPU)\w*_GUARD"  # often defined in a header that is out of sight
 GUARD_PARTS = (b"Guard", b"_GUARD")  # every name above holds one
 
-TENSOR_TYPE = re.compile(r"\bTensor(?:List|View|Base)?\b|\bITensorListRef\b")
+TENSOR_TYPE = re.compile(
+    r"\b(?:Tensor(?:List|View|Base)?|ITensorListRef|DLTensor|tensor_list|variable_list|autograd::Variable)\b"
+    r"|\bndarray<.*device::cuda"
+)
+TENSOR_PARTS = (b"Tensor", b"tensor_list", b"variable_list", b"::Variable", b"ndarray")  # each holds one
 STREAM_TYPE = re.compile(
     r"\b(?:(?:cuda|hip|gpu)Stream_t|CUstream|CUDAStream|HIPStream\w*|cuda_stream_view|stream_ref)\b"
 )
@@ -100,13 +107,26 @@ ORDERS_STREAMS = re.compile(r"(?i)record|block$|wait|synchroni[sz]e|event|setCur
 ONLY_HOLDS_STREAM = re.compile(
     r"^(?:nccl|[sg]et|is_|make_|push_|emplace|insert|move$|forward$|on$|ini|to_|print|update|reset)"
     r"|[a-z](?:Set|Get|Is|Destroy|Query|Create|Free|Begin|End|Add)|_(?:[sg]et|cast)(?:_|$)|[Bb]ufferSize"
-    r"|[Ss]tream(?:_t)?$"
+    r"|[Ss]tream(?:_t)?$|HostFunc"
 )
 # Stores of a device's index that tell a library where to allocate, or what it runs on.
 DEVICE_FIELDS = re.compile(rb"(?:location\s*\.\s*id|device_id)\s*=\s*0\s*;")
 
 RUNTIME_OBJECT = re.compile(r"(?i)cuda|(?<![a-z])hip")
 CUB_ALGORITHM = re.compile(r"(?:\w+::)*(?:hip)?cub::Device\w+::")
+# These launch on their handle's stream, which may be a member whose type is out of sight.
+HANDLE_LAUNCH = re.compile(
+    r"(?:at::)?cuda::blas::\w*gem\w+|(?:cu|hip)(?:blas(?:[SDHCZ]ge[ma]\w+|Gemm\w+|LtMatmul)|sparseSp(?:MM|MV)|fftExec\w+)"
+    r"|cudnn(?:Convolution|Pooling|Activation|Softmax|BatchNormalization|RNN)(?:Forward|Backward)"
+    r"(?:Data|Filter|Bias|Weights|Training|Inference)?"
+)
+# Thrust works on the GPU for one of these as its first argument.
+THRUST_ON_GPU = re.compile(r"thrust::(?:device\b|(?:cuda|hip)::par|device_(?:ptr|vector|pointer_cast)\b)")
+THRUST_HELPER = re.compile(
+    r"make_\w+|\w+_cast|device_\w+|par\w*|get|distance|advance|next|prev|swap|\w*_iterator"
+)
+RUNS_ON_DEVICE = re.compile(r"__\w*dev\w*__|DEVICE\b")  # before a function, in which Thrust launches nothing
+CUTLASS_OPERATOR = re.compile(r"cutlass::\w+::device::")
 CUTLASS_PREPARES = (b".can_implement", b".initialize")  # an operator, which `run` or a call then launches
 
 BINDING_METHODS = word_set("def def_static impl op")

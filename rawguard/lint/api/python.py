@@ -156,6 +156,10 @@ CACHE_DECORATOR = re.compile(rb"@[\w.]*\b(?:cache|lru_cache|memoize)\b")
 TRANSPARENT_DECORATOR = re.compile(r"(?i)cache|memoize|once|staticmethod|classmethod|no_grad|inference_mode")
 MADE_KERNEL = re.compile(r"(?:triton|numba\.cuda)\.(?:jit|autotune|heuristics)(?:\(\))+")
 KERNEL_SIGNS = (b"ernel", b"riton", b"grid", b"GRID", b"cute", b"numba")
+GRID = re.compile(r"(?i)grid|cdiv|^\([^,]*,\s*\)$")  # a subscript that can be no table's key
+LAUNCH_KEYWORDS = word_set("block warmup")  # beside `grid=`, whatever is called
+RAW_STREAM = b"cuda_stream"  # the attribute that gives a stream to native code
+ONLY_ORDERS = re.compile(r"(?i)nccl|mem(?:cpy|set)|record|wait|set_?stream")  # a callee that launches nothing
 KERNEL_WRAPPERS = word_set("wrap_triton capture_triton")
 KERNEL_LIBRARIES = word_set("cute RawKernel RawModule")  # in a file without these, no plain call is a launch
 

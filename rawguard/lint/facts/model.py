@@ -10,6 +10,7 @@ from rawguard.lint.api.roles import Role
 
 MODULE = "<module>"  # the name of the code outside any function
 CALL_OPERATOR = "operator()"
+MEMBER = "?"  # `?x.` before a method is a member or a global, whose class may be declared in another file
 NESTED = "#"  # with an offset, the name by which a function calls one that it holds
 
 # An argument is described by where it comes from: `x` is the parameter or the name `x` itself.
@@ -92,6 +93,14 @@ class Event:
     @property
     def last_name(self) -> str:
         return self.name.rpartition(".")[2].removeprefix(":")
+
+    def like(self, **changes: Any) -> Event:
+        """Return a copy with some fields changed, and its callees still to be found."""
+        event = Event(*self.data())
+        event.function = self.function
+        for field, value in changes.items():
+            setattr(event, field, value)
+        return event
 
     def leads_to(self, later: Event) -> bool:
         """Whether the later event can run after this one, and within its scope."""

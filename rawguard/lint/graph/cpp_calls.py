@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from rawguard.findings.source import suffix_of
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts import model
-from rawguard.lint.facts.model import MODULE, NESTED, Event, Function, Trait
+from rawguard.lint.facts.model import MEMBER, MODULE, NESTED, Event, Function, Trait
 from rawguard.lint.graph.facts import Facts
 
 _MAX_DEFINERS = 12  # A name that more files seem to define is ambiguous, and not worth their outlines.
+_MAX_HEADERS = 2  # that seem to define a class
 _MAX_MACRO_DEPTH = 6
 _DISTINCTIVE = 12  # letters in a method's name, from which its class need not be known
 _COMPILED_ALONE = ("c", "cc", "cpp", "cxx", "cu", "hip")
@@ -37,10 +38,8 @@ class CppCalls:
             for inner in macro.having(Role.CALL | Role.BINDS) if any(given.values()) else ():
                 arguments = [given.get(argument, argument) for argument in inner.arguments]
                 qualifiers, colons, name = given.get(inner.name, inner.name).rpartition("::")
-                event = Event(
-                    inner.roles, call.start, call.end, name, arguments, inner.via + qualifiers + colons
-                )
-                event.function = call.function
+                via = inner.via + qualifiers + colons
+                event = call.like(roles=inner.roles, name=name, arguments=arguments, via=via)
                 if inner.name in given:
                     yield from [event] * bool(name)
                 elif name.isupper() and depth < _MAX_MACRO_DEPTH and arguments != inner.arguments:
@@ -59,7 +58,10 @@ class CppCalls:
             return [[function] for function in caller.unit if function.name == call.name]
         if not call.name or any(parameter.name == call.name for parameter in caller.parameters):
             return []
+        call = self._with_class(call) if call.via.startswith(MEMBER) else call
         found = [] if call.via == "." and len(call.name) < _DISTINCTIVE else self._nearest(call)
+        if not found and call.name == "apply" and call.via.endswith("::"):  # of an autograd Function
+            found = self._nearest(call.like(name="forward", arguments=["", *call.arguments]))
         if len(found) < 2:
             return [found] if found else []
         if len({function.path for function in found}) > 1:
@@ -74,6 +76,18 @@ class CppCalls:
             if not function.traits & Trait.VARIANT
         }
         return [found] if len(primaries) > 1 else [[function] for function in found]
+
+    def _with_class(self, call: Event) -> Event:
+        """Return the call of a member's method with that member's class, if a declaration is in sight."""
+        asker, scope, member = call.function.path, call.function.scope, call.via[1:-1]
+        if self._facts.files_with(asker, model.DEFINES, call.name):
+            homes = self._facts.files_with(asker, model.DEFINES, scope[-1]) if scope else []
+            headers = [path for path in homes if suffix_of(path) not in _COMPILED_ALONE]
+            for path in (asker, *headers * (len(headers) <= _MAX_HEADERS)):
+                if classes := self._facts.ask(asker, path, "class_of", member):
+                    is_known = len(classes) == 1 and classes[0]
+                    return call.like(via=f"{classes[0]}.") if is_known else call.like(name="")
+        return call.like(via=".")
 
     def _nearest(self, call: Event) -> list[Function]:
         asker = call.function.path

@@ -297,6 +297,4 @@ def _as_entered(event: Event) -> Event:
     """Return a call as if it were entered, as the result of a function that returns a context manager is."""
     if not event.roles & Role.CALL or not api.MAY_SELECT.search(event.last_name):
         return event
-    entered = Event(event.roles | Role.ENTERS, event.start, event.end, event.name)
-    entered.function = event.function
-    return entered
+    return event.like(roles=event.roles | Role.ENTERS)

@@ -170,6 +170,8 @@ def test_hard_coded_device(project):
             int asks() { int device = 0; cudaGetDevice(&device); cudaGetDeviceProperties(&p, device); return 1; }
             void later(Info& info, int d) { info.device_id = 0; info.device_id = d; }
             void restores(int d) { cudaSetDevice(d); work(); cudaSetDevice(0); }  // !
+            void fetches() { cudaMemPrefetchAsync(p, n, 0); }  // !
+            void fetches_to(int d) { cudaMemPrefetchAsync(p, n, d, 0); }
             void chooses() { cudaSetDevice(0); }
         """,
         "main.cu": "int size() { cudaGetDeviceProperties(&p, 0); return 1; }\nint main() { size(); }",
@@ -188,6 +190,9 @@ def test_hard_coded_device(project):
                 return x.cuda() + torch.zeros(x.shape, device="cuda")
             def moved(x):
                 return x + torch.arange(x.numel()).cuda()  # !
+            def moved_later(x):
+                cost = torch.ones(x.shape) * 2
+                return cost.cuda()  # !
             def first():
                 return torch.ones(1, device="cuda:0")  # !
             def no_tensor(n):

@@ -193,3 +193,71 @@ def test_a_template_comma_parts_no_arguments(project):
 def test_a_specialisation_is_found_behind_a_templated_result(project):
     launcher = "template <> Result<int> launch<float>(float* x) { kernel<<<1, 1>>>(x); }  // !"
     project.assert_marked(RULE, {"bind.cpp": BINDING, "ops.cu": entry("launch<float>(p);"), "k.cu": launcher})
+
+
+PLANS = """
+    struct Plan {
+      void run(float* p) { k<<<1, 1, 0, s>>>(p); }  // !
+      static Plan& instance();
+      void operator()(float* p) { run(p); }
+    };
+    struct Step : torch::autograd::Function<Step> {
+      static void forward(AutogradContext* ctx, float* p) { Plan().run(p); }
+    };
+    class Owner { std::unique_ptr<Plan> plan_; std::vector<int> other_; void start(); void idle(); };
+"""
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "Plan<float>(1, 2).run(p);",
+        "Plan{}.run(p);",
+        "Plan::instance().run(p);",
+        "Plan<GPU>()(p);",
+        "Plan<GPU>{}(p);",
+        "using Alias = Plan<float>; Alias plan; plan.run(p);",
+        "typedef Plan<float> Alias; Alias::run(p);",
+        "c10::intrusive_ptr<Plan> plan = make(); plan->run(p);",
+        "Step::apply(p);",
+        "Owner owner; owner.start();",
+    ],
+)
+def test_a_method_is_found_through(project, statement):
+    owner = "void Owner::start() { plan_->run(p); }"
+    files = {"bind.cpp": BINDING, "plans.cuh": PLANS, "owner.cu": owner, "ops.cu": entry(statement)}
+    project.assert_marked(RULE, files)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["Owner owner; owner.idle();", "x.options().run(p);", "{ using Alias = Plan; } Alias::run(p);"],
+)
+def test_a_method_of_another_class_is_not(project, statement):
+    owner = "void Owner::idle() { other_.run(p); }"
+    plans = PLANS.replace("// !", "")
+    project.assert_marked(
+        RULE, {"bind.cpp": BINDING, "plans.cuh": plans, "owner.cu": owner, "ops.cu": entry(statement)}
+    )
+
+
+def test_libraries_that_are_handed_no_stream(project):
+    code = """
+        __host__ __device__ void in_a_kernel() { thrust::sort(thrust::device, p, p + n); }
+        using Gemm = cutlass::gemm::device::Gemm<float>;
+        void scale(at::Tensor x) {
+          thrust::device_ptr<float> first(p);
+          thrust::sort(first, first + n);  // !
+          thrust::sort(thrust::cuda::par(allocator), p, p + n);  // !
+          thrust::sort(thrust::cuda::par.on(stream), p, p + n);  // ordered
+          thrust::sort(thrust::host, p, p + n);
+          thrust::raw_pointer_cast(first);
+          in_a_kernel();
+          Gemm gemm;
+          gemm(arguments);  // !
+          cublasSgemm(handle_, a, b);  // ordered
+          cudaLaunchHostFunc(at::cuda::getCurrentCUDAStream(), callback, p);
+        }
+    """
+    project.assert_marked("default-stream", {"bind.cpp": BINDING, "ops.cu": code})
+    project.assert_marked(RULE, {"ops.cu": code.replace("// ordered", "// !")})

@@ -150,3 +150,26 @@ def test_fix_wraps_each_launch_and_keeps_comments_and_strings(project):
     assert project.fixed("a.py", before) == before
     assert project.fixed("a.py", before, "--unsafe-fixes") == after
     assert project.findings("--select", "all") == []
+
+
+def test_a_launch_is_known_by_its_grid_or_its_stream(project):
+    code = """
+        from elsewhere import fused, load, native, table
+        def by_shape(x: torch.Tensor): fused[(x.numel(),)](x)  # !
+        def by_key(x: torch.Tensor): table[(x.dtype, 2)](x)
+        def by_keywords(x: torch.Tensor): load("k")(grid=(1,), block=(1,), args=[1, x.data_ptr()])  # !
+        def by_run(x: torch.Tensor): kernel.run(x, grid=(1,), warmup=False)  # !
+        def samples(x: torch.Tensor): load("s")(x, grid=x)
+        def by_stream(x: torch.Tensor):
+            stream = torch.cuda.current_stream().cuda_stream
+            native.scale(x.data_ptr(), stream)  # !
+            native.ncclAllReduce(x.data_ptr(), stream)
+        def each(xs: list[torch.Tensor]):
+            for x in xs:
+                kernel[(1,)](x)  # !
+        class Layer(torch.nn.Module):
+            def forward(self, x): kernel[(1,)](x)  # !
+        class Counter(torch.nn.Module):
+            def forward(self, n: int): kernel[(1,)](n)
+    """
+    project.assert_marked(RULE, {"a.py": KERNEL + textwrap.dedent(code)})

@@ -9,9 +9,10 @@ from rawguard.findings.source import Span
 from rawguard.lint.api import cpp as api
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.cpp import guards
-from rawguard.lint.facts.cpp.calls import Call, arguments_at, calls_in, class_of
+from rawguard.lint.facts.cpp.calls import Call, arguments_at, calls_in, own_class, owner_of, type_of
 from rawguard.lint.facts.cpp.launches import launches
-from rawguard.lint.facts.cpp.values import Values, plain_name
+from rawguard.lint.facts.cpp.library_launches import LibraryLaunches
+from rawguard.lint.facts.cpp.values import MAY_BE_SEVERAL, Values, plain_name
 from rawguard.lint.facts.model import CALL_OPERATOR, NESTED, NULL, POINTER_OF, SPLAT, Event
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.body import Body, Lambda
@@ -35,7 +36,6 @@ _BOUND = re.compile(
     rb"(?:[\w:]+\s*(?:<[^;{}]*>\s*)?\(\s*(?:[\w:]+\s*,\s*)?)*&?\s*((?:\w*::)*\w+)\s*(?:<[^;{}]*>)?[\s)]*"
 )
 _FOR_THE_HOST = re.compile(rb"(?i)cpu|host|<\s*false\s*>")
-_MAY_BE_SEVERAL = re.compile(r"\W*[A-Z_]{2,}(\(.*\))?|.*\.\.\.")
 
 
 class EventReader:
@@ -46,7 +46,7 @@ class EventReader:
         self._spans = spans
         self._own_guards = own_guards
         self._values = Values(body)
-        self._prepares_operator = body.holds(*api.CUTLASS_PREPARES)
+        self._libraries = LibraryLaunches(body, self._values)
         self._lambdas = {each.span.start: each for span in spans for each in body.lambdas_in(span)}
         self.inner: dict[Lambda, str] = {}  # with its name, if it has one
         self._inner_by_name: dict[str, Lambda] = {}
@@ -62,9 +62,10 @@ class EventReader:
         """Return the events in the spans, lambdas' included, in no order."""
         events = [*self._strides(), *self._mentions_of_lambdas()]
         for span in self._spans:
+            calls = list(calls_in(self._body, span))
             events += [*self._guards(span), *self._launches(span), *self._device_fields(span)]
-            for call in calls_in(self._body, span):
-                events += self._of_call(call)
+            events += self._calls_of_expressions(span, {call.opening for call in calls})
+            events += (event for call in calls for event in self._of_call(call))
         spawned = {event.start for event in events if event.roles & Role.SPAWNS}
         return [event for event in events if event.roles != Role.CALL or event.start not in spawned]
 
@@ -93,7 +94,7 @@ class EventReader:
         for launch in launches(body.file, span, in_macro=body.is_macro) if body.holds(b"<<") else ():
             if launch.configuration is not None:
                 given = [values.text(part) for part in launch.configuration]
-                is_hidden = any(map(_MAY_BE_SEVERAL.fullmatch, given[-1:])) and len(given) < 2
+                is_hidden = any(map(MAY_BE_SEVERAL.fullmatch, given[-1:])) and len(given) < 2
                 is_default = (
                     values.describe(given[3]) == NULL if len(given) > 3 else not is_hidden and len(given) > 1
                 )
@@ -102,9 +103,16 @@ class EventReader:
                     Role.LAUNCH | Role.NEEDS_CONTEXT | Role.DEFAULT_STREAM * is_default | _pointers(arguments)
                 )
                 yield Event(roles, *launch.span, launch.kernel, arguments)
+
+    def _calls_of_expressions(self, span: Span, known: set[int | None]) -> Iterator[Event]:
+        """Yield a launch for each call through a pointer or a table that is handed a stream."""
+        body, values = self._body, self._values
         for match in _CALL_OF_EXPRESSION.finditer(body.code, *span) if values.has_streams else ():
-            arguments_ = arguments_at(body, match.end() - 1) if match.end() - 1 in body.closing else []
-            if len(arguments_) > 1 and any(values.is_stream(values.text(each)) for each in arguments_):
+            opening = match.end() - 1
+            arguments = (
+                arguments_at(body, opening) if opening in body.closing and opening not in known else []
+            )
+            if len(arguments) > 1 and any(values.is_stream(values.text(each)) for each in arguments):
                 yield Event(Role.LAUNCH, match.start(), match.end())
 
     def _device_fields(self, span: Span) -> Iterator[Event]:
@@ -161,22 +169,19 @@ class EventReader:
             return
         yield from self._threads(call)
         row = self._row_of(call)
-        owner = call.qualifiers if call.receiver in (None, "this") else class_of(body, call.receiver or "")
+        owner = call.qualifiers if call.receiver in (None, "this") else owner_of(body, call)
         namespace = call.qualifiers.partition("::")[0]
         is_library = owner is None or (
             namespace in api.LIBRARY_NAMESPACES and "native" not in call.qualifiers
         )
-        if name in self._inner_by_name or (
-            is_library and not (row or values.has_streams or self._is_library_launch(call))
-        ):
+        launch = self._libraries.roles_of(call)
+        if name in self._inner_by_name or (is_library and not (row or launch or values.has_streams)):
             return
         texts = [values.text(argument) for argument in arguments_at(body, call.opening)]
-        roles = self._roles_of(call, row, texts) if row else Role.CALL * (not is_library)
+        roles = launch or (self._roles_of(call, row, texts) if row else Role.CALL * (not is_library))
         is_exempt = (
             call.is_construction or api.ORDERS_STREAMS.search(name) or api.ONLY_HOLDS_STREAM.search(name)
         )
-        if self._is_library_launch(call):
-            roles = Role.LAUNCH | Role.DEFAULT_STREAM * self._lacks_stream(call, texts)
         may_launch = values.has_streams and not is_exempt and not name.isupper() and namespace != "std"
         if may_launch and (not row or row.stream) and any(map(values.is_stream, texts)):
             roles |= Role.HANDS_ON_STREAM if roles & Role.CALL else Role.LAUNCH
@@ -189,15 +194,15 @@ class EventReader:
             and _FOR_THE_HOST.search(body.code, call.span.start, call.opening)
         ):
             arguments = ["" if each == NULL else each for each in arguments]  # No stream is meant.
-        if any(map(_MAY_BE_SEVERAL.fullmatch, texts)):
+        if any(map(MAY_BE_SEVERAL.fullmatch, texts)):
             arguments.append(f"{SPLAT}=")
         roles |= _pointers(arguments) | Role.CONSTRUCTS * call.is_construction
         roles |= Role.READS_STRIDES * bool(api.CHECKS_STRIDES.search(name))
         if call.receiver not in (None, "this"):
-            yield Event(roles, *call.span, name, arguments, f"{owner or ''}.")
+            yield Event(roles, *call.span, name, arguments, f"{owner}." if roles & Role.CALL else "")
             return
         pointed_to = self._pointed_to(call)
-        if pointed_to == ["?"] and (functor := class_of(body, name)):
+        if pointed_to == ["?"] and (functor := own_class(type_of(body, name) or "")):
             yield Event(roles, *call.span, CALL_OPERATOR, arguments, f"{functor}.")
             return
         for target in pointed_to or [call.qualifiers + name]:
@@ -213,37 +218,10 @@ class EventReader:
             api.CALLS.get(f"cuda{call.name[0].upper()}{call.name[1:]}") if is_wrapped else None
         )
 
-    def _is_library_launch(self, call: Call) -> bool:
-        """Tell whether a call is one of CUB's or CUTLASS's that launches, be it given no stream."""
-        operator = call.receiver if call.name == "run" else call.receiver is None and call.name
-        if operator and self._prepares_operator and not call.is_construction and not call.qualifiers:
-            uses = self._body.uses(operator)
-            return any(self._body.code.startswith(api.CUTLASS_PREPARES, use.end) for use in uses)
-        return api.CUB_ALGORITHM.match(call.qualifiers) is not None and not call.is_construction
-
-    def _lacks_stream(self, call: Call, texts: list[str]) -> bool:
-        only_asks_for_room = call.qualifiers and texts and self._is_no_room(call, texts[0])
-        is_given = any(
-            "tream" in text or self._values.is_stream(text) or _MAY_BE_SEVERAL.fullmatch(text)
-            for text in texts
-        )
-        return not (is_given or only_asks_for_room) and (bool(call.qualifiers) or len(texts) < 3)
-
-    def _is_no_room(self, call: Call, room: str) -> bool:
-        """Tell whether the scratch space given to CUB is still null, as it is for the first of two calls."""
-        body = self._body
-        values = [self._values.text(each) for each in body.values_of(room) if each.start < call.span.start]
-        is_unset = (
-            values
-            and api.NULL_STREAMS.issuperset(values)
-            and b"&%s" % room.encode() not in body.code[body.span.start : call.span.start]
-        )
-        return room in api.NULL_STREAMS or bool(is_unset) or body.uses(call.name)[-1] != call.span
-
     def _roles_of(self, call: Call, row: api.Api, texts: list[str]) -> int:
         values, roles = self._values, row.roles
         if row.stream is not None and not any(
-            map(_MAY_BE_SEVERAL.fullmatch, texts[-1:] * (len(texts) <= row.stream))
+            map(MAY_BE_SEVERAL.fullmatch, texts[-1:] * (len(texts) <= row.stream))
         ):
             is_default = len(texts) <= row.stream or values.describe(texts[row.stream]) == NULL
             roles |= Role.DEFAULT_STREAM * is_default
@@ -252,6 +230,8 @@ class EventReader:
             if values.is_current_device(device) and not self._body.holds(b"hread"):
                 return 0
             roles |= Role.DEVICE_ZERO * (device == "0")
+        elif roles & Role.DEVICE_ZERO:
+            return roles * values.is_device_zero(device)
         elif device != "-1" and not values.is_current_device(device):
             is_query = roles & (Role.READS_PROPERTIES | Role.QUERIES)
             roles = roles & ~Role.READS | Role.QUERIES * bool(is_query)

@@ -11,7 +11,7 @@ from rawguard.lint.api import cpp as api
 from rawguard.lint.api.roles import FOR_LIBRARIES, Role
 from rawguard.lint.facts import model
 from rawguard.lint.facts.cpp import guards, statics
-from rawguard.lint.facts.cpp.calls import MACRO_CALL, files_for_gpu
+from rawguard.lint.facts.cpp.calls import MACRO_CALL, files_for_gpu, own_class, qualified_class
 from rawguard.lint.facts.cpp.events import EventReader, nested_name
 from rawguard.lint.facts.cpp.launches import mostly_names_streams
 from rawguard.lint.facts.cpp.seeds import seeds, selects_devices
@@ -74,6 +74,13 @@ class CppReader:
     def usings(self, _: str) -> list[str]:
         """Return the namespaces and classes from which the file takes names with `using`."""
         return sorted(map(bytes.decode, words_in(b" ".join(_USING.findall(self.file.code)))))
+
+    def class_of(self, variable: str) -> list[str]:
+        """Return the class of each member or global of this name; an empty name is a library's."""
+        file = self.file
+        words = (word for word in file.words(variable) if not file.function_at(word.start))
+        declared = ((Body(file, Span(max(w.start - 400, 1), w.end + 1)).type_before(w), w) for w in words)
+        return sorted({own_class(qualified_class(file, kind, w.start)) or "" for kind, w in declared if kind})
 
     def identify(self, span: Span) -> tuple[str, str]:
         return self.file.identify(span)

@@ -44,7 +44,7 @@ def seeds(file: CppFile, roles: int, own_guards: tuple[str, ...]) -> Iterator[in
     def spelled(wanted: Iterable[bytes]) -> Iterator[Span]:
         return find_words(code, *sorted(map(bytes.decode, words.intersection(wanted))))
 
-    has_tensors = file.mentions(b"Tensor")
+    has_tensors = file.mentions(*api.TENSOR_PARTS)
     if roles & Role.BINDS:
         yield from (span.start for span in spelled(_BINDINGS))
         if not words.isdisjoint(last_words(api.BINDING_METHODS)):
@@ -57,7 +57,7 @@ def seeds(file: CppFile, roles: int, own_guards: tuple[str, ...]) -> Iterator[in
     if roles & Role.DEFAULT_STREAM and (has_tensors or file.mentions(b"tream")):
         yield from (match.start() for match in _LAUNCH.finditer(code))
         yield from (span.start for span in spelled(_TAKE_A_STREAM))
-        yield from find_parts(code, (*api.CUTLASS_PREPARES, b"cub::Device"))
+        yield from find_parts(code, (*api.CUTLASS_PREPARES, b"cub::Device", b"::device::", b"thrust::"))
     if roles & Role.GUARD:
         yield from (span.start for span, _ in guards.guard_words(code, Span(0, len(code)), own_guards))
     if roles & Role.SPAWNS and file.mentions(b"hread", b"orker", b"async"):
@@ -69,7 +69,7 @@ def seeds(file: CppFile, roles: int, own_guards: tuple[str, ...]) -> Iterator[in
             if api.POOL_NAME.search(code[max(start - 60, 0) : start].decode(errors="replace"))
         )
     if roles & Role.DEVICE_ZERO:
-        yield from (span.start for span in spelled(_PROPERTIES))
+        yield from (span.start for span in spelled(_PROPERTIES | _words(Role.DEVICE_ZERO)))
         yield from (span.start for span in spelled(_words(Role.SELECTS)) if _ZERO.match(code, span.end))
         if b"location" in words or b"device_id" in words:
             yield from (match.start() for match in api.DEVICE_FIELDS.finditer(code))

@@ -11,6 +11,7 @@ from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.model import BESIDE, NULL, POINTER_OF
 from rawguard.lint.syntax.cpp.body import Body
 
+MAY_BE_SEVERAL = re.compile(r"\W*[A-Z_]{2,}(\(.*\))?|.*\.\.\.")  # arguments: a macro, or a pack
 _LONGEST = 240  # A longer argument is a lambda or a block.
 _CAST = re.compile(
     r"^(?:\w+_cast ?<[^()]*> ?\((.*)\)|\([\w: *]+\) ?(?=[\w(])(.*)|\((.*)\)|std::move ?\((.*)\))$"

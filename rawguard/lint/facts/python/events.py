@@ -102,7 +102,7 @@ class EventReader:
     def _call(self, call: Node, callee: Node) -> Iterator[Event]:
         is_indexed = callee.type == "subscript"
         if is_indexed:
-            has_grid = "grid" in text(field(callee, "subscript")).lower().partition("#")[0]
+            has_grid = bool(api.GRID.search(self._file.code_of(field(callee, "subscript"))))
             callee = _kernel_in(unwrapped(field(callee, "value") or callee))
         names, span = self._names(callee), last_name(callee).byte_range
         if is_indexed:
@@ -128,7 +128,7 @@ class EventReader:
             ):
                 roles |= Role.SELECTS | Role.DEVICE_ZERO
             roles |= Role.READS_STRIDES * bool(names and "contig" in text(last_name(callee)).lower())
-            roles |= Role.CALLS_BACK * bool(is_given)
+            roles |= Role.CALLS_BACK * bool(is_given) | Role.LAUNCH * _is_given_a_grid(call)
             roles |= Role.CALL * bool(names) | self._as_context(call, callee, roles)
         until = self._entered.get(call.id, 0)
         if roles & Role.GUARD and _is_in_loop(call):
@@ -144,11 +144,17 @@ class EventReader:
         if any(each.rpartition("=")[2].startswith(POINTER_OF) for each in arguments) and not _is_pointer(
             callee
         ):
-            roles |= Role.TAKES_POINTERS
+            roles |= Role.TAKES_POINTERS | Role.HANDS_ON_STREAM * self._hands_on_stream(call, callee)
         if roles:
             roles |= Role.ENTERS * (call.id in self._entered)
             via = "" if roles & Role.CALL and name.startswith(".") and not roles & Role.STARTS_CUDA else name
             yield Event(roles, *span, "|".join(names), arguments, via, until)
+
+    def _hands_on_stream(self, call: Node, callee: Node) -> bool:
+        given = arguments_of(call)
+        values = map(self._file.value_of, (*given.positional, *given.keywords.values()))
+        is_handed = any(api.RAW_STREAM in self._file.text.code[slice(*each.byte_range)] for each in values)
+        return is_handed and not api.ONLY_ORDERS.search(text(callee))
 
     def _as_context(self, call: Node, callee: Node, roles: int) -> int:
         """Return the role of a context manager that is the config's, or a look-alike of PyTorch's."""
@@ -255,6 +261,11 @@ def _is_copied_elsewhere(tensor: Node) -> bool:
     if target and target.type == "identifier":
         return text(target) != text(tensor)
     return holder is not None and holder.type == "expression_statement"
+
+
+def _is_given_a_grid(call: Node) -> bool:
+    keywords = arguments_of(call).keywords if b"grid" in (call.text or b"") else {}
+    return "grid" in keywords and not api.LAUNCH_KEYWORDS.isdisjoint(keywords)
 
 
 def _is_in_loop(node: Node) -> bool:

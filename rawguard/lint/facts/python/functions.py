@@ -68,6 +68,8 @@ class _FunctionReader:
         if api.KERNEL_DECORATOR.search(heading):
             return [Function(name, scope, *span, Trait.KERNEL, (), [])]
         parameters = list(self._parameters(node, used_as_tensors(file.text.code[slice(*body.byte_range)])))
+        if name == "forward" and scope:
+            parameters = _with_input(parameters)
         tensors = {each.name for each in parameters if each.is_tensor} | (tensors or set())
         reader = EventReader(file, Origins(file, node, tensors), self._own_guards)
         events, regions, inner = self._read(nodes_of_note(body), reader, {each.name for each in parameters})
@@ -127,7 +129,7 @@ class _FunctionReader:
         for binding in sorted(bindings, key=lambda each: each.start):
             name, kind = text(binding.target), text(binding.annotation)
             is_tensor = bool(TENSOR_ANNOTATION.search(kind)) or (not kind and name in tensors)
-            yield Parameter(name, default=binding.value and "", is_tensor=is_tensor)
+            yield Parameter(name, kind, binding.value and "", is_tensor)
 
     def _traits(self, function: Node, name: str, decorators: list[Node]) -> int:
         code = self._file.text.code[slice(*function.byte_range)]
@@ -140,6 +142,12 @@ class _FunctionReader:
             | Trait.BACKWARD * (name == "backward" and (self._is_autograd or b"ctx" in code))
             | Trait.LAZY * (is_generator or is_hidden or code.startswith(b"async"))
         )
+
+
+def _with_input(parameters: list[Parameter]) -> list[Parameter]:
+    """The first thing that a `forward` is given is a tensor, though nothing in it may show that."""
+    first = next((each for each in parameters if each.name not in ("self", "ctx", "cls")), None)
+    return [each._replace(is_tensor=True) if each is first and not each.type else each for each in parameters]
 
 
 def _returned(file: PythonFile, function: Node) -> Iterator[Region]:

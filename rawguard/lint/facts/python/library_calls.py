@@ -10,7 +10,15 @@ from rawguard.lint.api import python as api
 from rawguard.lint.api.roles import Role
 from rawguard.lint.facts.python.arrays import is_gpu_device
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, literal, outermost, text
+from rawguard.lint.syntax.python.syntax import (
+    arguments_of,
+    field,
+    last_name,
+    literal,
+    outermost,
+    text,
+    unwrapped,
+)
 from rawguard.lint.syntax.trees import ancestors
 
 _WORKS = Role.STARTS_CUDA | Role.NEEDS_CONTEXT
@@ -87,6 +95,9 @@ def _roles_of_method(file: PythonFile, call: Node, callee: Node) -> int:
 
 def _move(file: PythonFile, tensor: Node) -> int:
     """Return the role of a move to the current device. That of a new tensor is as good as making it there."""
+    tensor = file.value_of(tensor)
+    while tensor.type == "binary_operator" and (left := field(tensor, "left")):
+        tensor = unwrapped(left)
     maker = file.callee_of(tensor)
     return (
         Role.BARE_CUDA

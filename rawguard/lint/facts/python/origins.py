@@ -52,7 +52,8 @@ class Origins:
 
     def _elements(self, argument: Node) -> list[Node]:
         """Return those of a tuple that is given as it is, or is unpacked from a variable."""
-        value = self._file.value_of(operands(argument)[0]) if argument.type == "list_splat" else argument
+        value = operands(argument)[-1] if argument.type in ("list_splat", "keyword_argument") else argument
+        value = self._file.value_of(value) if argument.type == "list_splat" else value
         return operands(value) if value.type in SEQUENCES else []
 
     def of(self, node: Node | None) -> str:
@@ -86,6 +87,9 @@ class Origins:
             return name
         if binding.kind == "assignment" and binding.value:
             return self.of(binding.value)
+        loop = binding.statement.parent
+        if binding.kind == "other" and loop and loop.type == "for_statement":
+            return self._beside_a_tensor(loop.children_by_field_name("right"))
         if binding.kind not in ("assignment", "augmented"):
             return ""
         # One of several that are unpacked, as in `q, k = map(prepare, (q, k))`.

@@ -32,6 +32,7 @@ _STARTS = last_words(
 _ALLOCATES = last_words([*api.MOVES, *api.FACTORIES, "load"])
 _DEVICE_GUARD = re.compile(rb"device(?<!\wdevice)(?<!torch\.device)(?:\s*+\(|(?<=cuda\.device))")
 _INDEXED = re.compile(rb"\]\s*+\(")
+_GIVEN_GRID = re.compile(rb"grid(?<!\wgrid)\s*+=[^\n]*[,)]")
 _CUDA_LITERAL = re.compile(rb"""cuda(?<=['"]cuda)""")
 _TAKES_DEVICE = re.compile(rb"(?:device\s*+=|\.to\s*+\()[\s(]*+(?:[\w.]*device\s*+\(\s*+)?\Z")
 _NEW_ON_GPU = re.compile(rb"cuda(?:(?<=\.cuda)\s*+\(\s*+\)|\.\w*Tensor\s*+\()")
@@ -61,6 +62,8 @@ class Seeds:
             if self.may_hold_kernels:
                 yield from (match.start() for match in _INDEXED.finditer(text.code))
             yield from self._spelled(self.compilers())
+            yield from (match.start() for match in _GIVEN_GRID.finditer(text.code))
+            yield from find_parts(text.code, [api.RAW_STREAM])
         if roles & Role.TAKES_POINTERS:
             yield from find_parts(text.code, (b"_ptr(", b"_pointer(", b".ptr"))
         if roles & Role.SPAWNS and text.mentions(b"hread"):

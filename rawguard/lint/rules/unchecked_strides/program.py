@@ -124,7 +124,7 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding]:
 
 def _drops_strides(event: Event, program: Program) -> bool:
     """Triton's and CuPy's kernels get a tensor's pointer alone. CuTe's and cuTile's get its strides too."""
-    is_compiled = event.roles & Role.COMPILED or event.function.having(Role.COMPILES)
+    is_compiled = event.roles & (Role.COMPILED | Role.HANDS_ON_STREAM) or event.function.having(Role.COMPILES)
     return "cupy" in event.via or (not event.via and not is_compiled and program.has(event, Role.LAUNCH))
 
 

@@ -7,12 +7,13 @@ enough. Calls are followed across the project's files, with no build system, and
 path and each launch.
 
 - In C++ an entry point takes a tensor and is bound: by pybind11, nanobind, `TORCH_LIBRARY`,
-  `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a library call that is
-  handed a stream or a handle. It is not reported if all its callers in the project's Python guard it.
-- In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor. An entry point is a
-  `forward`, a custom operator, or a public function that the library does not call itself. `backward`
-  is spared, since autograd runs it on the right device. These findings are warnings: a project with one
-  device in each process does not need the guard.
+  `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a call of CUB, Thrust,
+  CUTLASS or cuBLAS, or any library call that is handed a stream or a handle. It is not reported if all its
+  callers in the project's Python guard it.
+- In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor, or a call of native
+  code with its pointer and a stream. An entry point is a `forward`, a custom operator, or a public function
+  that the library does not call itself. `backward` is spared, since autograd runs it on the right device.
+  These findings are warnings: a project with one device in each process does not need the guard.
 
 A guard is one of c10's, PyTorch's, CuPy's or rawguard's, a call that selects a device, a check that the
 tensor is on the current device, a name under `guards` in the config, or a macro, class, decorator or

@@ -27,7 +27,9 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
         for binding, entry in program.entry_points(function):
             if launches := list(_launches_from(entry, program)):
                 yield _of_entry(binding, entry, launches, program)
-    elif function.having(Role.LAUNCH | Role.INDEXED) and program.is_library(function.path):
+    elif function.having(Role.LAUNCH | Role.INDEXED | Role.HANDS_ON_STREAM) and program.is_library(
+        function.path
+    ):
         yield from _in_python(function, program)
 
 

@@ -78,11 +78,12 @@ class Body:
     def type_of(self, name: str) -> str | None:
         """Return the declared type of a local variable or a parameter."""
         if name not in self._types:
-            declared = (self._type_before(use) for use in self.uses(name)[:1])
+            declared = (self.type_before(use) for use in self.uses(name)[:1])
             self._types[name] = self.parameters.get(name) or next(declared, None)
         return self._types[name]
 
-    def _type_before(self, name: Span) -> str | None:
+    def type_before(self, name: Span) -> str | None:
+        """Return the type, if this is where a variable is declared."""
         code, end = self.code, name.start
         if not self.span.start and code.startswith(b"(", lexing.skip_space(code, name.end)):
             return None  # Where the body is the whole file, this declares a function.

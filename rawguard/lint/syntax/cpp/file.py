@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 
     from rawguard.lint.syntax.cpp.syntax import Variable
 
+_MEANT = rb"(?:::)?(?P<meant>[\w:]++)\s*+(?:<[^;]*>\s*+)?"
+_ALIASES = [
+    re.compile(rb"namespace\s++(?P<name>\w++)\s*+=\s*+%s;" % _MEANT),
+    re.compile(rb"using\s++(?P<name>\w++)\s*+=\s*+%s;" % _MEANT),
+    re.compile(rb"typedef\s++%s(?P<name>\w++)\s*+;" % _MEANT),
+]
+
 
 class CppFile(Text):
     def __init__(self, source: Source) -> None:
@@ -96,9 +103,19 @@ class CppFile(Text):
         return Outline(self.flat, self.braces, self.parentheses)
 
     @cached_property
-    def namespace_aliases(self) -> dict[str, str]:
-        pairs = re.findall(rb"namespace\s+(\w+)\s*=\s*(?:::)?([\w:]+)\s*;", self.code)
-        return {alias.decode(): name.decode() for alias, name in pairs}
+    def _aliases(self) -> dict[str, list[tuple[int, str]]]:
+        aliases: dict[str, list[tuple[int, str]]] = {}
+        for match in (match for pattern in _ALIASES for match in pattern.finditer(self.code)):
+            aliases.setdefault(match["name"].decode(), []).append((match.start(), match["meant"].decode()))
+        return aliases
+
+    def unaliased(self, name: str, at: int) -> str:
+        """Return a qualified name with what its first part stands for there, less any template arguments."""
+        first, colons, rest = name.partition("::")
+        for start, meant in reversed(self._aliases.get(first, ())):
+            if start < at and next(self.blocks_around(start), Span(start, at + 1)).holds(at):
+                return self.unaliased(meant, start) + colons + rest
+        return name
 
     def function_at(self, offset: int) -> Function | None:
         functions = self.outline.functions
