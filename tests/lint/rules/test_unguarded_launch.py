@@ -141,6 +141,12 @@ def test_a_macro_with_neither_arguments_nor_a_semicolon_is_followed(project):
     project.assert_marked(RULE, {"a.cu": code, "bind.cpp": BINDING})
 
 
+@pytest.mark.parametrize("arguments", ['HIP, "name"', "CUDA, HIP", "key, CUDA"])
+def test_a_macro_that_names_a_backend_and_no_function_registers_nothing(project, arguments):
+    files = extension(entry("launch(p);"), reported=True) | {"names.cpp": f"DEFINE_NAME({arguments})\n"}
+    project.assert_marked(RULE, files)
+
+
 def test_a_static_function_elsewhere_is_no_rival(project):
     files = extension(entry("launch(p);"), reported=True) | {"rocm/launch.cu": f"static {LAUNCHER}"}
     project.assert_marked(RULE, files)

@@ -270,11 +270,9 @@ def _filings(flat: bytes, span: Span) -> Iterator[Event]:
     """Yield an event for each `MACRO(key, CUDA, function)` outside the functions."""
     for call in MACRO_CALL.finditer(flat, max(span.start - 1, 0), span.end):
         if files_for_gpu(call):
-            key, *others = (
-                name
-                for name in re.finditer(rb"\w++(?!::)", call[2])
-                if name[0].decode() not in api.GPU_BACKENDS
-            )
-            for name in others[-1:]:
+            words = re.finditer(rb"\w++(?!::)", call[2])
+            names = [word for word in words if word[0].decode() not in api.GPU_BACKENDS]
+            if len(names) > 1:
+                key, name = names[0], names[-1]
                 start = call.start(2) + name.start()
                 yield Event(Role.FILES, start, start + len(name[0]), name[0].decode(), [key[0].decode()])
