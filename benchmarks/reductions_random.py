@@ -14,7 +14,7 @@ import random
 import statistics
 
 import torch
-from reductions import floor_time, gpu_time, machine, rotation
+from reductions import floor_time, gpu_time, machine, rotation, without_overlap
 
 from rawguard import kernels
 
@@ -99,6 +99,8 @@ def measure(layout, with_inductor):
     times = {"floor": floor_time(x.nbytes + results[0].nbytes + results[1].nbytes)}
     inputs = rotation(x.nbytes, layout.make)
     times |= {name: gpu_time(call, inputs) for name, call in calls.items()}
+    with without_overlap():
+        times["not overlapped"] = gpu_time(layout.ours, inputs)
     print(
         f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
         f"strides {x.stride()} axis {layout.axis}:",

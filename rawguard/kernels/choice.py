@@ -22,6 +22,7 @@ from rawguard.kernels.variants import LINE, SECTOR, SHARED_BYTES, WARP, loads
 
 KIB = 1024
 SMALL_INPUT = 40_000  # elements for each processor. Below it, the kernel that starts soonest is the fastest
+RESERVED_BYTES = KIB  # of shared memory, by the driver for each block
 WIDEST_STEP = 4  # in elements. Beyond it a copy holds mostly gaps
 
 
@@ -32,9 +33,14 @@ class Choice(NamedTuple):
 
 def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
     direct = choose_tiling(geometry, device)
-    small = geometry.results * geometry.count < SMALL_INPUT * device.processors
-    if small or not geometry.is_plain or not 0 < geometry.fastest.input <= WIDEST_STEP * geometry.itemsize:
+    has_small_steps = 0 < geometry.fastest.input <= WIDEST_STEP * geometry.itemsize
+    if is_small(geometry, device) or not geometry.is_plain or not has_small_steps:
         return Choice(direct)
+
+    # One element at a time is fast enough where elements, or the results, are wide.
+    longest_short = 8 if geometry.itemsize >= 4 else 4 if geometry.itemsize == 2 and geometry.indices else 0
+    if geometry.count <= longest_short and "short columns" in possible_walks(geometry):
+        return Choice(Tiling("short columns", 256, 1))
 
     size = geometry.result_bytes
     scattered = geometry.written_run < min(WARP // 2, geometry.results)
@@ -44,13 +50,17 @@ def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
         return Choice(_for_rows(geometry, device, state_bytes) or direct)
 
     row_bytes = geometry.fastest.size * geometry.itemsize
-    if scattered and size <= (96 if row_bytes > KIB else 64):
-        return Choice(_tiles(geometry, device, _transposing_columns(geometry)) or direct)
+    if scattered and size <= 160 and (tiles := _tiles(geometry, device, _transposing_columns(geometry))):
+        return Choice(tiles)
     # A tile holds too few of these results to both read and write them side by side.
     staged = (
         scattered and 4 * state_bytes <= size <= 256 and row_bytes > LINE and geometry.written.size >= WARP
     )
     return Choice(_for_columns(geometry, device, state_bytes, direct) or direct, staged)
+
+
+def is_small(geometry: Geometry, device: Device) -> bool:
+    return geometry.results * geometry.count < SMALL_INPUT * device.processors
 
 
 def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | Tiles | None:
@@ -91,16 +101,16 @@ def _for_columns(
         return _tiles(geometry, device, _plain_shape(geometry))
     if "packed columns" not in possible_walks(geometry):
         recurs = geometry.result_bytes > {1: 192, 8: 192}.get(geometry.itemsize, 128)
-        spans = recurs and _spans(geometry, device, state_bytes, most_waste=0.2 if small else 0.14)
+        spans = recurs and _spans(geometry, device, state_bytes, most_waste=0.15 if small else 0.12)
         return spans or _tiles(geometry, device, _plain_shape(geometry))
-    if count <= {1: 16, 2: 32}.get(geometry.itemsize, 8):
+    if count <= (64 if small else 8):
         return _tiles(geometry, device, _plain_shape(geometry))
     if row_bytes < 2 * SECTOR:
         spans = _spans(geometry, device, state_bytes, most_waste=0.13)
         return spans or _tiles(geometry, device, _plain_shape(geometry))
     waves = _waves(geometry, device, direct)
-    is_even = 0.9 <= waves <= 1 or waves > 3
-    return None if is_even else _spans(geometry, device, state_bytes, most_waste=0.1)
+    is_even = 0.9 <= waves <= 1 or waves > 2
+    return None if is_even else _spans(geometry, device, state_bytes, most_waste=0.05)
 
 
 def _waves(geometry: Geometry, device: Device, columns: Tiling) -> float:
@@ -141,12 +151,13 @@ def _waste(geometry: Geometry, device: Device, spans: Spans) -> float:
         stretch *= spans.team
 
     # A block starts and ends with memory idle. In a single wave, the kernels before and after hide that.
-    restarts = 0.05 + 0.87 * device.processors / at_once / batches if spans.blocks > at_once else 0
+    restarts = 0.06 + 0.38 * device.processors / at_once / batches if spans.blocks > at_once else 0
     unused_lanes = spans.vectors * lanes / spans.places - 1
     uneven = ceil_div(spans.blocks, device.processors) * device.processors / spans.blocks - 1
     idle = device.wave / (min(spans.blocks, at_once) * spans.team * spans.vectors) - 1
     partials = parts / geometry.result_bytes if parts > 1 else 0
-    return restarts + 0.18 * unused_lanes + 0.08 * uneven + 0.045 * idle + 65 * partials + 12 / stretch
+    narrow = 4 / stretch + 300 / stretch**2
+    return restarts + 0.09 * unused_lanes + 0.035 * uneven + 0.05 * idle + 70 * partials + narrow
 
 
 def _tiles(geometry: Geometry, device: Device, shape: TileShape) -> Tiles | None:
@@ -154,8 +165,16 @@ def _tiles(geometry: Geometry, device: Device, shape: TileShape) -> Tiles | None
     for share in (1, 0.75, 0.5):
         smaller = dataclasses.replace(shape, bytes=int(shape.bytes * share))
         if tiles := lay_out_tiles(geometry, smaller, device.blocks(shape.threads)):
-            return tiles
+            return dataclasses.replace(tiles, least_shared_bytes=_room_for_few_blocks(geometry, device))
     return None
+
+
+def _room_for_few_blocks(geometry: Geometry, device: Device) -> int:
+    """Shared memory that a tile claims to keep others out: many writes are faster from few places at once."""
+    if geometry.count > 16:
+        return 0
+    blocks = 6 if geometry.indices and geometry.result_bytes <= 8 else 8
+    return min(device.shared_bytes // blocks - RESERVED_BYTES, SHARED_BYTES)
 
 
 def _plain_shape(geometry: Geometry) -> TileShape:
@@ -163,13 +182,14 @@ def _plain_shape(geometry: Geometry) -> TileShape:
     size, fastest = geometry.result_bytes, geometry.fastest
     mostly_writes = size <= 8 and (geometry.indices or geometry.itemsize >= 4)
     room = (8 if mostly_writes else 16 if size <= 128 else 24) * KIB
-    results = room if size <= 192 else max(floor_power(room // size), 8)
+    results = room if size <= 192 else max(floor_power(room // size), 32 if geometry.outer else 8)
     has_chunk = fastest.size * geometry.itemsize >= CHUNK
     if fastest in geometry.kept:
         results = max(results, 64 if geometry.itemsize <= 2 else 16, min(ceil_power(fastest.size), 128))
         return TileShape(128, room, results, kept_first=has_chunk)
     if geometry.itemsize <= 2:
-        worth_vectors = geometry.itemsize == 1 or size <= 512 or geometry.has_whole_vectors
+        is_one_long_run = geometry.itemsize == 2 and size > 512 and not geometry.outer
+        worth_vectors = geometry.has_whole_vectors or not is_one_long_run
     else:  # a short variance in one batch of vectors would lose digits; see variants.py
         worth_vectors = geometry.has_whole_vectors and (geometry.indices > 0 or size > LINE)
     return TileShape(
@@ -183,7 +203,10 @@ def _transposing_rows(geometry: Geometry) -> TileShape:
     written_run = min(max(floor_power(KIB // size), 8), 64)
     if geometry.itemsize == 1 and size > 4 and not geometry.indices and not shape.dense:
         written_run = 16  # such threads meet in the same banks, and reading is most of their work
-    threads, room = (128, 24) if size > 16 else (128, 8) if geometry.itemsize == 1 else (256, 16)
+    if size > 4:
+        threads, room = (128, 24) if size > 64 else (256, 32)
+    else:
+        threads, room = (128, 8) if geometry.itemsize == 1 else (256, 16)
     return dataclasses.replace(
         shape, threads=threads, bytes=room * KIB, written_run=written_run, written_first=True
     )
@@ -192,14 +215,7 @@ def _transposing_rows(geometry: Geometry) -> TileShape:
 def _transposing_columns(geometry: Geometry) -> TileShape:
     """A tile's results make a rectangle, with one side along the input and the other along the output."""
     size, row_bytes = geometry.result_bytes, geometry.fastest.size * geometry.itemsize
-    # The parts of a short, unaligned row share sectors, so they must be read at about the same time.
-    if 64 <= row_bytes <= KIB and row_bytes % SECTOR and geometry.written.size >= WARP:
-        room = (16 if size <= 8 else 32 if size <= 32 else 42) * KIB
-        return TileShape(256, room, room, WARP)
-    if size <= 8:
-        room, written_run = 16 * KIB, 64 if geometry.indices or row_bytes <= SECTOR else 32
-    elif size <= 16 and geometry.itemsize >= 4:
-        room, written_run = 16 * KIB, 32
-    else:
-        room, written_run = (32 * KIB, 16) if size <= 32 else (42 * KIB, 8)
-    return TileShape(256, room, room, written_run, written_first=True)
+    room = (16 if size <= 8 else 32 if size <= 32 else 42) * KIB
+    written_run = min(max(floor_power(512 // size), 8), 64)
+    # The parts of a short row share sectors, so they must be read at about the same time.
+    return TileShape(256, room, room, written_run, written_first=not SECTOR < row_bytes <= KIB)

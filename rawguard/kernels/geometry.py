@@ -105,6 +105,14 @@ class Geometry:
         return math.prod(read.size for read, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     @property
+    def has_even_outputs(self) -> bool:
+        """Whether both outputs are evenly spaced, in the order in which the results are numbered."""
+        return all(
+            (later.first, later.second) == (axis.size * axis.first, axis.size * axis.second)
+            for axis, later in itertools.pairwise(self.kept)
+        )
+
+    @property
     def reach(self) -> int:
         """The bytes from the first element to the end of the last, if it is plain."""
         return self.itemsize + sum(

@@ -20,7 +20,7 @@ from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 # Takes the stream, then the addresses of the input, the two outputs and the scratch memory.
 Runner = Callable[[int, int, int, int, int], None]
 
-_PROCESSORS, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR = 16, 39, 75, 76  # CUdevice_attribute
+_PROCESSORS, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR, _SHARED_BYTES = 16, 39, 75, 76, 81  # CUdevice_attribute
 _CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig
 # One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, set to 1.
 _OVERLAP = ctypes.create_string_buffer(struct.pack("<I4xi60x", 6, 1))
@@ -36,13 +36,18 @@ def device_properties(index: int) -> Device:
         )
     # Graphs can record overlapping launches from CUDA 12.3.
     overlaps = _architecture(index) >= 90 and version >= 12030
-    return Device(_attribute(_PROCESSORS, index), _attribute(_THREADS_PER_PROCESSOR, index), overlaps)
+    processors, threads = _attribute(_PROCESSORS, index), _attribute(_THREADS_PER_PROCESSOR, index)
+    return Device(processors, threads, overlaps, _attribute(_SHARED_BYTES, index))
 
 
-def make_runner(plan: Plan, index: int, overlap: bool) -> Runner:
+def make_runner(plan: Plan, index: int) -> Runner:
     """Does all that can be done once, since the runner's own time is most of a small reduction's."""
     steps = [
-        (_kernel(launch.variant, _architecture(index)), _config_maker(launch, overlap), launch.parameters)
+        (
+            _kernel(launch.variant, _architecture(index)),
+            _config_maker(launch, plan.overlaps),
+            launch.parameters,
+        )
         for launch in plan.launches
     ]
     launch_kernel, pack_pointers = driver.library().cuLaunchKernelEx, POINTERS.pack

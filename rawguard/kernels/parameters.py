@@ -10,7 +10,7 @@ from rawguard.kernels.geometry import NARROW_AXES, Geometry
 from rawguard.kernels.integers import ceil_div
 from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import Spans
-from rawguard.kernels.tiles import CHUNK, SEGMENT_SIDES, Side, Tiles
+from rawguard.kernels.tiles import CHUNK, LONGEST_SHORT_RUN, SEGMENT_SIDES, Side, Tiles
 from rawguard.kernels.variants import flip_mask
 
 GENERAL_AXES = 64
@@ -23,7 +23,7 @@ _SPANS = struct.Struct("<Q2q14I")
 _OFFSETS = struct.Struct("<2Q2q")
 _SKIP = struct.Struct("<4I")
 _SIDE = struct.Struct("<8I")
-_COUNTS = struct.Struct("<22I3?5x")
+_COUNTS = struct.Struct("<5I3?x64I")
 
 
 def common(
@@ -65,7 +65,7 @@ def of_spans(geometry: Geometry, spans: Spans) -> bytes:
     )
 
 
-def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int, staged: bool) -> bytes:
+def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int) -> bytes:
     """What `TiledParameters` adds to `Parameters`."""
     run, outer, turning, copy = tiles.run, tiles.outer, tiles.kept[0], tiles.copy
     cuts = b"".join(_cut(side.axis.size, side.extent, side.weight, side.axis.input) for side in tiles.cuts)
@@ -88,31 +88,19 @@ def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int, staged: bool) -> 
         )
         for side in (run, outer, *tiles.kept)
     )
-    length = run.extent * outer.extent
-    steps = [turn * run.threads * run.pitch for turn in range(16)]
-    alone = tiles.whole and tiles.team == 1 and not staged
-    if alone and outer.extent > 1:
-        # A few short runs can be read as one, whose elements are not evenly spaced.
-        alone = tiles.walk == "strided tiles" and length <= short_run
-        if alone:
-            steps[:length] = (
-                turn % run.extent * run.pitch + turn // run.extent * outer.pitch for turn in range(length)
-            )
+    steps = [turn * run.threads * run.pitch for turn in range(LONGEST_SHORT_RUN)]
+    # A few short runs are read as one, whose elements are not evenly spaced.
+    steps[:short_run] = (
+        turn % run.extent * run.pitch + turn // run.extent * outer.pitch for turn in range(short_run)
+    )
     starts = [side.axis.input for side in (*tiles.kept, outer, *tiles.cuts) if side is not run]
     if run in tiles.cuts:
         starts.append(run.extent * run.axis.input)
     counts = _COUNTS.pack(
-        *steps,
-        *(
-            len(tiles.cuts),
-            tiles.count,
-            copied,
-            copy.buffer_bytes,
-            tiles.busy_threads,
-            length if alone else 0,
-        ),
+        *(len(tiles.cuts), tiles.count, copied, copy.buffer_bytes, tiles.busy_threads),
         *(run in tiles.cuts[-1:], outer in tiles.cuts[-1:]),
         math.gcd(geometry.residue, *starts) % CHUNK == 0,
+        *steps,
     )
     return cuts.ljust(_CUT.size * (NARROW_AXES + 1), b"\0") + offsets + skips + sides + counts
 

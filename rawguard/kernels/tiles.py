@@ -14,6 +14,7 @@ from rawguard.kernels.variants import LARGEST_STATE, SHARED_BYTES, WARP, Walk
 CHUNK = 16  # bytes that are copied at once
 GAP = 32  # bytes between elements that are cheaper to copy than to skip
 BANKS = 32  # of four bytes each, in shared memory
+LONGEST_SHORT_RUN = 64  # elements. Up to it, a loop over a result's elements would cost as much as they do
 KEPT_SIDES, SEGMENT_SIDES = 3, 3  # the most that a tile has
 
 
@@ -64,6 +65,7 @@ class Tiles:
     cuts: list[Side]  # the axes with several tiles, kept ones first
     copy: Copy
     grid: tuple[int, int]
+    least_shared_bytes: int = 0
 
     @property
     def count(self) -> int:
@@ -80,6 +82,13 @@ class Tiles:
         return self.run.threads * self.outer.threads
 
     @property
+    def short_run(self) -> int:
+        """The elements of a result, if they are few and one thread finds them all in one tile. Else 0."""
+        length = self.run.extent * self.outer.extent
+        alone = self.whole and self.team == 1 and (self.outer.extent == 1 or self.walk == "strided tiles")
+        return length if alone and length <= LONGEST_SHORT_RUN else 0
+
+    @property
     def busy_threads(self) -> int:
         return self.team * math.prod(side.threads for side in self.kept)
 
@@ -89,7 +98,8 @@ class Tiles:
 
     def shared_bytes(self, state_bytes: int) -> int:
         """The size of the copy, and of the table through which a team merges."""
-        return self.copy.buffer_bytes + (self.threads * state_bytes if self.team > 1 else 0)
+        table = self.threads * state_bytes if self.team > 1 else 0
+        return max(self.copy.buffer_bytes + table, self.least_shared_bytes)
 
     @property
     def reach(self) -> int:

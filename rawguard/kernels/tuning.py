@@ -12,7 +12,8 @@ from rawguard.kernels.variants import LINE, SECTOR, WARP, Walk, loads
 MAX_THREADS = 1024
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
 BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
-LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
+LONG_WORK = 32  # loads of 16 bytes for one thread; more gains nothing, and makes the last wave slow
+LONGEST_SHORT_COLUMN = 8  # elements
 SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
 
 
@@ -21,6 +22,7 @@ class Device:
     processors: int
     threads_per_processor: int
     overlaps_launches: bool  # programmatic dependent launch
+    shared_bytes: int = 0  # on one processor
 
     @property
     def wave(self) -> int:
@@ -36,7 +38,8 @@ class Device:
 class Tiling:
     """A block is `teams` teams of `run_threads * outer_threads` threads; all three are powers of two.
 
-    A block has at least a warp. In rows, a team of more than a warp is alone in its block.
+    A block has at least a warp. In rows, a team of more than a warp is alone in its block. In short columns,
+    a team is one thread and nothing is split.
     """
 
     walk: Walk
@@ -60,6 +63,9 @@ def possible_walks(geometry: Geometry) -> list[Walk]:
         packed = inner.input == geometry.itemsize and inner.size % lanes == 0
         if packed and aligned and not geometry.misaligned:
             walks.append("packed columns")
+        is_short = geometry.count <= LONGEST_SHORT_COLUMN and not geometry.outer
+        if is_short and geometry.is_plain and geometry.has_even_outputs:
+            walks.append("short columns")
     return walks
 
 
@@ -146,7 +152,7 @@ def _is_long(work: _Work) -> bool:
 def _team(work: _Work, largest: int, largest_of_many: int) -> int:
     """One wave of threads with at least a batch each; or, if that leaves them long work, many waves."""
     team = min(floor_power(work.wave // work.jobs), ceil_power(ceil_div(work.loads, work.depth)), largest)
-    shorter = min(floor_power(work.loads // LONG_WORK), largest_of_many)
+    shorter = min(floor_power(4 * work.loads // (work.depth * LONG_WORK)), largest_of_many)
     return max(team, shorter) if work.jobs * shorter >= 2 * work.wave else team
 
 
@@ -163,9 +169,9 @@ def _columns_block(work: _Work) -> tuple[int, int]:
     teams = max(ceil_power(ceil_div(work.jobs, work.processors)), SECTOR // work.load_bytes)
     teams = min(teams, ceil_power(work.jobs), WARP)
     threads = MAX_THREADS if teams >= 8 else MAX_THREADS // 2  # narrow blocks spend longer merging
-    least = (
-        2 if work.loads >= 4 * work.depth * 16 // work.load_bytes else 1
-    )  # halves the wait for the last batch
+    # Two threads halve the wait for the last batch, unless they would spill into a second wave.
+    is_deep = work.loads >= 4 * work.depth * 16 // work.load_bytes
+    least = 2 if is_deep and not work.wave // 2 < work.jobs <= work.wave else 1
     return teams, max(_team(work, threads // teams, 256 // teams), least)
 
 

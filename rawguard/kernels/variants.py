@@ -1,4 +1,4 @@
-"""The compiled forms of the kernels. They depend on the operation, dtype and layout, never on a shape."""
+"""The compiled forms of the kernels: by operation, dtype and walk, and by length for very short results."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
 LARGEST_STATE = 32  # bytes
 
 # rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
-# neighbouring results, in one load if those are packed. spans: threads load aligned vectors, whichever
-# results they hold. tiles: threads read from a copy in shared memory, 16 bytes at a time if the run is
-# dense. partials: the second launch.
+# neighbouring results, in one load if those are packed, and with no loop if they are short. spans: threads
+# load aligned vectors, whichever results they hold. tiles: threads read from a copy in shared memory,
+# 16 bytes at a time if the run is dense. partials: the second launch.
 Walk = Literal[
     "dense rows",
     "strided rows",
     "packed columns",
     "strided columns",
+    "short columns",
     "spans",
     "dense tiles",
     "strided tiles",
@@ -42,6 +43,7 @@ class Variant:
     lanes: int  # the elements in a vector (rows, tiles) or the results of a thread (columns)
     depth: int  # the loads that a thread has in flight, for each of its origins
     general: bool  # 64-bit counts, 64 axes and misaligned elements
+    short_run: int = 0  # the elements of a result, if the walk is compiled for that number
 
     @property
     def state_bytes(self) -> int:
@@ -51,19 +53,13 @@ class Variant:
             return 16 if self.element in ("u8", "i8", "f16", "bf16", "f32") else LARGEST_STATE
         return 16 if wide or (self.general and self.functor == "MinWithIndex") else 8
 
-    @property
-    def short_run(self) -> int:
-        """The most vectors that a walk of tiles reads with no loop. Each length takes time to compile."""
-        gives_doubles = self.functor == "Moments" and not self.element.startswith(("f", "bf"))
-        if self.walk == "dense tiles" or gives_doubles:
-            return 4
-        return {"u8": 12, "u16": 8, "f16": 8, "bf16": 8}.get(self.element, 4)
-
     def entry_point(self) -> str:
         """The C++ that defines this kernel, given the headers and GENERAL."""
         functor = f"{self.functor}<{self.element}>"
         if self.walk == "partials":
             body = f"walk_partials<{functor}>"
+        elif self.walk == "short columns":
+            body = f"walk_short_columns<{functor}, {self.element}, {self.lanes}, {self.short_run}>"
         else:
             kind, numbers = self.walk.split()[-1], [self.lanes, self.depth]
             if kind == "columns":
@@ -81,10 +77,10 @@ class Variant:
     def name(self) -> str:
         """What a profiler shows."""
         words = ("rawguard", self.functor, self.element, *self.walk.split(), *["general"] * self.general)
-        return "_".join(words)
+        return "_".join(words) + (f"_of_{self.short_run}" if self.short_run else "")
 
 
-def variant_for(operation: str, dtype: str, walk: Walk, general: bool) -> Variant:
+def variant_for(operation: str, dtype: str, walk: Walk, general: bool, short_run: int = 0) -> Variant:
     itemsize = ITEMSIZES[dtype]
     if "float" in dtype:
         element = f"{'bf' if dtype == 'bfloat16' else 'f'}{8 * itemsize}"
@@ -96,7 +92,7 @@ def variant_for(operation: str, dtype: str, walk: Walk, general: bool) -> Varian
     lanes, depth = loads(walk, itemsize)
     if (functor, element, walk) == ("Moments", "f32", "strided tiles"):
         depth = 4  # a first batch is summed about its first element, which costs a long one a few bits
-    return Variant(functor, element, walk, lanes, depth, general)
+    return Variant(functor, element, walk, lanes, depth, general, short_run)
 
 
 def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
@@ -109,6 +105,8 @@ def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
         return 16 // itemsize, 2
     if walk == "strided tiles":
         return 1, 16 if itemsize <= 2 else 8
+    if walk == "short columns":
+        return (2 if itemsize >= 4 else 4), 1
     if walk in ("packed columns", "spans"):
         lanes = min(4, 16 // itemsize)
         return lanes, 64 // (lanes * itemsize)
@@ -116,13 +114,14 @@ def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
 
 
 def all_variants() -> list[Variant]:
+    """Those that serve any length."""
     found = {
         variant_for(operation, dtype, walk, general): None
         for operation in ("min", "minmax", "var_mean")
         for dtype in ITEMSIZES
         for walk in get_args(Walk)
         for general in (False, True)
-        if not (general and walk in _PARAMETERS)
+        if walk != "short columns" and not (general and walk in _PARAMETERS)
     }
     return list(found)
 

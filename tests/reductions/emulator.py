@@ -10,6 +10,8 @@ from rawguard.kernels import compiler
 from rawguard.kernels.parameters import POINTERS
 from rawguard.kernels.variants import all_variants
 
+COMPILER = ("g++", "-std=c++17", "-O0", "-w", "-fPIC", "-fno-gnu-unique", "-U_FORTIFY_SOURCE")
+
 
 class Emulator:
     def __init__(self, folder):
@@ -26,7 +28,7 @@ class Emulator:
         shifted = (address + shift for address, shift in zip(addresses, plan.shifts, strict=True))
         pointers = POINTERS.pack(*shifted, scratch.ctypes.data if plan.scratch_bytes else 0)
         for launch in plan.launches:
-            library = self.library(launch.variant.general)
+            library = self.library(launch.variant)
             sizes = (ctypes.c_uint * 5)(*launch.grid, launch.threads, launch.shared_bytes)
             parameters = pointers + launch.parameters
             run = getattr(library, f"run_{launch.variant.name}")
@@ -35,28 +37,28 @@ class Emulator:
             assert fault is None, (fault, launch)
         assert (scratch[plan.scratch_bytes :] == 0xFF).all()
 
-    def library(self, general):
-        if general not in self.libraries:
-            source, built = (self.folder / f"kernels{general:d}.{suffix}" for suffix in ("cpp", "so"))
+    def library(self, variant):
+        """The variants that do not depend on a length are built together, and each of the others alone."""
+        name = variant.name if variant.short_run else f"kernels{variant.general:d}"
+        if name not in self.libraries:
+            together = [each for each in all_variants() if each.general == variant.general]
+            source, built = (self.folder / f"{name}.{suffix}" for suffix in ("cpp", "so"))
             source.write_text(
-                f'#define GENERAL {general:d}\n#include "moments.cuh"\n#include "spans.cuh"\n'
-                '#include "tiles.cuh"\n'
+                f'#include "{self.header(variant.general).name}"\n'
                 + "".join(
                     f"{each.entry_point()}EXPORT({each.name})\n"
-                    for each in all_variants()
-                    if each.general == general
+                    for each in ([variant] if variant.short_run else together)
                 )
             )
-            flags = [
-                "-std=c++17",
-                "-O0",
-                "-w",
-                "-shared",
-                "-fPIC",
-                "-fno-gnu-unique",
-                "-Wl,-Bsymbolic",
-                "-U_FORTIFY_SOURCE",
-            ]
-            subprocess.run(["g++", *flags, source, "-o", built], check=True)
-            self.libraries[general] = ctypes.CDLL(str(built))
-        return self.libraries[general]
+            subprocess.run([*COMPILER, "-shared", "-Wl,-Bsymbolic", source, "-o", built], check=True)
+            self.libraries[name] = ctypes.CDLL(str(built))
+        return self.libraries[name]
+
+    def header(self, general):
+        """All the kernels' headers, precompiled."""
+        path = self.folder / f"all{general:d}.h"
+        if not path.exists():
+            includes = "".join(f'#include "{name}.cuh"\n' for name in ("moments", "spans", "tiles"))
+            path.write_text(f"#define GENERAL {general:d}\n{includes}")
+            subprocess.run([*COMPILER, path], check=True)
+        return path

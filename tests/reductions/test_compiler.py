@@ -32,7 +32,9 @@ def covering_variants():
         if pairs - seen:
             seen |= pairs
             chosen.append(each)
-    return chosen
+    lengths = {"short columns": 3, "dense tiles": 50, "strided tiles": 23}
+    kinds = (("max", "uint8"), ("minmax", "float32"), ("var_mean", "bfloat16"))
+    return chosen + [variant_for(*kind, walk, False, lengths[walk]) for walk in lengths for kind in kinds]
 
 
 @pytest.mark.parametrize("oldest", [True, False], ids=["sm_70 or the oldest", "sm_90"])

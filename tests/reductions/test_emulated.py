@@ -87,7 +87,7 @@ def test_variance_is_stable(emulator, dtype, shape, axis, outlier):
     np.testing.assert_allclose(mean, exact.mean(axis) + 1e6, rtol=epsilon)
 
 
-@pytest.mark.parametrize(("length", "axis"), [(8, 0), (9, 1), (12, 1)])
+@pytest.mark.parametrize(("length", "axis"), [(4, 1), (7, 0), (8, 0), (9, 1), (12, 1)])
 def test_the_variance_of_a_few_floats_is_within_pytorchs_tolerance(emulator, length, axis):
     x = np.random.default_rng(0).uniform(0, 200, (length, 20_000)).astype("float32")
     x[0] += 600  # the first pivot is then far from the mean

@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,7 +17,12 @@ from rawguard.kernels.variants import all_variants
 from rawguard.runtime.views import dense_strides
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case, random_shape
 
-DEVICES = [Device(1, 1024, False), Device(40, 1024, False), Device(84, 1536, False), Device(132, 2048, True)]
+DEVICES = [
+    Device(1, 1024, False),
+    Device(40, 1024, False),
+    Device(84, 1536, False),
+    Device(132, 2048, True, 228 * 1024),
+]
 
 
 def offsets(axes, field):
@@ -92,7 +98,7 @@ def test_every_plan_can_be_launched_and_covers_the_results(device):
         problem, strides = large_problem(rng)
         plan, results = plan_for(problem, strides, device), math.prod(problem.result_shape)
         for launch in plan.launches:
-            assert launch.variant in compiled
+            assert replace(launch.variant, short_run=0) in compiled or launch.variant.walk == "short columns"
             assert 32 <= launch.threads <= 1024 and launch.threads % 32 == 0
             assert min(launch.grid) >= 1 and launch.grid[0] < 2**31 and max(launch.grid[1:]) < 2**16
             assert launch.shared_bytes <= 48 * 1024 and POINTERS.size + len(launch.parameters) <= 4096
@@ -120,7 +126,7 @@ def test_large_inputs_occupy_the_device(device):
             assert math.prod(launch.grid) * launch.threads >= 256 * device.processors, (problem, strides)
 
 
-def test_kernels_are_not_specialised_by_shape():
+def test_kernels_are_specialised_only_by_a_short_length():
     sizes = (1, 3, 16, 100, 1001, 4096, 40_000, 4_000_001)
     used = {
         launch.variant
@@ -129,7 +135,9 @@ def test_kernels_are_not_specialised_by_shape():
             Problem("min", "float32", shape, (axis,)), dense_strides(shape, 4), DEVICES[-1]
         ).launches
     }
-    assert len(used) == len({variant.walk for variant in used}) == 8
+    for_any_length = [variant.walk for variant in used if not variant.short_run]
+    assert len(for_any_length) == len(set(for_any_length)) > 4
+    assert {variant.short_run for variant in used} == {0, 3, 16}
 
 
 @pytest.mark.parametrize(
@@ -139,6 +147,7 @@ def test_kernels_are_not_specialised_by_shape():
         ("float32", (512, 2048, 7, 7), (0, 2, 3), "spans"),
         ("float16", (8191, 16385), (0,), "spans"),
         ("float16", (3, 3510, 9997), (0,), "strided tiles"),
+        ("float32", (3, 3510, 9997), (0,), "short columns"),
         ("float16", (2**21, 50), (1,), "dense tiles"),
         ("float32", (8192, 8192), (0,), "packed columns"),
         ("float32", (8192, 8192), (1,), "dense rows"),
@@ -149,6 +158,16 @@ def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, wal
         Problem("minmax", dtype, shape, axes), dense_strides(shape, ITEMSIZES[dtype]), DEVICES[-1]
     )
     assert plan.launches[0].variant.walk == walk
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "overlaps"),
+    [((128, 128), 0, True), ((8192, 8192), 1, True), ((2**27,), 0, True), ((714, 44435), 0, False)],
+)
+def test_a_lone_wave_with_room_to_spare_does_not_start_early(shape, axis, overlaps):
+    problem, strides = Problem("minmax", "float32", shape, (axis,)), dense_strides(shape, 4)
+    assert plan_for(problem, strides, DEVICES[-1]).overlaps == overlaps
+    assert not plan_for(problem, strides, DEVICES[-2]).overlaps
 
 
 def test_a_permuted_dense_array_is_read_as_one_run():

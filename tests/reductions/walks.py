@@ -10,7 +10,9 @@ from rawguard.kernels.tuning import Tiling, possible_walks
 
 def random_tiling(rng, geometry):
     walks = possible_walks(geometry)
-    walk = walks[-1] if rng.random() < 0.4 else rng.choice(walks)
+    walk = rng.choice([*walks, *walks[-2:], walks[-1]])  # the last are the rarest
+    if walk == "short columns":
+        return Tiling(walk, rng.choice((32, 256)), 1)
     bits = rng.choice((5, 5, 6, 7, 10 if geometry.results < 20 else 6))
     team_bits = rng.randint(0, bits if geometry.results < 300 else 2)
     if walk.endswith("rows") and team_bits > 5:

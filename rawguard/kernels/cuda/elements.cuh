@@ -30,11 +30,6 @@ struct Choice<false, A, B> {
 template <bool CONDITION, class A, class B>
 using If = typename Choice<CONDITION, A, B>::Type;
 
-template <int N>
-struct Constant {
-  static constexpr int VALUE = N;
-};
-
 template <class A, class B>
 constexpr bool SAME = false;
 template <class A>
@@ -154,6 +149,7 @@ template <int COUNT>
 struct Share {
   int first;
   Index index, vector_step, element_step;
+  bool ends_result;  // no other batch follows
 
   DEVICE Index index_of(u32 ordinal) const {
     return index + ordinal / COUNT * vector_step + ordinal % COUNT * element_step;

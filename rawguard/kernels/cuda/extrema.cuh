@@ -93,6 +93,15 @@ struct MinWithIndex {
       return best_of_float_pairs(batch, share, flip);
     } else if constexpr (IN_PAIRS<T, B> && sizeof(T) == 1) {
       return best_of_byte_pairs(batch, share, flip);
+    } else if constexpr (sizeof(T) <= 2 && !FLOATING<T> && B::WIDTH == 1) {
+      // Keys as below. Flipping is at most a negation and an addition, so one multiply-add makes each.
+      constexpr int BELOW = 32 - 8 * sizeof(T);
+      const u32 scale = (flip & 1 ? -1u : 1u) << BELOW, offset = u32(flip) << BELOW;
+      u32 least = ~0u;
+#pragma unroll
+      for (int k = 0; k < B::DEPTH; k++)
+        if (batch.has(k)) least = smaller(least, batch.vector[k].word[0] * scale + offset + k);
+      return {least >> BELOW, share.index_of(least & 0xff)};
     } else if constexpr (sizeof(T) <= 2 && !FLOATING<T>) {
       // The value above its ordinal makes one key, and the least key is the first of the least values.
       constexpr int SIZE = sizeof(T);

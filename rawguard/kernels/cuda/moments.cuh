@@ -34,6 +34,13 @@ struct PivotedMoments {
   static DEVICE void fold(State& state, const B& batch, Share<COUNT> share, const Parameters&) {
     const Real first = batch.vector[0].get(share.first);
     if (state.count == 0 && is_finite(first)) state.pivot = first;
+    if (sizeof(T) >= 4 && B::DEPTH > 4 && share.ends_result && state.count == 0) {
+      // Squares about the first of so many elements would lose bits that the result has room for.
+      Real sum = 0;
+#pragma unroll
+      for (const auto& vector : batch.vector) sum += minus(vector.get(share.first), state.pivot);
+      if (is_finite(sum)) state.pivot += sum * (Real(1) / B::DEPTH);
+    }
     Real squares = 0;
 #pragma unroll
     for (int k = 0; k < B::DEPTH; k++) {
@@ -47,6 +54,7 @@ struct PivotedMoments {
     }
     state.count += batch.count * COUNT;
     state.squares += squares;
+    if (share.ends_result) return;
     const Real mean = state.pivot + state.sum * rough_reciprocal(f32(state.count));
     state = moved(state, is_finite(mean) ? mean : state.pivot);  // an infinity stays in the sum
   }

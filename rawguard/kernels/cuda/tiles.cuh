@@ -32,10 +32,9 @@ struct TiledParameters : Parameters {
   i64 first_step, second_step;  // between the outputs of one thread
   Skip skips[3];
   Side run, outer, kept[3];  // a thread with several results takes them along kept[0]
-  u32 run_steps[16];         // multiples of run.step, which as constants cost no addition
   u32 cut_count, tiles, copied_bytes, buffer_bytes, busy_threads;
-  u32 alone_length;  // if one thread reads all of a result, as one run in one tile: its length. Else 0
   bool run_is_cut, outer_is_cut, vectors_aligned;
+  u32 run_steps[64];  // from a thread's first element to its others. As constants they cost no addition
 };
 
 struct Tile {
@@ -186,35 +185,28 @@ DEVICE void for_each_result(const TiledParameters& p, u32 lane, u32 place, Offse
   }
 }
 
-// Calls visit(Constant<number>()), for a number from LOW to HIGH.
-template <int LOW, int HIGH, class Visit>
-DEVICE void with_constant(u32 number, Visit visit) {
-  if (LOW == HIGH || number == LOW) visit(Constant<LOW>());
-  else if constexpr (LOW < HIGH) with_constant<LOW + 1, HIGH>(number, visit);
-}
-
-// Reads results that need no merging. Up to SHORT_RUN vectors, a loop would cost more than the elements.
-template <class Op, class T, int WIDTH, int DEPTH, int SHORT_RUN>
-DEVICE void read_alone(const TiledParameters& p, u32 lane, u32 first_place, Offsets outputs) {
-  const u32 length = p.alone_length;
-  const auto read_with = [&](auto fold) {
-    for_each_result(p, lane, first_place, outputs, [&](u32 place, Offsets at) {
-      typename Op::State state = Op::empty();
-      fold(state, Cursor{place, 0, 1, i32(length)});
-      write_result<Op>(p, at, state);
-    });
-  };
-  if (length % WIDTH || length > SHORT_RUN * WIDTH)
-    return read_with([&](auto& state, Cursor run) { fold_run<Op, T, WIDTH, DEPTH>(p, state, run, 0); });
-  with_constant<1, SHORT_RUN>(length / WIDTH, [&](auto count) {
-    read_with(
-        [&](auto& state, Cursor run) { fold_batch<Op, T, WIDTH, decltype(count)::VALUE>(p, state, run); });
-  });
+// Folds a whole run of LENGTH elements, with no loop.
+template <class Op, class T, int WIDTH, int DEPTH, int LENGTH, int DONE = 0>
+DEVICE void fold_short_run(const TiledParameters& p, typename Op::State& state, u32 place) {
+  constexpr int LEFT = LENGTH - DONE, STEP = LEFT < WIDTH ? 1 : WIDTH;
+  constexpr int COUNT = LEFT < DEPTH * WIDTH ? LEFT / STEP : DEPTH;
+  Batch<T, COUNT, STEP> batch;
+  batch.count = COUNT;
+#pragma unroll
+  for (int k = 0; k < COUNT; k++) {
+    const int at = DONE + k * STEP;
+    const u32 offset = WIDTH > 1 || at == 0 ? at * sizeof(T) : p.run_steps[at];
+    batch.vector[k] = read_copy<T, STEP>(place + offset, p.vectors_aligned);
+  }
+  constexpr int NEXT = DONE + COUNT * STEP;
+  Op::template fold<true>(state, batch, Share<STEP>{0, DONE, STEP, 1, NEXT == LENGTH}, p);
+  if constexpr (NEXT < LENGTH) fold_short_run<Op, T, WIDTH, DEPTH, LENGTH, NEXT>(p, state, place);
 }
 
 // With WIDTH > 1 the run is dense. Indices need a single reduced axis. Tiles are numbered across the results
 // first, as the grid's x is, and along the reduced axes next, which the grid's y splits. A block waits for
 // each copy, since other blocks keep memory busy better than a second buffer would.
+// If SHORT_RUN is not 0, each result has that many elements, and one thread finds them all in one tile.
 template <class Op, class T, int WIDTH, int DEPTH, int SHORT_RUN>
 DEVICE void walk_tiles(const TiledParameters& p) {
   const bool busy = threadIdx.x < p.busy_threads;
@@ -231,10 +223,14 @@ DEVICE void walk_tiles(const TiledParameters& p) {
   }
   const u32 kept_lane = p.kept[0].lane();
   const Offsets outputs = locate_result(p, result);
-  if (p.alone_length) {
+  if constexpr (SHORT_RUN > 0) {
     finish_copies();
-    if (busy) read_alone<Op, T, WIDTH, DEPTH, SHORT_RUN>(p, kept_lane, origin + own_place, outputs);
-    return;
+    if (!busy) return;
+    return for_each_result(p, kept_lane, origin + own_place, outputs, [&](u32 place, Offsets at) {
+      typename Op::State state = Op::empty();
+      fold_short_run<Op, T, WIDTH, DEPTH, SHORT_RUN>(p, state, place);
+      write_result<Op>(p, at, state);
+    });
   }
 
   const u32 run_lane = p.run.lane(), outer_lane = p.outer.lane(), runs = busy ? p.outer.extent : 0;

@@ -1,5 +1,6 @@
 // The ways of walking the input. Each is one kernel, for any operation.
 #pragma once
+#include "extrema.cuh"
 #include "teams.cuh"
 
 // A thread's place in its team and in the grid: it takes every `lanes`-th vector of every `run_step`-th run.
@@ -116,6 +117,30 @@ DEVICE void walk_columns(const Parameters& p) {
     }
   } else {
     merge_and_deliver_columns<Op>(p, states, slot, slot_step);
+  }
+}
+
+// Each thread reads LANES whole results of LENGTH elements, a block's width apart. The outputs must be evenly
+// spaced in the order of the results, so that a warp's writes fill sectors wherever the input's rows end.
+template <class Op, class T, int LANES, int LENGTH>
+DEVICE void walk_short_columns(const Parameters& p) {
+  const u32 first_result = blockIdx.x * blockDim.x * LANES + threadIdx.x, last = p.results - 1;
+  const char* origins[LANES];
+#pragma unroll
+  for (int v = 0; v < LANES; v++)
+    origins[v] = p.input + locate_result(p, smaller(first_result + v * blockDim.x, last)).input;
+
+  wait_for_previous_kernel();
+  Batch<T, LENGTH, 1> batches[LANES];
+#pragma unroll
+  for (int v = 0; v < LANES; v++) batches[v].load(origins[v], p.run_stride, LENGTH, false);
+#pragma unroll
+  for (int v = 0; v < LANES; v++) {
+    typename Op::State state = Op::empty();
+    Op::template fold<true>(state, batches[v], Share<1>{0, 0, 1, 0, true}, p);
+    const u32 result = first_result + v * blockDim.x;
+    const Offsets at = {0, result * p.axes[0].first, result * p.axes[0].second};
+    if (result <= last) deliver<Op>(p, result, at, state);
   }
 }
 
