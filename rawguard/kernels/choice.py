@@ -33,8 +33,8 @@ class Choice(NamedTuple):
 
 def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
     direct = choose_tiling(geometry, device)
-    has_small_steps = 0 < geometry.fastest.input <= WIDEST_STEP * geometry.itemsize
-    if is_small(geometry, device) or not geometry.is_plain or not has_small_steps:
+    small = geometry.results * geometry.count < SMALL_INPUT * device.processors
+    if small or not geometry.is_plain or not 0 < geometry.fastest.input <= WIDEST_STEP * geometry.itemsize:
         return Choice(direct)
 
     # One element at a time is fast enough where elements, or the results, are wide.
@@ -57,10 +57,6 @@ def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
         scattered and 4 * state_bytes <= size <= 256 and row_bytes > LINE and geometry.written.size >= WARP
     )
     return Choice(_for_columns(geometry, device, state_bytes, direct) or direct, staged)
-
-
-def is_small(geometry: Geometry, device: Device) -> bool:
-    return geometry.results * geometry.count < SMALL_INPUT * device.processors
 
 
 def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | Tiles | None:
@@ -132,8 +128,8 @@ def _spans(geometry: Geometry, device: Device, state_bytes: int, most_waste: flo
 
 
 def _span_candidates(geometry: Geometry, device: Device) -> Iterator[Spans]:
-    """Small and large blocks of several widths, each also split to fill one wave."""
-    for threads, vectors in itertools.product((128, 512), (16, 32, 51, 64, 128, 256)):
+    """Blocks of several sizes and widths, each also split to fill one wave."""
+    for threads, vectors in itertools.product((128, 256, 512), (16, 25, 32, 51, 64, 128, 256)):
         if vectors <= threads and (spans := lay_out_spans(geometry, threads, vectors)):
             yield spans
             splits = min(device.blocks(spans.threads) // spans.blocks, spans.rows // (2 * spans.team))
@@ -157,7 +153,8 @@ def _waste(geometry: Geometry, device: Device, spans: Spans) -> float:
     idle = device.wave / (min(spans.blocks, at_once) * spans.team * spans.vectors) - 1
     partials = parts / geometry.result_bytes if parts > 1 else 0
     narrow = 4 / stretch + 300 / stretch**2
-    return restarts + 0.09 * unused_lanes + 0.035 * uneven + 0.05 * idle + 70 * partials + narrow
+    merging = 0.01 * math.log2(spans.team * spans.folds * spans.inner) / batches
+    return restarts + merging + 0.09 * unused_lanes + 0.035 * uneven + 0.05 * idle + 70 * partials + narrow
 
 
 def _tiles(geometry: Geometry, device: Device, shape: TileShape) -> Tiles | None:
@@ -190,8 +187,8 @@ def _plain_shape(geometry: Geometry) -> TileShape:
     if geometry.itemsize <= 2:
         is_one_long_run = geometry.itemsize == 2 and size > 512 and not geometry.outer
         worth_vectors = geometry.has_whole_vectors or not is_one_long_run
-    else:  # a short variance in one batch of vectors would lose digits; see variants.py
-        worth_vectors = geometry.has_whole_vectors and (geometry.indices > 0 or size > LINE)
+    else:
+        worth_vectors = geometry.has_whole_vectors
     return TileShape(
         128, room, results, dense=worth_vectors and has_chunk and fastest.input == geometry.itemsize
     )

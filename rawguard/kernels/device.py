@@ -31,7 +31,7 @@ def prepare(problem: Problem, x: View, outputs: tuple[View, ...]) -> Reducer:
     with guard:
         device = launcher.device_properties(x.device)
         plan = make_plan(problem, placements[0], placements[1], placements[2], device)
-        run = launcher.make_runner(plan, x.device)
+        run = launcher.make_runner(plan, x.device, device.overlaps_launches)
     if plan.scratch_bytes:
         run = _with_scratch(run, x, plan.scratch_bytes)
     current_stream, address = libraries.stream_getter(x), libraries.address_getter(x)

@@ -40,14 +40,10 @@ def device_properties(index: int) -> Device:
     return Device(processors, threads, overlaps, _attribute(_SHARED_BYTES, index))
 
 
-def make_runner(plan: Plan, index: int) -> Runner:
+def make_runner(plan: Plan, index: int, overlap: bool) -> Runner:
     """Does all that can be done once, since the runner's own time is most of a small reduction's."""
     steps = [
-        (
-            _kernel(launch.variant, _architecture(index)),
-            _config_maker(launch, plan.overlaps),
-            launch.parameters,
-        )
+        (_kernel(launch.variant, _architecture(index)), _config_maker(launch, overlap), launch.parameters)
         for launch in plan.launches
     ]
     launch_kernel, pack_pointers = driver.library().cuLaunchKernelEx, POINTERS.pack

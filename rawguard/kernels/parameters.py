@@ -14,9 +14,12 @@ from rawguard.kernels.tiles import CHUNK, LONGEST_SHORT_RUN, SEGMENT_SIDES, Side
 from rawguard.kernels.variants import flip_mask
 
 GENERAL_AXES = 64
+# In elements. The next kernel's blocks take whatever room ours leave, so if they come early they are spread
+# unevenly. That costs a large reduction up to a quarter of its time, and saves a small one a microsecond.
+ADMITS_NEXT_BELOW = 2**23
 
 POINTERS = struct.Struct("<4Q")  # they change with every call, and the rest follows them
-_SCALARS = struct.Struct("<3Q2qQ24sI6B2?4x")
+_SCALARS = struct.Struct("<3Q2qQ24sI6B3?3x")
 _AXIS = struct.Struct("<Q4q")
 _CUT = struct.Struct("<Q4Iq")
 _SPANS = struct.Struct("<Q2q14I")
@@ -43,6 +46,7 @@ def common(
         splits,
         *(power.bit_length() - 1 for power in powers),
         *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
+        geometry.results * geometry.count < ADMITS_NEXT_BELOW,
     )
     axes = b"".join(
         _AXIS.pack(_inverse(axis.size), axis.size, axis.first, axis.second, axis.input)

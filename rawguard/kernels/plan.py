@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rawguard.kernels import parameters
-from rawguard.kernels.choice import choose, is_small
+from rawguard.kernels.choice import choose
 from rawguard.kernels.geometry import Geometry, Placement, simplify, written_order
 from rawguard.kernels.integers import ceil_div, ceil_power, floor_power
 from rawguard.kernels.problem import Problem
@@ -30,7 +29,6 @@ class Plan:
     launches: tuple[Launch, ...]  # none if there are no results, two if the grid splits them
     shifts: tuple[int, int, int] = (0, 0, 0)  # added to the pointers of the input and the outputs
     scratch_bytes: int = 0
-    overlaps: bool = False  # each launch starts while the kernel before it drains
 
 
 def make_plan(problem: Problem, x: Placement, first: Placement, second: Placement, device: Device) -> Plan:
@@ -38,21 +36,7 @@ def make_plan(problem: Problem, x: Placement, first: Placement, second: Placemen
         return Plan(())
     geometry = simplify(problem, x, first, second)
     state_bytes = variant_for(problem.operation, problem.dtype, "partials", geometry.general).state_bytes
-    plan = plan_with(problem, geometry, *choose(geometry, device, state_bytes))
-    gains = len(plan.launches) > 1 or is_small(geometry, device) or _spreads_evenly(plan.launches[0], device)
-    return replace(plan, overlaps=device.overlaps_launches and gains)
-
-
-def _spreads_evenly(launch: Launch, device: Device) -> bool:
-    """Whether an early start does no harm.
-
-    Early blocks take whatever room the kernel before leaves. With about one wave of them, some processors
-    then get far more than others, and no later wave makes up for it.
-    """
-    waves = math.prod(launch.grid) / device.blocks(launch.threads)
-    takes_all_registers = launch.variant.walk in ("dense rows", "packed columns") and launch.threads >= 256
-    leaves_no_room = takes_all_registers and 0.93 < waves <= 1
-    return leaves_no_room or not 0.5 < waves <= 1.3
+    return plan_with(problem, geometry, *choose(geometry, device, state_bytes))
 
 
 def plan_with(
@@ -109,10 +93,8 @@ def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
 
 
 def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles, staged: bool) -> Launch:
-    variant = variant_for(
-        problem.operation, problem.dtype, tiles.walk, False, 0 if staged else tiles.short_run
-    )
-    packed = parameters.common(problem, geometry, tiles.grid[1]) + parameters.of_tiles(
-        geometry, tiles, variant.short_run
-    )
+    short_run = 0 if staged else tiles.short_run
+    variant = variant_for(problem.operation, problem.dtype, tiles.walk, False, short_run)
+    packed = parameters.common(problem, geometry, tiles.grid[1])
+    packed += parameters.of_tiles(geometry, tiles, short_run)
     return Launch(variant, (*tiles.grid, 1), tiles.threads, tiles.shared_bytes(variant.state_bytes), packed)

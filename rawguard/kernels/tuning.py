@@ -187,7 +187,7 @@ def _widened(work: _Work, teams: int, team: int) -> int:
     """Small blocks free their processor soonest, so they grow only until they are worth starting."""
     teams = max(teams, 2 * WARP // team)
     if work.in_columns and _is_long(work) and 0.85 * work.wave <= work.jobs * team <= work.wave:
-        return MAX_THREADS // team  # or the next kernel's blocks, which start early, would be placed unevenly
+        return MAX_THREADS // team  # a block for each processor cannot be placed unevenly
     if not work.in_columns and work.jobs * team <= work.wave:
         # In a single wave nothing evens out a bad placement, and large blocks leave less to chance.
         return max(teams, min(ceil_power(ceil_div(work.jobs, work.processors)), MAX_THREADS // 2 // team))

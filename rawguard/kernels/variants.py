@@ -90,8 +90,6 @@ def variant_for(operation: str, dtype: str, walk: Walk, general: bool, short_run
         "MinWithIndex" if operation in WITH_INDEX else "Moments" if operation in MOMENTS else "MinAndMax"
     )
     lanes, depth = loads(walk, itemsize)
-    if (functor, element, walk) == ("Moments", "f32", "strided tiles"):
-        depth = 4  # a first batch is summed about its first element, which costs a long one a few bits
     return Variant(functor, element, walk, lanes, depth, general, short_run)
 
 

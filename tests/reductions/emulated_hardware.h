@@ -126,7 +126,7 @@ const char* launch(void (*kernel)(Parameters), const unsigned* sizes, const char
 
 inline char* shared_memory() { return emulator::shared; }
 inline void __syncthreads() { emulator::yield(emulator::BARRIER); }
-inline void wait_for_previous_kernel() { emulator::self().waited = true; }
+inline void wait_for_previous_kernel(bool) { emulator::self().waited = true; }
 
 inline unsigned __shfl_xor_sync(unsigned, unsigned value, unsigned distance) {
   emulator::self().offered = value;

@@ -87,12 +87,13 @@ def test_variance_is_stable(emulator, dtype, shape, axis, outlier):
     np.testing.assert_allclose(mean, exact.mean(axis) + 1e6, rtol=epsilon)
 
 
-@pytest.mark.parametrize(("length", "axis"), [(4, 1), (7, 0), (8, 0), (9, 1), (12, 1)])
-def test_the_variance_of_a_few_floats_is_within_pytorchs_tolerance(emulator, length, axis):
-    x = np.random.default_rng(0).uniform(0, 200, (length, 20_000)).astype("float32")
+@pytest.mark.parametrize("length", [3, 4, 6, 8, 12, 16, 32])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_variance_of_a_few_floats_leaves_pytorch_half_of_its_tolerance(emulator, length, axis):
+    x = np.random.default_rng(0).uniform(0, 200, (length, 1 + 120_000 // length)).astype("float32")
     x[0] += 600  # the first pivot is then far from the mean
     variance, _ = reduce_emulated(emulator, "var_mean", x.T.copy() if axis else x, axis)
-    np.testing.assert_allclose(variance, x.var(0, "float64", ddof=1), rtol=1.3e-6)
+    np.testing.assert_allclose(variance, x.var(0, "float64", ddof=1), rtol=1.3e-6 / 2)
 
 
 @pytest.mark.parametrize("value", [0.1, -3e38, 1e-42])

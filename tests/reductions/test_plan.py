@@ -160,16 +160,6 @@ def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, wal
     assert plan.launches[0].variant.walk == walk
 
 
-@pytest.mark.parametrize(
-    ("shape", "axis", "overlaps"),
-    [((128, 128), 0, True), ((8192, 8192), 1, True), ((2**27,), 0, True), ((714, 44435), 0, False)],
-)
-def test_a_lone_wave_with_room_to_spare_does_not_start_early(shape, axis, overlaps):
-    problem, strides = Problem("minmax", "float32", shape, (axis,)), dense_strides(shape, 4)
-    assert plan_for(problem, strides, DEVICES[-1]).overlaps == overlaps
-    assert not plan_for(problem, strides, DEVICES[-2]).overlaps
-
-
 def test_a_permuted_dense_array_is_read_as_one_run():
     for order in itertools.permutations(range(3)):
         x = np.empty((4, 5, 6), "float32").transpose(order)[::-1]

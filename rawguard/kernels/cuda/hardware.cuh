@@ -12,11 +12,12 @@ DEVICE char* shared_memory() {
 }
 
 // From sm_90 a kernel may be started while the one before it drains, which hides the launch latency. It must
-// touch no global memory until this returns. The next kernel may then start, and waits for ours in turn.
-DEVICE void wait_for_previous_kernel() {
+// touch no global memory until this returns. If `admit_next`, the next kernel may start at once, and waits
+// for ours in turn. Else it starts as our last block ends.
+DEVICE void wait_for_previous_kernel(bool admit_next) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (admit_next) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -62,7 +63,11 @@ DEVICE T& shared_at(unsigned place) {
 // Copies a chunk to shared memory. From sm_80 the thread does not wait for it.
 DEVICE void start_copy(unsigned place, const char* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(place), "l"(from));
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2;"
+               :
+               : "r"(place), "l"(from), "l"(policy));
 #else
   shared_at<Chunk>(place) = *reinterpret_cast<const Chunk*>(from);
 #endif

@@ -32,26 +32,12 @@ struct PivotedMoments {
 
   template <bool IN_ORDER, class B, int COUNT>
   static DEVICE void fold(State& state, const B& batch, Share<COUNT> share, const Parameters&) {
-    const Real first = batch.vector[0].get(share.first);
-    if (state.count == 0 && is_finite(first)) state.pivot = first;
-    if (sizeof(T) >= 4 && B::DEPTH > 4 && share.ends_result && state.count == 0) {
-      // Squares about the first of so many elements would lose bits that the result has room for.
-      Real sum = 0;
-#pragma unroll
-      for (const auto& vector : batch.vector) sum += minus(vector.get(share.first), state.pivot);
-      if (is_finite(sum)) state.pivot += sum * (Real(1) / B::DEPTH);
-    }
+    if (state.count == 0) state.pivot = first_pivot(batch, share);
     Real squares = 0;
-#pragma unroll
-    for (int k = 0; k < B::DEPTH; k++) {
-      if (!batch.has(k)) continue;
-#pragma unroll
-      for (int i = 0; i < COUNT; i++) {
-        const Real deviation = minus(batch.vector[k].get(share.first + i), state.pivot);
-        state.sum += deviation;
-        squares += deviation * deviation;
-      }
-    }
+    for_each_deviation(batch, share, state.pivot, [&](Real deviation) {
+      state.sum += deviation;
+      squares += deviation * deviation;
+    });
     state.count += batch.count * COUNT;
     state.squares += squares;
     if (share.ends_result) return;
@@ -74,6 +60,28 @@ struct PivotedMoments {
   }
 
  private:
+  template <class B, int COUNT, class Visit>
+  static DEVICE void for_each_deviation(const B& batch, Share<COUNT> share, Real pivot, Visit visit) {
+#pragma unroll
+    for (int k = 0; k < B::DEPTH; k++) {
+      if (!batch.has(k)) continue;
+#pragma unroll
+      for (int i = 0; i < COUNT; i++) visit(minus(batch.vector[k].get(share.first + i), pivot));
+    }
+  }
+
+  // Squares about one element cost a few bits. Only float32 would show that, so it gets the batch's mean.
+  template <class B, int COUNT>
+  static DEVICE Real first_pivot(const B& batch, Share<COUNT> share) {
+    Real pivot = batch.vector[0].get(share.first);
+    if constexpr (SAME<T, f32> && B::DEPTH * COUNT > 2) {
+      Real sum = 0;
+      for_each_deviation(batch, share, pivot, [&](Real deviation) { sum += deviation; });
+      if (is_finite(sum)) pivot += sum * rough_reciprocal(batch.count * COUNT);
+    }
+    return is_finite(pivot) ? pivot : 0;
+  }
+
   static DEVICE Real minus(Widened<T> value, Real pivot) {
     // A double cannot hold every 64-bit integer, but it holds each half.
     if constexpr (sizeof(T) == 8 && !FLOATING<T>) return Real(value - u32(value)) - pivot + Real(u32(value));

@@ -35,7 +35,7 @@ struct Parameters {
   u8 column_bits;  // log2 of the teams in a block
   u8 helper_bits;  // log2 of the threads that merge one column of the table in teams.cuh
   u8 kept_rank, outer_rank;
-  bool root, misaligned;
+  bool root, misaligned, admit_next;
   Axis axes[GENERAL ? 64 : 6];  // the kept ones, then the outer ones; each kind fastest first
 };
 

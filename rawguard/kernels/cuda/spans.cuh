@@ -36,7 +36,7 @@ DEVICE void walk_spans(const SpanParameters& p) {
 #pragma unroll
   for (int v = 0; v < LANES; v++) states[v] = Op::empty(), folds[v] = p.period.divide(first_place + v);
 
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p.admit_next);
   if (busy) {
     const u32 rows = offset < p.near_end ? p.full_rows : p.safe_rows;
     u32 row = for_each_batch<DEPTH>(first_row, row_step, rows, [&](u32 row, int count) {

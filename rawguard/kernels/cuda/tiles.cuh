@@ -212,7 +212,7 @@ DEVICE void walk_tiles(const TiledParameters& p) {
   const bool busy = threadIdx.x < p.busy_threads;
   u32 number = blockIdx.x + blockIdx.y * gridDim.x;
   Tile tile = locate_tile(p, number);
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p.admit_next);
   u32 origin = copy_tile(p, tile);
 
   u32 own_place = 0, result = tile.result;

@@ -42,7 +42,7 @@ DEVICE void walk_rows(const Parameters& p) {
   const i64 stride = WIDTH > 1 ? WIDTH * sizeof(T) : p.run_stride;
   typename Op::State state = Op::empty();
 
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p.admit_next);
 #pragma unroll 1
   for (Index run = member.first_run; run < runs; run += member.run_step) {
     const Offsets at = locate_run(p, run);
@@ -92,7 +92,7 @@ DEVICE void walk_columns(const Parameters& p) {
 #pragma unroll
   for (auto& state : states) state = Op::empty();
 
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p.admit_next);
 #pragma unroll 1
   for (Index run = member.first_run; run < runs; run += member.run_step) {
     const i64 start = locate_run(p, run).input;
@@ -130,7 +130,7 @@ DEVICE void walk_short_columns(const Parameters& p) {
   for (int v = 0; v < LANES; v++)
     origins[v] = p.input + locate_result(p, smaller(first_result + v * blockDim.x, last)).input;
 
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p.admit_next);
   Batch<T, LENGTH, 1> batches[LANES];
 #pragma unroll
   for (int v = 0; v < LANES; v++) batches[v].load(origins[v], p.run_stride, LENGTH, false);
@@ -154,7 +154,7 @@ DEVICE void walk_partials(const Parameters& p) {
   const auto* partials = reinterpret_cast<const Partial<Op>*>(p.partials + place.input);
   typename Op::State state = Op::empty();
 
-  wait_for_previous_kernel();
+  wait_for_previous_kernel(p.admit_next);
 #pragma unroll 1
   for (u32 split = rank; split < splits; split += team) state = Op::merge(state, partials[split].state);
   state = merge_neighbours<Op>(state, team);
