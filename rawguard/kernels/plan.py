@@ -12,7 +12,7 @@ from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import Tiles
 from rawguard.kernels.tuning import MAX_THREADS, Device, Tiling
-from rawguard.kernels.variants import SHARED_BYTES, WARP, Variant, variant_for
+from rawguard.kernels.variants import SHARED_BYTES, WARP, Variant, Walk, variant_for
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def make_plan(problem: Problem, x: Placement, first: Placement, second: Placemen
     if 0 in problem.shape:
         return Plan(())
     geometry = simplify(problem, x, first, second)
-    state_bytes = variant_for(problem.operation, problem.dtype, "partials", geometry.general).state_bytes
+    state_bytes = _variant(problem, geometry, "partials").state_bytes
     return plan_with(problem, geometry, *choose(geometry, device, state_bytes))
 
 
@@ -62,9 +62,13 @@ def plan_with(
     return Plan((main, finish), geometry.shifts, geometry.results * stride)
 
 
+def _variant(problem: Problem, geometry: Geometry, walk: Walk, short_run: int = 0) -> Variant:
+    return variant_for(problem.operation, problem.dtype, walk, geometry.general, short_run, geometry.count)
+
+
 def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, splits: int) -> Launch:
     short_run = geometry.count if tiling.walk == "short columns" else 0
-    variant = variant_for(problem.operation, problem.dtype, tiling.walk, geometry.general, short_run)
+    variant = _variant(problem, geometry, tiling.walk, short_run)
     teams, team = tiling.teams, tiling.run_threads * tiling.outer_threads
     while (shared_bytes := _shared_bytes(variant, teams, team)) > SHARED_BYTES:
         teams //= 2  # the same threads, in more blocks
@@ -86,7 +90,7 @@ def _shared_bytes(variant: Variant, teams: int, team: int) -> int:
 
 
 def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
-    variant = variant_for(problem.operation, problem.dtype, "spans", False)
+    variant = _variant(problem, geometry, "spans")
     table = spans.shared_bytes(variant.state_bytes)
     common = parameters.common(problem, geometry, spans.splits * spans.layers.size)
     return Launch(variant, spans.grid, spans.threads, table, common + parameters.of_spans(geometry, spans))
@@ -94,7 +98,7 @@ def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
 
 def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles, staged: bool) -> Launch:
     short_run = 0 if staged else tiles.short_run
-    variant = variant_for(problem.operation, problem.dtype, tiles.walk, False, short_run)
+    variant = _variant(problem, geometry, tiles.walk, short_run)
     packed = parameters.common(problem, geometry, tiles.grid[1])
     packed += parameters.of_tiles(geometry, tiles, short_run)
     return Launch(variant, (*tiles.grid, 1), tiles.threads, tiles.shared_bytes(variant.state_bytes), packed)

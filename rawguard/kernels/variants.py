@@ -11,6 +11,7 @@ WARP = 32
 SECTOR, LINE = 32, 128  # bytes
 SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
 LARGEST_STATE = 32  # bytes
+FEW = 128  # elements. In a longer float32 variance, the rounding of first batches is lost among the others
 
 # rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
 # neighbouring results, in one load if those are packed, and with no loop if they are short. spans: threads
@@ -49,7 +50,7 @@ class Variant:
     def state_bytes(self) -> int:
         """The size of the functor's state. The compiler checks it."""
         wide = self.element.endswith("64")
-        if self.functor == "Moments":
+        if self.functor.endswith("Moments"):
             return 16 if self.element in ("u8", "i8", "f16", "bf16", "f32") else LARGEST_STATE
         return 16 if wide or (self.general and self.functor == "MinWithIndex") else 8
 
@@ -80,7 +81,10 @@ class Variant:
         return "_".join(words) + (f"_of_{self.short_run}" if self.short_run else "")
 
 
-def variant_for(operation: str, dtype: str, walk: Walk, general: bool, short_run: int = 0) -> Variant:
+def variant_for(
+    operation: str, dtype: str, walk: Walk, general: bool, short_run: int = 0, count: int = FEW
+) -> Variant:
+    """The kernel for results of `count` elements."""
     itemsize = ITEMSIZES[dtype]
     if "float" in dtype:
         element = f"{'bf' if dtype == 'bfloat16' else 'f'}{8 * itemsize}"
@@ -89,6 +93,8 @@ def variant_for(operation: str, dtype: str, walk: Walk, general: bool, short_run
     functor = (
         "MinWithIndex" if operation in WITH_INDEX else "Moments" if operation in MOMENTS else "MinAndMax"
     )
+    if (functor, element) == ("Moments", "f32") and count < FEW:
+        functor = "CentredMoments"
     lanes, depth = loads(walk, itemsize)
     return Variant(functor, element, walk, lanes, depth, general, short_run)
 
@@ -114,11 +120,12 @@ def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
 def all_variants() -> list[Variant]:
     """Those that serve any length."""
     found = {
-        variant_for(operation, dtype, walk, general): None
+        variant_for(operation, dtype, walk, general, count=count): None
         for operation in ("min", "minmax", "var_mean")
         for dtype in ITEMSIZES
         for walk in get_args(Walk)
         for general in (False, True)
+        for count in (1, FEW)
         if walk != "short columns" and not (general and walk in _PARAMETERS)
     }
     return list(found)

@@ -87,7 +87,7 @@ def test_variance_is_stable(emulator, dtype, shape, axis, outlier):
     np.testing.assert_allclose(mean, exact.mean(axis) + 1e6, rtol=epsilon)
 
 
-@pytest.mark.parametrize("length", [3, 4, 6, 8, 12, 16, 32])
+@pytest.mark.parametrize("length", [3, 4, 6, 8, 12, 16, 32, 127])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_the_variance_of_a_few_floats_leaves_pytorch_half_of_its_tolerance(emulator, length, axis):
     x = np.random.default_rng(0).uniform(0, 200, (length, 1 + 120_000 // length)).astype("float32")

@@ -11,7 +11,7 @@ DEVICE bool is_finite(V value) {
 // Keeps the sums of d and d * d, where d = x - pivot, and moves the pivot to the mean after every batch.
 // Nothing large is ever squared, and the sum of d holds the digits of the mean that the pivot cannot.
 // The sums are exact about any pivot, so finding it needs no exact division.
-template <class T>
+template <class T, bool CENTRED = false>
 struct PivotedMoments {
   using Result = If<FLOATING<T>, T, f64>;
   using Real = Widened<Result>;
@@ -70,11 +70,11 @@ struct PivotedMoments {
     }
   }
 
-  // Squares about one element cost a few bits. Only float32 would show that, so it gets the batch's mean.
+  // Squares about one element cost a batch a few bits, which its mean saves in a second pass.
   template <class B, int COUNT>
   static DEVICE Real first_pivot(const B& batch, Share<COUNT> share) {
     Real pivot = batch.vector[0].get(share.first);
-    if constexpr (SAME<T, f32> && B::DEPTH * COUNT > 2) {
+    if constexpr (CENTRED && B::DEPTH * COUNT > 2) {
       Real sum = 0;
       for_each_deviation(batch, share, pivot, [&](Real deviation) { sum += deviation; });
       if (is_finite(sum)) pivot += sum * rough_reciprocal(batch.count * COUNT);
@@ -135,3 +135,7 @@ struct ExactMoments {
 
 template <class T>
 using Moments = If<sizeof(T) == 1, ExactMoments<T>, PivotedMoments<T>>;
+
+// For results so short that the rounding of a first batch would show.
+template <class T>
+using CentredMoments = PivotedMoments<T, true>;
