@@ -92,7 +92,7 @@ class CppCalls:
     def _nearest(self, call: Event) -> list[Function]:
         asker = call.function.path
         fitting: list[Function] = []
-        for paths in self._by_nearness(call):
+        for paths in self._definers(call):
             units = (self._facts.unit(asker, path, call.name) for path in paths)
             found = [function for unit in units for function in unit if self._fits(function, call)]
             # Defaults may be in a declaration elsewhere, so too few arguments only make a fit less likely.
@@ -101,24 +101,17 @@ class CppCalls:
             fitting = fitting or found
         return fitting
 
-    def _by_nearness(self, call: Event) -> Iterator[list[str]]:
-        """Yield the caller's own file, then those in its folder and below, then one folder up, and so on."""
-        folder = asker = call.function.path
-        left = self._facts.files_with(asker, model.DEFINES, call.name.removesuffix("()"))
+    def _definers(self, call: Event) -> Iterator[list[str]]:
+        """Yield the files that may define what is called, the likeliest first."""
+        asker = call.function.path
+        paths = self._facts.files_with(asker, model.DEFINES, call.name.removesuffix("()"))
         owner = call.via.rstrip(".:").rpartition(":")[2]
-        if left and owner:
+        if paths and owner:
             with_class = set(self._facts.files_with(asker, model.DEFINES, owner))
-            # What stands before `::` may be a namespace, which no survey lists.
-            left = [path for path in left if path in with_class] or left * call.via.endswith(":")
-        if asker in left:
-            yield [asker]
-        while left and folder != (folder := os.path.dirname(folder)):
-            prefix = os.path.join(folder, "")
-            near = [path for path in left if path.startswith(prefix) and path != asker]
-            if len(near) > _MAX_DEFINERS:
-                return
-            yield near
-            left = [path for path in left if not path.startswith(prefix)]
+            yield from _by_nearness(asker, [path for path in paths if path in with_class])
+            # What stands before `::` may be a namespace, which a survey need not list.
+            paths = [path for path in paths if path not in with_class and call.via.endswith(":")]
+        yield from _by_nearness(asker, paths)
 
     def _fits(self, function: Function, call: Event) -> bool:
         caller, traits, scope = call.function, function.traits, function.scope
@@ -148,6 +141,20 @@ class CppCalls:
         if caller.name == MODULE:  # Its namespace is not known.
             return not traits & Trait.METHOD
         return scope[-1] in (self._facts.ask(caller.path, caller.path, "usings") or ())
+
+
+def _by_nearness(asker: str, paths: list[str]) -> Iterator[list[str]]:
+    """Yield the asker's own file, then those in its folder and below, then one folder up, and so on."""
+    if asker in paths:
+        yield [asker]
+    folder = asker
+    while paths and folder != (folder := os.path.dirname(folder)):
+        prefix = os.path.join(folder, "")
+        near = [path for path in paths if path.startswith(prefix) and path != asker]
+        if len(near) > _MAX_DEFINERS:
+            return
+        yield near
+        paths = [path for path in paths if not path.startswith(prefix)]
 
 
 def _count(call: Event) -> int | None:

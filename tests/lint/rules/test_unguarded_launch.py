@@ -147,6 +147,13 @@ def test_a_macro_that_names_a_backend_and_no_function_registers_nothing(project,
     project.assert_marked(RULE, files)
 
 
+def test_a_namespace_that_another_file_names_does_not_hide_a_function(project):
+    files = extension(entry("gpu::launch(p);"), reported=True)
+    files["cuda/launch.cu"] = f"namespace gpu {{\n{files['cuda/launch.cu']}\n}}"
+    files["other.h"] = "namespace other { inline gpu::Status launch(float* p) { return {}; } }"
+    project.assert_marked(RULE, files)
+
+
 def test_a_static_function_elsewhere_is_no_rival(project):
     files = extension(entry("launch(p);"), reported=True) | {"rocm/launch.cu": f"static {LAUNCHER}"}
     project.assert_marked(RULE, files)
