@@ -51,6 +51,8 @@ def test_default_stream_in_code_that_has_streams(project):
             void sorts(void* room, cudaStream_t s) {
               void* none = nullptr;
               cub::DeviceScan::Sum(none, n, in, out, 1);
+              void* empty{};
+              cub::DeviceReduce::Max(empty, n, in, out, 1);
               cub::DeviceRadixSort::SortKeys(room, n, in, out, 1);
               cub::DeviceRadixSort::SortKeys(room, n, in, out, 1);  // !
             }

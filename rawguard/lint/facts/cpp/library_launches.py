@@ -49,7 +49,7 @@ class LibraryLaunches:
         body, (room, *_) = self._body, self._texts(call) or [""]
         values = [self._values.text(each) for each in body.values_of(room) if each.start < call.span.start]
         is_filled = any(body.code[use.start - 1] == ord("&") for use in body.uses(room))
-        is_null = api.NULL_STREAMS.issuperset(values or [room]) and not is_filled
+        is_null = all(value in api.NULL_STREAMS or not value for value in values or [room]) and not is_filled
         return is_null or body.uses(call.name)[-1] != call.span
 
     def _thrust_policy(self, call: Call) -> str:
