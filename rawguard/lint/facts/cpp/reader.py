@@ -32,7 +32,7 @@ from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.text import last_words, words_in
 
 _OUTSIDE_STATEMENT = re.compile(
-    rb"\s*(?:[A-Z][A-Z_\d]+\s*\(|(?!using|template|typedef|enum)[^(]*?(?:=|RegisterOperators))"
+    rb"\s*+(?:[A-Z][A-Z_\d]+\s*\(|(?!using|template|typedef|enum)[^(]*?(?:=|RegisterOperators))"
 )
 _OPENS_NAMESPACE = re.compile(rb'\s*(?:namespace\b[\w\s:]*|extern\s*"[^"]*"\s*)\{')
 _BOXED_TENSOR = re.compile(rb"cast\s*<[\w\s:]*Tensor\b|THPVariable_Unpack")
