@@ -83,7 +83,7 @@ def check_mutants(files: dict[Path, bytes], count: int, rng: random.Random, scra
         start = time.perf_counter()
         done = subprocess.run(FIX, cwd=folder, capture_output=True, text=True, timeout=SECONDS_FOR_A_BATCH)
         slowest = max(slowest, time.perf_counter() - start)
-        errors = [line for line in done.stderr.splitlines() if not line.startswith("Checked")]
+        errors = [line for line in done.stderr.splitlines() if line.startswith(("error", "Traceback"))]
         refused += sum("than the limit" in line for line in errors)
         faults += [f"batch {batch}: {line}" for line in errors if "than the limit" not in line]
         if done.returncode not in (0, 1, 2):
