@@ -46,8 +46,7 @@ CALLS = {
     **_rows("*SetDevice SetDevice", Role.SELECTS, device=0),
     **_rows(
         "set_device setDevice reset_device ExchangeDevice MaybeExchangeDevice setDeviceIndex "
-        "MaybeSetDevice "
-        "setCurrentCUDAStream cuCtxSetCurrent cuCtxPushCurrent",
+        "MaybeSetDevice setCurrentCUDAStream cuCtxSetCurrent cuCtxPushCurrent",
         Role.SELECTS,
     ),
     **_rows("*LaunchKernel *LaunchCooperativeKernel", _LAUNCH, stream=5),

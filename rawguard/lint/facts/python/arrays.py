@@ -16,6 +16,7 @@ from rawguard.lint.syntax.python.syntax import (
     Arguments,
     arguments_of,
     call_of,
+    decorators_of,
     field,
     last_name,
     literal,
@@ -269,7 +270,7 @@ class _Inference:
         )
         is_plain = function.children[0].type == "def" and all(each.type != "yield" for each in statements)
         results = _merged([self.of(next(iter(operands(each)), None)) for each in statements if is_plain])
-        if function.parent is None or function.parent.type != "decorated_definition":
+        if not decorators_of(function):
             return results
         # A decorator may move the result to another device, which would change a CuPy array's library.
         return Array("torch") if results and results.library == "torch" else None

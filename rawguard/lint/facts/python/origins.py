@@ -117,8 +117,7 @@ class Origins:
         first = self.of(arguments.get(0))
         if api.GETS_POINTER.fullmatch(method) and first in self._tensors:
             return POINTER_OF + first
-        pointers = (given for given in map(self.of, arguments.positional[:1]) if given.startswith(POINTER_OF))
-        return next(pointers, "") or self._beside_a_tensor(arguments.positional)
+        return first if first.startswith(POINTER_OF) else self._beside_a_tensor(arguments.positional)
 
     def _beside_a_tensor(self, parts: list[Node]) -> str:
         return next((BESIDE + name for part in parts if (name := origin(self.of(part))) in self._tensors), "")

@@ -4,7 +4,7 @@ from rawguard.lint.api.cpp import GUARD_PARTS
 from rawguard.lint.api.python import names_with
 from rawguard.lint.api.roles import Role
 from rawguard.lint.rules import Rule
-from rawguard.lint.syntax.python.compilers import COMPILERS
+from rawguard.lint.syntax.python.compilers import names_a_compiler
 from rawguard.lint.syntax.text import Text, last_words
 
 PAGE = """
@@ -79,7 +79,7 @@ def _in_cpp(text: Text) -> bool:
 
 def _in_python(text: Text) -> bool:
     """Tell whether a guard may stand in a string of C++, begin a statement, or be given another name."""
-    if text.mentions(*GUARD_PARTS) and not text.vocabulary.isdisjoint(last_words(COMPILERS)):
+    if text.mentions(*GUARD_PARTS) and names_a_compiler(text):
         return True
     code = b"\n" + text.code if text.mentions(b"cuda", b"accelerator", b"DeviceGuard") else b""
     return any(

@@ -1,5 +1,7 @@
 """The functions that compile C++ which Python gives them as a string."""
 
+from rawguard.lint.syntax.text import Text, last_words
+
 # By a compiling function's last name: the positions and the keywords of its source arguments.
 COMPILERS: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {
     "load_inline": ((1, 2), ("cpp_sources", "cuda_sources", "sycl_sources")),
@@ -16,3 +18,8 @@ COMPILERS: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {
     "set_source": ((1,), ("source",)),
     "cppdef": ((0,), ("src",)),
 }
+_WORDS = last_words(COMPILERS)
+
+
+def names_a_compiler(text: Text) -> bool:
+    return not text.vocabulary.isdisjoint(_WORDS)

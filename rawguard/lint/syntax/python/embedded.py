@@ -11,10 +11,9 @@ from tree_sitter import Node
 
 from rawguard.findings.source import Source, Span
 from rawguard.lint.syntax.cpp.file import CppFile
-from rawguard.lint.syntax.python.compilers import COMPILERS
+from rawguard.lint.syntax.python.compilers import COMPILERS, names_a_compiler
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.syntax import arguments_of, field, last_name, text, unwrapped
-from rawguard.lint.syntax.text import last_words
 from rawguard.lint.syntax.trees import operands
 
 # These hand on the text they are given, or fill holes in it.
@@ -59,7 +58,7 @@ def embed(file: PythonFile, string: Node) -> Embedded:
 @lru_cache(maxsize=1)
 def compiled_strings(file: PythonFile) -> list[Embedded]:
     """Return the C++ in the strings that the file passes to a compiler."""
-    if file.text.vocabulary.isdisjoint(last_words(COMPILERS)):
+    if not names_a_compiler(file.text):
         return []
     strings: dict[int, Node] = {}
     seen: set[int] = set()
