@@ -33,13 +33,13 @@ class Choice(NamedTuple):
 
 def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
     direct = choose_tiling(geometry, device)
-    small = geometry.results * geometry.count < SMALL_INPUT * device.processors
+    small = geometry.elements < SMALL_INPUT * device.processors
     if small or not geometry.is_plain or not 0 < geometry.fastest.input <= WIDEST_STEP * geometry.itemsize:
         return Choice(direct)
 
     # One element at a time is fast enough where elements, or the results, are wide.
-    longest_short = 8 if geometry.itemsize >= 4 else 4 if geometry.itemsize == 2 and geometry.indices else 0
-    if geometry.count <= longest_short and "short columns" in possible_walks(geometry):
+    is_wide = geometry.itemsize >= 4 or (geometry.itemsize == 2 and geometry.indices and geometry.count <= 4)
+    if is_wide and "short columns" in possible_walks(geometry):
         return Choice(Tiling("short columns", 256, 1))
 
     size = geometry.result_bytes

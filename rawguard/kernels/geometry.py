@@ -58,6 +58,10 @@ class Geometry:
         """The elements read for each result. Repeats along an expanded axis are not."""
         return self.runs * self.run.size
 
+    @property
+    def elements(self) -> int:
+        return self.results * self.count
+
     def divisor(self, problem: Problem) -> float:
         """What the squared deviations are divided by. Skipping an expanded axis leaves fewer of them."""
         return max(problem.count - problem.correction, 0) / (problem.count // self.count)

@@ -46,7 +46,7 @@ def common(
         splits,
         *(power.bit_length() - 1 for power in powers),
         *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
-        geometry.results * geometry.count < ADMITS_NEXT_BELOW,
+        geometry.elements < ADMITS_NEXT_BELOW,
     )
     axes = b"".join(
         _AXIS.pack(_inverse(axis.size), axis.size, axis.first, axis.second, axis.input)

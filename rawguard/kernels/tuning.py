@@ -12,7 +12,7 @@ from rawguard.kernels.variants import LINE, SECTOR, WARP, Walk, loads
 MAX_THREADS = 1024
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
 BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
-LONG_WORK = 32  # loads of 16 bytes for one thread; more gains nothing, and makes the last wave slow
+LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
 LONGEST_SHORT_COLUMN = 8  # elements
 SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
 
@@ -152,6 +152,7 @@ def _is_long(work: _Work) -> bool:
 def _team(work: _Work, largest: int, largest_of_many: int) -> int:
     """One wave of threads with at least a batch each; or, if that leaves them long work, many waves."""
     team = min(floor_power(work.wave // work.jobs), ceil_power(ceil_div(work.loads, work.depth)), largest)
+    # Narrow loads come in deeper batches, so here they count by the batch.
     shorter = min(floor_power(4 * work.loads // (work.depth * LONG_WORK)), largest_of_many)
     return max(team, shorter) if work.jobs * shorter >= 2 * work.wave else team
 
