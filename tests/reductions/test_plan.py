@@ -98,7 +98,12 @@ def test_every_plan_can_be_launched_and_covers_the_results(device):
         problem, strides = large_problem(rng)
         plan, results = plan_for(problem, strides, device), math.prod(problem.result_shape)
         for launch in plan.launches:
-            assert replace(launch.variant, short_run=0) in compiled or launch.variant.walk == "short columns"
+            variant = launch.variant
+            if variant.walk == "short columns":
+                assert variant.short_run in range(1, 9) and not variant.general
+            else:
+                assert replace(variant, short_run=0) in compiled
+                assert variant.short_run <= (64 if variant.walk.endswith("tiles") else 0)
             assert 32 <= launch.threads <= 1024 and launch.threads % 32 == 0
             assert min(launch.grid) >= 1 and launch.grid[0] < 2**31 and max(launch.grid[1:]) < 2**16
             assert launch.shared_bytes <= 48 * 1024 and POINTERS.size + len(launch.parameters) <= 4096
@@ -136,7 +141,8 @@ def test_kernels_are_specialised_only_by_a_short_length():
         ).launches
     }
     for_any_length = [variant.walk for variant in used if not variant.short_run]
-    assert len(for_any_length) == len(set(for_any_length)) > 4
+    assert len(for_any_length) == len(set(for_any_length))
+    assert len({variant.walk for variant in used}) >= 8
     assert {variant.short_run for variant in used} == {0, 3, 16}
 
 
