@@ -161,3 +161,28 @@ def test_a_projects_own_table_may_serve_c_and_hip(project):
     )
     wrapper = "int gpu_set(int d) { return cudaSetDevice(d); }"
     assert project.fixed("gpu.c", wrapper, "--unsafe-fixes") == wrapper
+
+
+@pytest.mark.parametrize(
+    ("between", "safety"),
+    [
+        ("", "safe"),
+        ("cudaMemset(p, 0, 4); kernel<<<1, 1>>>(p);", "safe"),
+        ("warm_up(d);", "unsafe"),
+        ("cudaWarmUp(d);", "unsafe"),
+        ("Handle handle;", "unsafe"),
+        ("pool += d;", "unsafe"),
+        ("WARM_UP;", "unsafe"),
+        ("kernel<<<blocks(d), 1>>>(p);", "unsafe"),
+    ],
+)
+def test_a_restore_is_safe_only_if_nothing_since_the_save_can_switch(project, between, safety):
+    head = "void f(int d, float* p, Pool& pool) { int s; cudaGetDevice(&s); cudaSetDevice(d);"
+    project.write("a.cu", f"{head} {between} cudaSetDevice(s); }}")
+    assert project.findings(*RAWGUARD)[-1]["fix"] == safety
+
+
+def test_a_restore_in_a_destructor_is_never_safe(project):
+    code = "struct G { int s; G(int d) { cudaGetDevice(&s); cudaSetDevice(d); } ~G() { cudaSetDevice(s); } };"
+    project.write("a.cpp", code)
+    assert project.findings(*RAWGUARD)[-1]["fix"] == "unsafe"

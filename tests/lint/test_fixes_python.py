@@ -96,3 +96,31 @@ def test_a_file_with_a_syntax_error_elsewhere_is_still_fixed(project):
     path = project.write("a.py", "import cupy\nprint 'old'\ncupy.cuda.runtime.setDevice(1)\n")
     assert project.run("check", "--fix", *CHOSEN).status == 0
     assert path.read_text().endswith("import set_device\nprint 'old'\nset_device(1)\n")
+
+
+@pytest.mark.parametrize(
+    ("between", "safety"),
+    [
+        ("x = cp.zeros(n)", "safe"),
+        ("work()", "unsafe"),
+        ("x = xp.total", "unsafe"),
+        ("x = 1 if xp else 2", "unsafe"),
+        ("x = f'{xp}'", "unsafe"),
+        ("xp[0] = 1", "unsafe"),
+        ("x = xp + 1", "unsafe"),
+        ("a, b = xp", "unsafe"),
+        ("with xp: pass", "unsafe"),
+        ("for x in xp: pass", "unsafe"),
+        ("import plugin", "unsafe"),
+        ("yield", "unsafe"),
+    ],
+)
+def test_the_device_is_put_back_safely_only_if_nothing_meanwhile_can_switch(project, between, safety):
+    switch = "s = cp.cuda.runtime.getDevice()\n    cp.cuda.runtime.setDevice(n)"
+    bodies = [
+        f"{switch}\n    {between}\n    cp.cuda.runtime.setDevice(s)",
+        f"with cp.cuda.Device(n):\n        {between}",
+    ]
+    for body in bodies:
+        project.write("a.py", f"{IMPORTS}def f(n: int, xp):\n    {body}\n")
+        assert project.findings(*CHOSEN)[-1]["fix"] == safety

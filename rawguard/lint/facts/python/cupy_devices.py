@@ -5,16 +5,16 @@ from __future__ import annotations
 import builtins
 import re
 from functools import lru_cache
-from itertools import islice
 
 from tree_sitter import Node
 
 from rawguard.findings.source import Span
 from rawguard.lint.api.array_names import FLOAT64_BY_DEFAULT
+from rawguard.lint.api.tables import word_set
 from rawguard.lint.api.wrappers import CUPY_DEVICE
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.scopes import Binding
-from rawguard.lint.syntax.python.syntax import arguments_of, field, literal, text, unwrapped
+from rawguard.lint.syntax.python.syntax import UNKNOWN, arguments_of, field, literal, text, unwrapped
 from rawguard.lint.syntax.text import find_words
 from rawguard.lint.syntax.trees import ancestors, operands
 
@@ -36,7 +36,10 @@ _GIVE_INTEGERS = frozenset(
     }
 )
 _SELECT_NOTHING = _GIVE_INTEGERS - {"builtins.int"} | {f"cupy.{name}" for name in FLOAT64_BY_DEFAULT}
-_OPENING = re.compile(rb"\(")
+_RUNS_NOTHING = word_set(
+    "argument_list assignment block expression_list expression_statement finally_clause identifier list "
+    "parenthesized_expression pass_statement return_statement try_statement tuple"
+)
 _MAX_STEPS = 6
 # CuPy's error is a RuntimeError, and the wrappers' are any of these.
 _ERRORS_THAT_DIFFER = ("RuntimeError", "TypeError", "ValueError")
@@ -103,22 +106,34 @@ def _binds_integer(file: PythonFile, binding: Binding, steps: int) -> bool:
 
 
 def calls_only(file: PythonFile, within: Span, *also: str) -> bool:
-    """Tell whether each call there is one of `also`, or is known to select no device.
+    """Tell whether the code there runs nothing but the calls in `also` and those that select no device.
 
-    CuPy makes raw switches of its own, as in any copy to the host. Its runtime returns to the last of those
-    when a wrapper puts back device 0 without a context.
+    CuPy makes raw switches of its own, as in any copy to the host, which even `if array:` is. Its runtime
+    returns to the last of those when a wrapper puts back device 0 without a context.
     """
-    for bracket in _OPENING.finditer(file.text.code, *within):
-        token = file.root.descendant_for_byte_range(*bracket.span())
-        call = next((up for up in islice(ancestors(token), 2) if up.type == "call"), None) if token else None
-        callee = file.callee_of(call) if call else ""
-        if call and callee == "builtins.print":
-            shown = arguments_of(call).positional
-            if not all(isinstance(literal(a), str) or _is_integer(file, a, _MAX_STEPS) for a in shown):
-                return False
-        elif call and callee not in _SELECT_NOTHING and callee not in also:
-            return False
-    return True
+
+    def is_plain(node: Node) -> bool:
+        if node.end_byte <= within.start or node.start_byte >= within.end:
+            return True
+        if node.start_byte < within.start or node.end_byte > within.end:
+            is_loop = node.type in ("for_statement", "while_statement") and node.start_byte >= within.start
+            return not is_loop and all(map(is_plain, operands(node)))
+        if node.type == "call":
+            arguments, callee = arguments_of(node), file.callee_of(node)
+            given = [*arguments.positional, *arguments.keywords.values()]
+            if callee == "builtins.print":
+                return all(isinstance(literal(a), str) or _is_integer(file, a, _MAX_STEPS) for a in given)
+            is_known = callee in _SELECT_NOTHING or callee in also
+            return is_known and not arguments.has_splat and all(map(is_plain, given))
+        if node.type == "attribute":
+            return file.name_of(node).startswith(("cupy.", "numpy."))
+        if node.type in _RUNS_NOTHING or (
+            node.type == "binary_operator" and _is_integer(file, node, _MAX_STEPS)
+        ):
+            return all(map(is_plain, operands(node)))
+        return literal(node) is not UNKNOWN
+
+    return is_plain(file.root)
 
 
 def names_cupys_error(file: PythonFile) -> bool:

@@ -6,12 +6,15 @@ import re
 from functools import cached_property
 
 from rawguard.findings.source import Span, suffix_of
+from rawguard.lint.api.cpp import CALLS
+from rawguard.lint.api.tables import word_set
 from rawguard.lint.api.wrappers import (
     C10,
     C_NAMES_BROUGHT,
     RAW_CALLS,
     RAWGUARD,
     RESTORE,
+    STATUS_MACROS,
     STD_NAMES_BROUGHT,
     Wrappers,
 )
@@ -34,6 +37,11 @@ _RUNTIME_ONLY = (
     re.compile(rb"_WIN(?:32|64)|_MSC_VER|[Ww]indows\.h"),  # they need dlopen
     # They leave nothing for cudaGetLastError.
     re.compile(rb"(?i)last_?(?:cuda_?)?err|launch_?check|check_?(?:cuda_?)?err\w*\s*\(\s*[)\"]"),
+)
+_WORD = re.compile(rb"(?<![\w.])[A-Za-z_]\w*")
+_PLAIN_WORDS = word_set(
+    "if else return sizeof const void bool char int long float double unsigned size_t true false nullptr "
+    "cudaError_t cudaStream_t cudaSuccess"
 )
 _COMPILED_SUFFIXES = ("c", "cc", "cpp", "cxx", "c++", "cu", "hip")
 _GUARDS = {RAWGUARD.name: "rawguard::DeviceGuard", C10.name: "c10::cuda::CUDAGuard"}
@@ -78,7 +86,7 @@ class Fixer:
             self._is_chosen
             and safety is Safety.SAFE
             and file.argument_list(span.end) is not None
-            and (restore is None or self._restores_alike(restore))
+            and (restore is None or self._restores_alike(restore, span))
             # The runtime has no cudaSetDevice for device code, so a use of it is in host code.
             and (may_be_device_code is False or file.text(span).endswith("SetDevice"))
             and self._behaves_alike(wrapper)
@@ -134,14 +142,39 @@ class Fixer:
         before = code_before(file, span.start).removesuffix(b"::").rstrip()
         return wrappers is not C10 and before.endswith((b"&", b"="))
 
-    def _restores_alike(self, restore: Restore) -> bool:
-        """Tell whether the thread is sure to be back on the saved device, as the runtime sees it."""
+    def _restores_alike(self, restore: Restore, call: Span) -> bool:
+        """Tell whether the thread is sure to be back on the saved device, as the runtime sees it.
+
+        A restore that creates no context leaves the runtime on the device of the last raw switch. So
+        nothing may run between the save and the restore that could make one.
+        """
         if restore.switch is None or self._wrappers is C10:  # c10 may only note the device, for itself.
             return False
-        # The runtime falls back on the last raw switch, which an unknown function may well make.
-        name = self._file.text(restore.switch)
-        is_ours = code_before(self._file, restore.switch.start).endswith(b"rawguard::")
-        return self._wrappers is not RAWGUARD or is_ours or name in RAW_CALLS
+        if RESTORE not in self._wrappers.calls:
+            return True
+        file = self._file
+        function = file.function_at(call.start)
+        if (
+            function is None
+            or not function.body.start < restore.save.start < restore.switch.start < call.start
+        ):
+            return False
+        if any(block.start > restore.save.start for block in file.blocks_around(call.start)):
+            return False  # It may be in a lambda or a loop, and so follow code that stands after it.
+        words = _WORD.finditer(file.code, restore.save.start, call.start)
+        return all(self._switches_nothing(Span(*word.span())) for word in words)
+
+    def _switches_nothing(self, word: Span) -> bool:
+        """Tell whether a name is a keyword, a kernel, a plain variable, the runtime's, or a wrapper's."""
+        file, name = self._file, self._file.text(word)
+        wrapped = (part for wrapper in self._wrappers.calls.values() for part in wrapper.split("::"))
+        is_runtime = name.startswith("cuda") and (name in CALLS or name in RAW_CALLS)
+        if is_runtime or name in _PLAIN_WORDS or name in STATUS_MACROS or name in wrapped:
+            return not self._around.macros_named(name)
+        if file.code.startswith(b"<<<", lexing.skip_space(file.code, word.end)):
+            return True
+        variable = file.variable(name, word)
+        return variable is not None and (variable.type.rstrip("*") in _PLAIN_WORDS)
 
     def _behaves_alike(self, wrapper: str) -> bool:
         if self._wrappers is RAWGUARD:
