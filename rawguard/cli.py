@@ -205,7 +205,7 @@ def _lintrunner(options: argparse.Namespace) -> int:
 def _rule(options: argparse.Namespace) -> int:
     from rawguard.lint.commands.rule import explain
     from rawguard.lint.rules import catalog
-    from rawguard.watch.rules import CATALOG
+    from rawguard.watch.session.rules import CATALOG
 
     if options.name in CATALOG and options.name not in catalog():
         rule = CATALOG[options.name]

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_void_p
 
 from rawguard.runtime import driver
+from rawguard.runtime.devices import DeviceGuard, active_contexts
 from rawguard.runtime.errors import CudaCallError
 
 VARIABLE = "RAWGUARD_CUPTI"
 
 NEW_CONTEXT = (3, 1)  # an event: its domain and its id
+_EVEN_UNFINISHED = 1  # CUPTI_ACTIVITY_FLAG_FLUSH_FORCED
 _TAKEN = (12, 39)  # CUPTI_ERROR_MAX_LIMIT_REACHED, CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
 
 
@@ -22,7 +24,7 @@ def find() -> ctypes.CDLL:
     """Load a CUPTI that the driver can serve, or raise CudaCallError saying why there is none."""
     chosen = os.environ.get(VARIABLE)
     if chosen == "":
-        raise CudaCallError(f"CUPTI is turned off by an empty {VARIABLE}")
+        raise CudaCallError(f"CUPTI is turned off by an empty {VARIABLE} (unset it)")
     major = driver.version() // 1000
     for name in [chosen] if chosen else _candidates(major):
         try:
@@ -37,15 +39,21 @@ def find() -> ctypes.CDLL:
     raise CudaCallError(f"CUPTI was not found (install {package}, or set {VARIABLE} to its path)")
 
 
-def subscribe(function: object, argument: int, events: Iterable[tuple[int, int]]) -> Callable[[], object]:
+def subscribe(
+    function: object, argument: int, events: Iterable[tuple[int, int]], *, evicts: bool = False
+) -> Callable[[], object]:
     """Have the C `function(argument, domain, id, data)` called on the thread of each of these events.
 
-    Returns a function that ends the subscription. A process can have only one.
+    Returns a function that ends the subscription. A process can have only one, and `evicts` ends that of a
+    tool which has finished its work.
     """
     library, subscriber = find(), c_void_p()
     status = library.cuptiSubscribe(byref(subscriber), function, c_void_p(argument))
+    if status in _TAKEN and evicts:
+        _detach(library)
+        status = library.cuptiSubscribe(byref(subscriber), function, c_void_p(argument))
     if status in _TAKEN:
-        raise CudaCallError("CUPTI is taken by another tool, such as a profiler")
+        raise CudaCallError("CUPTI is taken by another tool, such as a profiler (run without it)")
     if status:
         raise CudaCallError(f"CUPTI refused a subscriber with error {status}")
     for event in events:
@@ -53,6 +61,15 @@ def subscribe(function: object, argument: int, events: Iterable[tuple[int, int]]
             library.cuptiUnsubscribe(subscriber)
             raise CudaCallError(f"CUPTI refused the callback with error {status}")
     return lambda: library.cuptiUnsubscribe(subscriber)
+
+
+def _detach(library: ctypes.CDLL) -> None:
+    """Take CUPTI out of the process, which is safe only once the GPUs are idle and its buffers are empty."""
+    for device in active_contexts():
+        with DeviceGuard(device):
+            driver.call("cuCtxSynchronize")
+    library.cuptiActivityFlushAll(_EVEN_UNFINISHED)
+    library.cuptiFinalize()
 
 
 def _candidates(newest: int) -> Iterator[str]:

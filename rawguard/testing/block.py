@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from rawguard.findings.errors import UsageError
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
-from rawguard.watch import faults, outcome, rules, session
-from rawguard.watch.log import Record
+from rawguard.watch import session, watchers
+from rawguard.watch.session import faults, outcome, rules
+from rawguard.watch.session.log import Record
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def watch(select: str | Iterable[str] | None = None) -> Iterator[list[Finding]]:
     """Collect the faults of a block in a list. They are not printed, and fail no run or test around it.
 
     `select` holds rule names or groups, and means all by default. Those of child processes are added when the
-    block ends. Raises RuntimeError then if a watcher could not start.
+    block ends. Raises RuntimeError then if a selected check could not run.
     """
     findings: list[Finding] = []
     listed: set[str] = set()
@@ -47,11 +48,11 @@ def watch(select: str | Iterable[str] | None = None) -> Iterator[list[Finding]]:
             )
 
     outer = session.current()
-    with session.temporary(_settings(select, outer), collect) as run:
+    with watchers.temporary(_settings(select, outer), collect) as run:
         yield findings
     for record in run.log.read():
         collect(record)
-        if record.kind == "note":
+        if record.kind in ("note", "gap"):
             faults.note(record.text)
     if problems := dict.fromkeys([*faults.failures, *outcome.failures(run)]):
         raise RuntimeError("; ".join(problems))

@@ -7,9 +7,15 @@ import sys
 from typing import NamedTuple
 
 from rawguard.findings.errors import UsageError
-from rawguard.watch import config, log, outcome, program, session
-from rawguard.watch.log import tell
+from rawguard.watch import config, program, session
 from rawguard.watch.program import Program
+from rawguard.watch.session import log, outcome
+from rawguard.watch.session.log import tell
+
+_MOVED_NOTHING = (
+    '--elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n'
+    '  For tests that name "cuda:0", use --vary --second-gpu.'
+)
 
 
 class Options(NamedTuple):
@@ -46,7 +52,9 @@ def _run(options: Options, target: Program) -> int:
         os.environ.update(second_gpu.variables("--elsewhere" if options.elsewhere else "--second-gpu"))
     address, descriptor = log.create()
     run = session.Session(settings, address)
-    os.environ.update(run.variables())
+    os.environ.update(run.variables(os.environ))
+    if settings.elsewhere:
+        run.log.append(log.Record("expected", "elsewhere", _MOVED_NOTHING))
     if executable is None and not settings.second_gpu:
         return program.run_here(target, run, output, descriptor)
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from rawguard.findings import config
 from rawguard.findings.errors import UsageError
-from rawguard.watch import rules
-from rawguard.watch.session import Settings
+from rawguard.watch.session import Settings, rules
 
 
 class Choices(NamedTuple):

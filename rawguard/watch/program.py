@@ -13,7 +13,8 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rawguard.watch import exits, imports, log, outcome, patches, session
+from rawguard.watch import session, watchers
+from rawguard.watch.session import exits, imports, log, outcome, patches
 
 
 class Program(NamedTuple):
@@ -64,7 +65,7 @@ def run_here(program: Program, run: session.Session, output: outcome.Output, des
         finally:
             leave(status)
 
-    def replace_image(become: Callable[..., None], path: Any, argv: Sequence[Any], *rest: Any) -> None:
+    def replace_image(become: Callable[..., None], path: Any, argv: Any, *rest: Any, **named: Any) -> None:
         """Become a supervisor of the new program instead, so that someone is left to conclude."""
         if (
             os.getpid() == pid
@@ -79,13 +80,13 @@ def run_here(program: Program, run: session.Session, output: outcome.Output, des
             path = argv[0]
             with contextlib.suppress(OSError):
                 os.set_inheritable(descriptor, True)
-        become(path, argv, *rest)
+        become(path, argv, *rest, **named)
 
     patches.wrap(os, "_exit", hard_exit)
     patches.wrap(os, "execv", replace_image)
     patches.wrap(os, "execve", replace_image)
     sys.argv[:] = [program.flag or program.name, *program.arguments]
-    session.enter(run)
+    watchers.enter(run)
     ending = _execute(program)
     status = _status_of(ending)
     _finish_threads_and_exit_handlers()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import sys
 from collections.abc import Generator
@@ -13,7 +12,8 @@ import pytest
 
 from rawguard.findings.errors import UsageError
 from rawguard.watch import config as run_config
-from rawguard.watch import exits, outcome, session
+from rawguard.watch import session, watchers
+from rawguard.watch.session import exits, outcome
 
 _OWN_SESSION = pytest.StashKey[bool]()
 
@@ -30,7 +30,7 @@ def begin(config: pytest.Config) -> None:
         except UsageError as error:
             raise pytest.UsageError(f"rawguard: {error}") from None
         watching = contextlib.ExitStack()
-        watching.enter_context(session.temporary(settings, lambda _: None))
+        watching.enter_context(watchers.temporary(settings, lambda _: None))
         config.add_cleanup(watching.close)
         config.stash[_OWN_SESSION] = True
     config.pluginmanager.import_plugin(__name__)
@@ -45,8 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
 class Gate:
     def __init__(self, run: session.Session, config: pytest.Config) -> None:
         self._run = run
-        self._numbers = itertools.count()
-        self._first = self._taken = len(run.log.read())
+        self._first = len(run.log.read())
         self._caused: dict[str, str] = {}
         # `rawguard run` ends with a list and a status of its own.
         self._concludes = _OWN_SESSION in config.stash
@@ -54,15 +53,19 @@ class Gate:
         config.add_cleanup(lambda: setattr(run, "listener", listener))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self) -> Generator[None, Any, None]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         exits.last_look()
-        if elsewhere := sys.modules.get(f"{__package__}.device.elsewhere"):
-            elsewhere.start_afresh()
         outer = self._run.test
-        self._name_test(f"{outer} {os.getpid()}.{next(self._numbers)}")
-        self._caused = {}
+        self._name_test(f"{outer} {item.nodeid!a}")
         yield
         self._name_test(outer)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        """A plugin may run a test several times, and each time the test answers for all its faults."""
+        if elsewhere := sys.modules.get(f"{__package__}.device.elsewhere"):
+            elsewhere.start_afresh()
+        self._caused = {}
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
@@ -80,15 +83,17 @@ class Gate:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         exits.last_look()
         if self._concludes and session.exitstatus == pytest.ExitCode.OK:
-            if outcome.failures(self._run):
-                session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as from `rawguard run`
-            elif outcome.new_faults(self._run):
+            if outcome.new_faults(self._run):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            elif outcome.failures(self._run):
+                session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as from `rawguard run`
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         records = self._run.log.read()[0 if self._concludes else self._first :]
-        lines = list(dict.fromkeys(record.text for record in records if record.kind in ("note", "failure")))
+        lines = list(dict.fromkeys(record.text for record in records if record.kind == "note"))
         if self._concludes:
+            lines += [gap.text for gap in outcome.gaps(self._run)]
+            lines += [f"error: {problem}" for problem in outcome.failures(self._run)]
             lines += outcome.rendered(list(outcome.new_faults(self._run).values()), "concise").splitlines()
         if lines:
             terminalreporter.section("rawguard")
@@ -100,9 +105,7 @@ class Gate:
     def _new_texts(self) -> list[str]:
         """Return the reports of the running test's faults, its children's too, since the last call."""
         exits.last_look()
-        records = self._run.log.read()[self._taken :]
-        self._taken += len(records)
-        own = [record for record in records if record.kind == "fault" and record.test == self._run.test]
+        own = self._run.log.faults_of(self._run.test)
         new = outcome.new_faults(self._run) if own else {}
         known = len(self._caused)
         for record in own:

@@ -12,7 +12,8 @@ import sys
 from collections.abc import Sequence
 
 from rawguard.findings.errors import UsageError, describe_os_error
-from rawguard.watch import log, outcome, session
+from rawguard.watch import session
+from rawguard.watch.session import log, outcome
 
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 _PASSED_ON = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
@@ -41,7 +42,7 @@ def command_line(
     """Return a command that this process can become, in order to `supervise` with these arguments."""
     root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     code = f"import sys; sys.path.append({root!r}); import {__name__} as s; sys.exit(s.resume(*sys.argv[1:]))"
-    state = [run.variables()[session.VARIABLE], json.dumps(output), str(descriptor)]
+    state = [run.encoded(), json.dumps(output), str(descriptor)]
     return [sys.executable, "-I", "-S", "-c", code, *state, executable, *words]
 
 

@@ -286,3 +286,17 @@ def test_importing_and_guarding_stay_light(machine):
         heavy = {"numpy", "torch", "cupy", "tree_sitter", "libcst", "typing", "re", "inspect", "dataclasses"}
         assert not heavy & (set(sys.modules) - before)
     """)
+
+
+@pytest.mark.parametrize("is_started", [False, True])
+def test_a_child_that_imports_the_wrappers_after_the_fork_knows_whether_cuda_had_started(machine, is_started):
+    machine.python(f"""
+        from simulated import *
+        if {is_started}:
+            cuda.cuInit(0)
+        def child():
+            from rawguard.runtime import is_fork_safe
+            assert is_fork_safe() is not {is_started}
+            assert cuda.fakeStarted() == {is_started}
+        in_forked_child(child)
+    """)

@@ -10,7 +10,7 @@ import zipapp
 import pytest
 
 RUN = (sys.executable, "-m", "rawguard", "run")
-FAULT = "from rawguard.watch import faults; faults.report_fault('wrong-device', 'a fault')"
+FAULT = "from rawguard.watch.session import faults; faults.report_fault('wrong-device', 'a fault')"
 
 DESCRIBE_ITSELF = """
 import os, pickle, sys
@@ -86,6 +86,11 @@ def test_it_ends_as_the_program_does(machine, tmp_path, ending, watcher):
         ("fault(); os.execlpe('true', 'true', {})", 1),
         ("os.execv(sys.executable, [sys.executable, '-c', 'import script; script.fault()'])", 1),
         ("os.closerange(3, 1000); fault()", 1),
+        ("os.closerange(3, 1000); in_child('spawn')", 1),
+        ("os.execve(sys.executable, [sys.executable, '-c', 'import script; script.fault()'], env={})", 1),
+        ("subprocess.run([sys.executable, '-c', 'import script; script.fault()'], env={})", 1),
+        ("os.environ['PYTHONPATH'] = '.'; in_child('spawn')", 1),
+        ("os.system(f'PYTHONPATH=. {sys.executable} -Ec \"import script; script.fault()\"')", 1),
         ("os.chdir('/'); fault()", 1),
         ("atexit.register(fault)", 1),
         ("threading.Timer(0.05, fault).start()", 1),
@@ -140,7 +145,7 @@ def test_callbacks_wait_for_an_import_and_leave_the_module_as_it_was(machine, tm
     result = machine.python(
         """
         import importlib.machinery, importlib.util, sys
-        from rawguard.watch.imports import when_imported
+        from rawguard.watch.session.imports import when_imported
         seen = []
         when_imported("late", lambda module: 1 / 0)
         when_imported("late", lambda module: seen.append(module.ready))
@@ -164,7 +169,7 @@ def test_callbacks_wait_for_an_import_and_leave_the_module_as_it_was(machine, tm
         (["--baseline", "missing.json", __file__], "missing.json"),
         (["--config", "missing.toml", __file__], "missing.toml"),
         (["--output-file", "/", __file__], "it is a folder"),
-        ([sys.executable, "-I", "-c", "pass"], "nothing was watched"),
+        ([sys.executable, "-S", "-c", "pass"], "nothing was watched"),
         (["--select", "devise", __file__], "devise"),
         (["--allow-device=-1", __file__], "-1"),
         (["--select", "kernel", "--allow-device", "0", __file__], "device group"),
@@ -213,6 +218,12 @@ def test_a_python_without_memfd_create_as_condas_are(machine, tmp_path):
     code = "import os, sys; vars(os).pop('memfd_create', 0); from rawguard.cli import main; sys.exit(main())"
     result = machine.run([sys.executable, "-c", code, "run", "-c", FAULT], status=1, TMPDIR=tmp_path)
     assert result.stderr.endswith("rawguard: 1 fault\n") and not list(tmp_path.iterdir())
+
+
+def test_no_escape_character_of_the_program_reaches_the_terminal(machine, tmp_path):
+    (tmp_path / "\x1b[31m.py").write_text(f"{FAULT}  # \x1b[2J")
+    stderr = machine.run([*RUN, "\x1b[31m.py"], cwd=tmp_path, status=1).stderr
+    assert "[2J" in stderr and "\x1b" not in stderr
 
 
 def test_a_watcher_that_cannot_start_fails_the_run(machine, tmp_path):

@@ -132,21 +132,10 @@ def test_a_context_that_is_gone_before_it_is_seen_still_has_its_line(watch):
     assert "script.py:3: a context was created" in result.stderr and "device is unknown" in result.stderr
 
 
-def test_pytorchs_profiler_gets_cupti(watch, tmp_path):
-    (tmp_path / "torch" / "autograd").mkdir(parents=True)
-    (tmp_path / "torch" / "__init__.py").touch()
-    (tmp_path / "torch" / "autograd" / "profiler.py").write_text(
-        "from simulated import *\n"
-        "def _prepare_profiler():\n"
-        "    cupti = ctypes.CDLL('libcupti.so.12')\n"
-        "    return cupti.cuptiSubscribe(byref(c_void_p()), runtime.fakeLaunch, None)\n"
-    )
-    source = """
-        from torch.autograd import profiler
-        assert profiler._prepare_profiler() == 0
-        profiler.runtime.cudaSetDevice(1)  # context 1
-    """
-    assert "no line: CUPTI is taken by PyTorch's profiler" in watch(source, lines=False).stderr
+def test_a_context_whose_device_is_unknown_does_not_pass_for_allowed(machine):
+    code = "from simulated import *; in_thread(lambda: cuda.cuCtxDestroy_v2(c_void_p(create_context(1))))"
+    command = [sys.executable, "-m", "rawguard", "run", "--allow-device=0", "-c", code]
+    assert "error: <string>:1: a context was created" in machine.run(command, status=2).stderr
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])

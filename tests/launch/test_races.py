@@ -10,8 +10,8 @@ from tests.launch.arrays import device_array
 cupy = pytest.importorskip("cupy")
 
 from rawguard.runtime.launch.nvrtc import Program, compile_to_ptx  # noqa: E402
-from rawguard.runtime.launch.observer import Observer  # noqa: E402
-from rawguard.runtime.launch.ptx import parse_body, trace  # noqa: E402
+from rawguard.watch.kernel.observer import Observer  # noqa: E402
+from rawguard.watch.kernel.ptx import parse_body, trace  # noqa: E402
 
 N = 4096
 

@@ -74,7 +74,7 @@ for _ in range(3): scale(g, b, (x, 0.1, 32))  # fault
 """
 
 
-def run(tmp_path, script):
+def run(tmp_path, script, status=0):
     path = tmp_path / "script.py"
     path.write_text(script)
     command = [sys.executable, "-m", "rawguard", "run", "--select", "kernel", str(path)]
@@ -84,7 +84,7 @@ def run(tmp_path, script):
     expected = [number for number, line in enumerate(script.splitlines(), 1) if line.endswith("# fault")]
     assert "Traceback" not in done.stderr
     assert reported == expected, done.stderr
-    assert done.returncode == (1 if expected else 0)
+    assert done.returncode == (1 if expected else status)
     return done
 
 
@@ -108,13 +108,16 @@ def test_wrong_launches_are_reported(tmp_path):
     assert "thread 232 of block 3 reads a[1000]" in done.stderr
 
 
-def test_libraries_and_unreadable_kernels_are_left_alone(tmp_path):
+def test_libraries_are_left_alone(tmp_path):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages" / "library.py").write_text("def call(k, *a):\n    k((1,), (1,), a)\n")
-    launches = (
-        "import library; library.call(scale, x, 2.5, 32)\n" + "cupy.RawKernel('?', 'k')(g, b, ())\n" * 2
-    )
-    assert run(tmp_path, without_gpu(launches)).stderr.count("cannot check kernel 'k'") == 1
+    run(tmp_path, without_gpu("import library; library.call(scale, x, 2.5, 32)\n"))
+
+
+def test_an_unreadable_kernel_fails_the_run_unless_a_comment_excuses_it(tmp_path):
+    launch = "cupy.RawKernel('?', 'k')(g, b, ())"
+    assert "cannot check kernel 'k'" in run(tmp_path, without_gpu(launch), status=2).stderr
+    assert not run(tmp_path, without_gpu(f"{launch}  # rawguard: ignore[kernel-signature]")).stderr
 
 
 @pytest.mark.gpu

@@ -7,7 +7,7 @@ from tests.devices import fake
 
 # Stands for PyTorch, which takes seconds to import: a library in whose call a watcher finds a fault.
 LIBRARY = """
-from rawguard.watch.faults import report_fault
+from rawguard.watch.session.faults import report_fault
 def overlap(key=None):
     report_fault("overlapping-output", "out overlaps x\\nCopy x.", key=key)
 def strides():

@@ -53,6 +53,27 @@ def test_pytorch_is_watched_only_inside_the_block(project):
     assert project.python("main.py").stderr == ""
 
 
+def test_threads_that_are_older_than_the_block_or_than_pytorch_are_watched(project):
+    pytest.importorskip("torch")
+    project.write(
+        "main.py",
+        """\
+        from concurrent.futures import ThreadPoolExecutor
+        from rawguard.testing import watch
+        def shift(x):
+            x[:, 1:] = x[:, :-1]
+        for _ in range(2):
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(int).result()
+                with watch("overlap") as faults:
+                    import torch
+                    pool.submit(shift, torch.rand(3, 4)).result()
+            assert [fault.line for fault in faults] == [4]
+        """,
+    )
+    project.python("main.py")
+
+
 def test_a_block_on_a_thread_sees_launches_and_no_earlier_context(project):
     project.write(
         "main.py",

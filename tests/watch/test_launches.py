@@ -96,6 +96,8 @@ def test_a_stream_of_another_device(check, flags):
         """
         launch(here, on=stream(0)), launch(here, on=1), launch(here, on=2)
         launch(here, on=stream(1))  # wrong-device: with device 0 current, on a stream of device 1
+        launch(there, on=stream(1), library=True)
+        launch(here, on=stream(1), library=True)  # wrong-device: on device 1, but argument 1
         use(1)
         launch(there, on=stream(1))
         launch(there, on=stream(0), cluster=2)  # wrong-device: on a stream of device 0
@@ -251,7 +253,7 @@ def test_under_elsewhere_a_misplaced_kernel_runs_alone(project):
         START
         + textwrap.dedent("""
         import sys, side.cuda
-        from rawguard.watch import imports
+        from rawguard.watch.session import imports
         sys.modules["torch.cuda"] = side.cuda
         [callback(side.cuda) for callback in imports._waiting["torch.cuda"]]
         set_current_streams(*(streams := [stream(0), stream(1)]))
@@ -267,12 +269,85 @@ def test_under_elsewhere_a_misplaced_kernel_runs_alone(project):
     ("settings", "why"),
     [({"CC": "no-such-cc"}, "CC=no-such-cc was not found"), ({"RAWGUARD_CUPTI": ""}, "CUPTI is turned off")],
 )
-def test_a_plain_run_says_once_what_it_cannot_check_and_goes_on(project, settings, why):
+def test_a_run_that_uses_cuda_and_cannot_check_launches_fails(project, settings, why):
     project.write("child.py", START + "launch(there)")
     project.write("main.py", "import child, subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])")
+    project.write("test_it.py", "def test_it(): import child")
+    project.run("--write-baseline=b.json", "main.py")
+    accepted = project.read("b.json")
     settings |= {"RAWGUARD_CACHE_DIR": project.folder / "empty"}
-    assert project.run("main.py", **settings).stderr.count(f"launches are not checked: {why}") == 1
-    assert project.run("-c", "pass", **settings).stderr == ""
+
+    result = project.run("--write-baseline=b.json", "main.py", status=2, **settings)
+    assert f"error: launches are not checked: {why}" in result.stderr and "--ignore" in result.stderr
+    assert project.read("b.json") == accepted and "wrong-device" in accepted
+    assert why in project.python("-m", "pytest", "--rawguard", status=2, **settings).stdout
+    block = "from rawguard.testing import watch\nwith watch(): import child"
+    assert (
+        f"RuntimeError: launches are not checked: {why}"
+        in project.python("-c", block, status=1, **settings).stderr
+    )
+
+    project.run("--ignore=cached-device-state,default-stream,wrong-device", "main.py", **settings)
+    project.run("-c", "import child, library; library.overlap()", status=1, **settings)
+    assert project.run("-c", "import launching; launching.cuda.cuInit(0)", **settings).stderr == ""
+
+
+PROFILER = """\
+from simulated import *
+started = []
+def _prepare_profiler():
+    if not started:  # It subscribes once, and for good.
+        cupti = ctypes.CDLL("libcupti.so.12")
+        started.append(cupti.cuptiSubscribe(byref(c_void_p()), runtime.fakeLaunch, None))
+    assert started == [0]
+def _disable_profiler(): pass
+"""
+
+
+@pytest.fixture
+def profiled(project):
+    project.write("site-packages/torch/__init__.py", "")
+    project.write("site-packages/torch/autograd/profiler.py", PROFILER)
+    return (
+        "from torch.autograd import profiler\n"
+        "for _ in range(2): profiler._prepare_profiler(), launch(there), profiler._disable_profiler()\n"
+    )
+
+
+def test_checks_resume_after_pytorchs_profiler(project, profiled):
+    project.write("main.py", START + profiled + "launch(there)")
+    result = project.run("--select=device", "main.py", status=1)
+    assert "main.py:6:1: wrong-device" in result.stderr and result.stderr.endswith("1 fault\n")
+
+    project.run("--select=device", "--write-baseline=b.json", "main.py")
+    project.write("main.py", START + profiled + "launch(here)")
+    result = project.run("--select=device", "--write-baseline=b.json", "main.py")
+    assert "main.py:5: note: launches were not checked while PyTorch's profiler ran" in result.stderr
+    assert "wrong-device" in project.read("b.json")
+
+
+@pytest.mark.parametrize(
+    ("rest", "why"),
+    [("", "all ran under PyTorch's profiler"), ("launch(here), profiler._prepare_profiler()", "taken by")],
+)
+def test_a_run_fails_if_the_profiler_has_every_launch_or_never_stops(project, profiled, rest, why):
+    project.write("main.py", START + profiled + rest)
+    assert why in project.run("--select=device", "main.py", status=2).stderr
+
+
+def test_a_child_that_uses_cuda_must_not_outlive_the_program(project):
+    project.write("child.py", START + "print(flush=True), input()")
+    project.write(
+        "main.py",
+        """\
+        import subprocess, sys
+        child = subprocess.Popen([sys.executable, "child.py"], stdin=-1, stdout=-1, stderr=-3)
+        child.stdout.readline()
+        if sys.argv[1:]: child.communicate(b"\\n")
+        """,
+    )
+    assert "has outlived the program" in project.run("main.py", status=2).stderr
+    project.run("main.py", "wait")
 
 
 def test_with_no_driver_a_cuda_build_of_pytorch_is_told_so(project):

@@ -77,6 +77,12 @@ def test_each_test_fails_with_the_line_of_its_own_fault(project, words):
     assert (result.stdout + result.stderr).count("test_it.py:7:5: overlapping-output") == 1
 
 
+def test_a_test_with_a_fault_fails_each_time_that_it_is_rerun(project):
+    pytest.importorskip("pytest_rerunfailures")
+    project.write("test_it.py", "from library import *\ndef test_it(): overlap()")
+    assert "1 failed, 2 rerun" in project.python(*PYTEST, "--rawguard", "--reruns=2", status=1).stdout
+
+
 def test_a_fault_outside_any_test_fails_the_session(project):
     project.write("conftest.py", "from library import *\noverlap()")
     project.write("test_it.py", "def test_clean(): pass")

@@ -52,6 +52,38 @@ def test_the_runtime_and_the_driver_show_two_devices(project):
     )
 
 
+def test_a_green_context_belongs_to_the_device_that_it_was_made_on(project):
+    second(
+        project,
+        """\
+        from launching import *
+        use(0)
+        for device in (0, 1):
+            for create in (cuda.cuGreenCtxCreate, linked.cudaGreenCtxCreate):
+                green = c_void_p(ask(create, None, device, 1, kind=c_void_p))
+                on = c_void_p(ask(cuda.cuGreenCtxStreamCreate, green, kind=c_void_p))
+                assert ask(lambda found: cuda.cuStreamGetDevice(on, found)) == device
+                assert ask(linked.cudaExecutionCtxGetDevice, green) == device
+                assert cuda.cuGreenCtxDestroy(green) == 0
+        """,
+        "--select=overlap",
+    )
+
+
+def test_each_library_reaches_the_runtime_that_it_is_linked_to(project):
+    project.write(
+        "asks.c",
+        "int cudaDeviceGetAttribute(int *, int, int);\n"
+        "int version(void) { int found; return cudaDeviceGetAttribute(&found, 0, 1) ? -1 : found; }",
+    )
+    for major in (12, 13):
+        linking = ("-L", fake.machine().libraries, f"-l:libcudart.so.{major}")
+        source, library = project.folder / "asks.c", project.folder / f"{major}.so"
+        fake.build(["gcc", "-shared", "-fPIC", source, "-o", library, *linking])
+    source = "from ctypes import CDLL\nprint([CDLL(f'./{n}.so').version() for n in (12, 13, 12)])"
+    assert second(project, source).stdout == "[12080, 13000, 12080]\n"
+
+
 def test_the_second_primary_context_goes_with_its_last_release(project):
     second(
         project,
@@ -124,7 +156,7 @@ def test_the_table_has_each_call_that_names_a_device_in_nvidias_headers(folder):
         r"|const CUmemAllocationProp|3DPeerParms|(MEM_ALLOC_NODE_PARAMS|MemAllocNodeParams) \*nodeParams"
     )
     # These answer with a device, and device 0 is a right answer.
-    either_is_right = {"cudaChooseDevice", "cudaDeviceGetByPCIBusId"}
+    either_is_right = {"cudaChooseDevice", "cudaDeviceGetByPCIBusId", "cudaMemGetLocationInfo"}
     checked = 0
     for header in ("cuda.h", "cuda_runtime_api.h"):
         # The definitions that follow this line are older forms of the same names.
@@ -233,7 +265,7 @@ def test_what_is_missing_is_named_and_the_program_is_not_run(project, flag, sett
     ("words", "settings", "message"),
     [
         (["--allow-device=1", "-c", "pass"], {}, "needs --second-gpu instead"),
-        (["-c", "pass"], {"RAWGUARD_CUPTI": ""}, "error: launches are not checked: CUPTI is turned off"),
+        (["-c", "import launching; launching.use(1)"], {"RAWGUARD_CUPTI": ""}, "error: launches are not"),
         (["env", "-u", "LD_PRELOAD", sys.executable, "-c", "pass"], {}, "without the run's LD_PRELOAD"),
         (["--select=device", "-c", "import torch"], {}, "needs a CUDA build of PyTorch"),
     ],
@@ -245,8 +277,8 @@ def test_elsewhere_fails_where_it_could_find_nothing(project, words, settings, m
     assert message in project.run("--elsewhere", *words, status=2, **settings).stderr
 
 
-def test_elsewhere_says_when_it_has_moved_nothing(project):
-    assert "--elsewhere moved nothing" in project.run("--elsewhere", "-c", "pass").stderr
+def test_elsewhere_fails_when_it_has_moved_nothing(project):
+    assert "--elsewhere moved nothing" in project.run("--elsewhere", "-c", "pass", status=2).stderr
 
 
 def test_the_cache_is_safe_to_share_and_to_damage_and_needs_no_compiler_once_full(project):

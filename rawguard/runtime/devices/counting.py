@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from ctypes import byref, c_int
 
@@ -21,8 +22,12 @@ _NEEDED = (
     "cuDevicePrimaryCtxGetState",
 )
 
+_FORKED_WITH_NO_EXEC = 0x40  # PF_FORKNOEXEC, among the flags of a Linux process
+
 _count = 0  # Known only once CUDA has started: until then CUDA_VISIBLE_DEVICES may still change.
 _forked_after_start = False
+# A process that had loaded the driver before this module may have been forked unseen.
+_knows_ancestors = driver.already_loaded(driver.LIBRARY) is None
 _driver_refused = False  # For a reason that NVML may not see.
 _warning = [True]  # Popped by the one thread that warns.
 
@@ -50,7 +55,26 @@ def require_device() -> int:
 
 def is_fork_safe() -> bool:
     """Whether a child forked now could use CUDA: False once anything in the process has started it."""
-    return not _forked_after_start and running_count() == 0
+    global _forked_after_start, _knows_ancestors
+    if running_count():
+        return False
+    if not _knows_ancestors and not _forked_after_start and _is_a_fork():
+        _forked_after_start = _child_is_refused()
+    _knows_ancestors = True
+    return not _forked_after_start
+
+
+def _is_a_fork() -> bool:
+    with open("/proc/self/stat", "rb") as status:
+        return bool(int(status.read().rpartition(b") ")[2].split()[6]) & _FORKED_WITH_NO_EXEC)
+
+
+def _child_is_refused() -> bool:
+    """Try to start CUDA in a child. In a fork the driver tells in no other way that it was started before."""
+    library = driver.library()
+    if not (child := ctypes.PyDLL(None).fork()):
+        ctypes.PyDLL(None)._exit(ctypes.PyDLL(library._name).cuInit(0) == driver.NOT_INITIALIZED)
+    return os.waitpid(child, 0)[1] != 0
 
 
 def running_count() -> int:
@@ -183,7 +207,7 @@ def _warn_once(cause: Cause) -> None:
 
 def _note_fork() -> None:
     global _forked_after_start
-    _forked_after_start = _count > 0
+    _forked_after_start = _forked_after_start or _count > 0
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,8 +1,7 @@
 """Checked kernel launches.
 
 A signature travels nvrtc -> dwarf -> cuda_types and names -> signature. A launch travels kernel -> arguments
-(or quick, its generated twin) -> streams. For `rawguard run`, observer judges unchecked launches with
-mistakes, and with races, which reads ptx.
+(or quick, its generated twin) -> streams.
 """
 
 from rawguard.runtime.launch.kernel import Kernel

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from rawguard import cache
 from rawguard.findings.errors import describe_os_error
+from rawguard.watch import session
 
 _SOURCES = os.path.join(os.path.dirname(os.path.abspath(__file__)), "native")
 _FLAGS = ("-std=gnu11", "-O2", "-shared", "-fPIC", "-pthread")
@@ -93,10 +94,9 @@ def _compile(*arguments: str) -> None:
         missing = f"CC={shlex.join(chosen)} was not found" if chosen else "there is no C compiler"
         raise BuildError(f"{missing}; install gcc or clang, or name one in CC")
     # A compiler that is a Python script must not be watched, or it would build this again.
-    variables = {name: value for name, value in os.environ.items() if name != "RAWGUARD_RUN"}
     result = subprocess.run(
         [*compiler, *_FLAGS, *arguments],
-        env=variables,
+        env=os.environ | {session.VARIABLE: ""},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from rawguard.runtime import driver
 from rawguard.runtime.devices import active_contexts, counting
 from rawguard.runtime.errors import CudaCallError
-from rawguard.watch import exits, faults, frames, rules, session
+from rawguard.watch import session
 from rawguard.watch.device.stacks import Recorder
 from rawguard.watch.device.subscription import Subscription
-from rawguard.watch.frames import Line
+from rawguard.watch.session import exits, faults, frames, log, rules
+from rawguard.watch.session.frames import Line
 
 _CREATION_WAIT = 2.0  # Seconds for another thread to finish creating the context whose stack has arrived.
 
@@ -28,18 +29,24 @@ class Context(NamedTuple):
 class ContextWatcher:
     def __init__(self) -> None:
         self._seen = _live_contexts()  # `watch()` may begin long after CUDA has.
+        self._has_used_cuda = bool(self._seen)
         self._looking = threading.Lock()
         # Launchers set this before Python starts. A program that sets it itself may mean something else.
         self._rank = os.environ.get("LOCAL_RANK", "")
-        self._subscription = Subscription(before_ending=self.look)
+        self._subscription = Subscription(before_ending=self._report_new)
         self._recorder = None if self._subscription.why_not else Recorder(self._wake)
         exits.at_exit(self.look)
 
     def _wake(self, main_frame: FrameType | None) -> None:
-        self.look(main_frame)
+        self._report_new(main_frame)
         faults.raise_pending()
 
-    def look(self, main_frame: FrameType | None = None) -> None:
+    def look(self) -> None:
+        self._report_new()
+        if self._has_used_cuda:
+            self._subscription.account_for_launches()
+
+    def _report_new(self, main_frame: FrameType | None = None) -> None:
         """Report the contexts that have appeared since the last look."""
         # As a signal handler, this may interrupt itself.
         if not self._looking.acquire(blocking=False):
@@ -48,9 +55,11 @@ class ContextWatcher:
             while any(found := self._gather()):
                 self._seen.update(found[0])
                 self._pair(*found, main_frame)
-                self._subscription.note_what_is_unchecked()
+                self._has_used_cuda = True
+                if run := session.current():
+                    run.log.append(log.Record("uses-cuda", writer=os.getpid()))
         except CudaCallError as error:
-            faults.note(f"cannot list the contexts: {error}")
+            faults.cannot_check(["stray-context"], f"cannot list the contexts: {error}")
         finally:
             self._looking.release()
 
@@ -70,10 +79,14 @@ class ContextWatcher:
             for context, stack in zip(new, stacks, strict=True):
                 self._report(context.device, _user_line(stack), _library_of(stack))
             return
+        run = session.current()
+        may_be_stray = len(stacks) > len(new) and run is not None and self._allowed_devices(run) is not None
         for stack in stacks:
-            faults.note_at(
-                _user_line(stack), f"a context was created{_library_of(stack)}; its device is unknown"
-            )
+            message = f"a context was created{_library_of(stack)}; its device is unknown"
+            faults.note_at(_user_line(stack), message)
+            if may_be_stray:
+                cure = "Keep it until the main thread has run, or add an ignore comment for stray-context."
+                faults.cannot_check(["stray-context"], f"{message}\n{cure}", _user_line(stack))
         if stacks:
             reason = "it was created at one of the lines above, or by a thread that runs no Python"
         elif self._subscription.why_not:

@@ -18,7 +18,8 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from torch.utils._device import DeviceContext, _device_constructors
 
 from rawguard.runtime import driver
-from rawguard.watch import log, patches, session
+from rawguard.watch import session
+from rawguard.watch.session import log, patches
 
 THERE = 1
 _BARE, _THERE = torch.device("cuda"), torch.device("cuda", THERE)
@@ -98,7 +99,7 @@ def _moved(value: Any) -> Any:
 @functools.cache
 def _log_a_move() -> None:
     if _run is not None:
-        _run.log.append(log.Record("moved"))
+        _run.log.append(log.Record("confirmed", "elsewhere"))
 
 
 def _move_tensors() -> None:
@@ -193,7 +194,7 @@ def _move_bare_calls() -> None:
 def _heed_blocks() -> None:
     def enter_device(original: Callable[[Any], Any], block: Any) -> Any:
         result = original(block)
-        _thread.chosen.append(block.idx if block.idx >= 0 else _meant_index())
+        _thread.chosen.append(_meant_index() if block.idx is None or block.idx < 0 else block.idx)
         return result
 
     def leave(original: Callable[..., Any], *args: Any) -> Any:
@@ -216,7 +217,9 @@ def _heed_blocks() -> None:
         torch.cuda.set_device(block.device_before)
         return result
 
-    patches.wrap(torch.cuda.device, "__enter__", enter_device)
-    patches.wrap(torch.cuda.device, "__exit__", leave)
+    newer = getattr(getattr(torch, "accelerator", None), "device_index", None)
+    for kind in filter(None, (torch.cuda.device, newer)):
+        patches.wrap(kind, "__enter__", enter_device)
+        patches.wrap(kind, "__exit__", leave)
     patches.wrap(torch.cuda.StreamContext, "__enter__", enter_stream)
     patches.wrap(torch.cuda.StreamContext, "__exit__", leave_stream)

@@ -17,7 +17,7 @@ from typing import Any
 
 from rawguard.runtime import driver
 from rawguard.runtime.devices import is_fork_safe
-from rawguard.watch import faults, frames, imports, patches, rules
+from rawguard.watch.session import faults, frames, imports, patches, rules
 
 # Errors that mean a CUDA call has failed.
 _ERROR_CLASSES = (

@@ -17,9 +17,10 @@ from types import FrameType
 from typing import Any
 
 from rawguard.runtime import driver
-from rawguard.watch import faults, frames, imports, rules, session
+from rawguard.watch import session
 from rawguard.watch.device import build
-from rawguard.watch.frames import Line
+from rawguard.watch.session import faults, frames, imports, rules
+from rawguard.watch.session.frames import Line
 
 # By the kinds of launches.c: the rule, and what follows "kernel K is launched".
 _KINDS = (
@@ -59,17 +60,19 @@ class _Fault(ctypes.Structure):
 class _Hooks(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("report", "interrupt", "current_stream")),
-        ("orders_faults", c_int),
+        *((name, c_int) for name in ("orders_faults", "has_seen_launch")),
     )
 
 
 _messages: dict[tuple[int, bytes, Line | None], tuple[str, str] | None] = {}
+_hooks: _Hooks | None = None
 
 
 def start() -> tuple[object, list[tuple[int, int]]]:
     """Load the checks. Return their callback for CUPTI, and the events that it needs."""
-    library = ctypes.CDLL(build.library("launches"))
-    hooks, run = _Hooks.in_dll(library, "rawguardHooks"), session.current()
+    global _hooks
+    library, run = ctypes.CDLL(build.library("launches")), session.current()
+    _hooks = hooks = _Hooks.in_dll(library, "rawguardHooks")
     hooks.report = ctypes.cast(_ON_FAULT, c_void_p)
     hooks.interrupt = ctypes.cast(ctypes.pythonapi.PyErr_SetInterruptEx, c_void_p)
     hooks.orders_faults = run is not None and run.settings.elsewhere
@@ -80,13 +83,22 @@ def start() -> tuple[object, list[tuple[int, int]]]:
         if function := getattr(torch_cuda, "aoti_torch_get_current_cuda_stream", None):
             hooks.current_stream = ctypes.cast(function, c_void_p)
         elif torch_cuda:
-            faults.note("note: default-stream is not checked: this PyTorch is too old to tell its stream")
+            faults.cannot_check(
+                ["default-stream"],
+                "default-stream is not checked: this PyTorch is too old to tell its stream\n"
+                "Upgrade it, or add --ignore default-stream.",
+            )
 
     imports.when_imported("torch.cuda", lambda cuda: _once_started(cuda, ask_torch_for_streams))
     events: list[tuple[int, int]] = []
     while library.rawguardEvent(c_size_t(len(events)), event := (c_int * 2)()):
         events.append((event[0], event[1]))
     return library.rawguardOnEvent, events
+
+
+def has_seen_any() -> bool:
+    """Tell whether a launch has been checked in this process."""
+    return _hooks is not None and bool(_hooks.has_seen_launch)
 
 
 def _once_started(cuda: Any, function: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -10,8 +11,9 @@ from typing import Any
 from rawguard.findings.errors import UsageError
 from rawguard.runtime import driver
 from rawguard.runtime.devices import counting
-from rawguard.watch import faults, patches
+from rawguard.watch import session
 from rawguard.watch.device import build
+from rawguard.watch.session import faults, imports, patches
 
 _OLDEST_DRIVER = 12000
 _ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
@@ -39,7 +41,26 @@ def variables(flag: str) -> dict[str, str]:
     return added
 
 
-def show_to_torch(torch: Any) -> None:
+def install() -> None:
+    if driver.shows_second_gpu():
+        imports.when_imported("torch", _adapt_torch)
+    else:
+        faults.fail("a process was started without the run's LD_PRELOAD, so it has no second GPU")
+
+
+def _adapt_torch(torch: Any) -> None:
+    run = session.current()
+    is_elsewhere = run is not None and run.settings.elsewhere
+    if not torch.backends.cuda.is_built() or torch.version.hip:
+        if is_elsewhere:
+            faults.fail(f"--elsewhere needs a CUDA build of PyTorch, and this is {torch.__version__}")
+        return
+    _show_to_torch(torch)
+    if is_elsewhere:
+        importlib.import_module(f"{__package__}.elsewhere").install()
+
+
+def _show_to_torch(torch: Any) -> None:
     """Correct what PyTorch learns from NVML, and take copies between devices from NCCL. Both see one GPU."""
 
     def count(original: Callable[[], int]) -> int:
@@ -61,4 +82,8 @@ def show_to_torch(torch: Any) -> None:
     patches.wrap(torch._C, "_broadcast", broadcast)
     patches.wrap(torch._C, "_broadcast_coalesced", broadcast_many)
     if any("cudaMallocAsync" in os.environ.get(name, "") for name in _ALLOCATOR_SETTINGS):
-        faults.note("note: with the cudaMallocAsync allocator, the devices of tensors are not checked")
+        faults.cannot_check(
+            ["wrong-device"],
+            "with the cudaMallocAsync allocator, the devices of tensors are not checked\n"
+            "Use PyTorch's native allocator, or add --ignore wrong-device.",
+        )

@@ -15,8 +15,8 @@ import signal
 from collections.abc import Callable
 from types import FrameType
 
-from rawguard.watch import log
-from rawguard.watch.frames import Line
+from rawguard.watch.session import log
+from rawguard.watch.session.frames import Line
 
 _HEADING = "Stack (most recent call first):"
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)

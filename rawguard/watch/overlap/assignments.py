@@ -9,11 +9,11 @@ from rawguard.runtime.aliasing.checks import all_plainly_apart
 from rawguard.runtime.aliasing.named import element_of
 from rawguard.runtime.aliasing.relations import Overlap, collision
 from rawguard.runtime.views import View, has_memory, library_of, parts
-from rawguard.watch import frames
 from rawguard.watch.overlap import swaps
 from rawguard.watch.overlap.indexing import indexed, is_part_of_expanded
 from rawguard.watch.overlap.picks import Picks, positions_of
 from rawguard.watch.overlap.verdict import Fault, Operand, judge_operands, part_of_expanded
+from rawguard.watch.session import frames
 
 TITLE = "target[...] = value"
 _BASIC = frozenset({int, slice, type(None), type(...)})

@@ -10,9 +10,10 @@ from typing import Any
 import cupy
 
 from rawguard.callees import CALLEES, Callee, Takes, Unless, lookup
-from rawguard.watch import frames, imports, session
+from rawguard.watch import session
 from rawguard.watch.overlap.assignments import TITLE, judge_assignment
 from rawguard.watch.overlap.verdict import Argument, Fault, excuse, judge_call, report
+from rawguard.watch.session import frames, imports
 
 _OPERATORS = (
     "add",

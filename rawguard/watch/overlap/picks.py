@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from rawguard.runtime.aliasing.relations import Finding, Index, Overlap, collision
 from rawguard.runtime.views import View, describe, is_array
 
-_MOST_READ = 1 << 14  # elements of one index array
+
+class UndecidedError(Exception):
+    """Why it cannot be told whether a write overlaps."""
 
 
 class Picks(NamedTuple):
@@ -23,13 +25,9 @@ class Picks(NamedTuple):
 
 
 def picked_collision(view: View, picks: Picks, other: View) -> Finding | None:
-    """`collision` for the picked elements of `view`. None too if the indices cannot be read."""
+    """Return `collision` for the picked elements of `view`."""
     shape = tuple(1 if axis in picks.axes else size for axis, size in enumerate(view.shape))
-    try:
-        positions = dict.fromkeys(picks.positions())
-    except (TypeError, ValueError):
-        return None
-    for position in positions:
+    for position in dict.fromkeys(picks.positions()):
         at = {axis: k % view.shape[axis] for axis, k in zip(picks.axes, position, strict=True)}
         pointer = view.pointer + sum(k * view.strides[axis] for axis, k in at.items())
         found = collision(View(pointer, shape, view.strides, view.itemsize, "", None, ""), other)
@@ -80,9 +78,7 @@ def positions_of(items: Sequence[Any]) -> Iterator[Index]:
     rank = max(map(len, shapes))
     shapes = [[1] * (rank - len(shape)) + shape for shape in shapes]
     common = [max(sizes) for sizes in zip(*shapes, strict=True)]
-    if any(size not in (1, most) for shape in shapes for size, most in zip(shape, common, strict=True)):
-        raise ValueError("a mask that was cut short no longer matches the other indices")
-    for at in itertools.islice(itertools.product(*map(range, common)), _MOST_READ):
+    for at in itertools.product(*map(range, common)):
         yield tuple(
             array[tuple(k % size for k, size in zip(at, shape, strict=True))[rank - len(next(iter(array))) :]]
             for array, shape in zip(arrays, shapes, strict=True)
@@ -90,23 +86,21 @@ def positions_of(items: Sequence[Any]) -> Iterator[Index]:
 
 
 def _read(items: Sequence[Any]) -> list[dict[Index, int]]:
-    """Each item's elements by position. Large arrays are cut short, all alike."""
-    ranks = [len(describe(item).shape) for item in items if is_array(item)]
-    longest = round(_MOST_READ ** (1 / max([1, *ranks])))
-    return [dict(_elements(_as_lists(item, longest), (), longest)) for item in items]
+    """Return each item's elements by position."""
+    return [dict(_elements(_as_lists(item), ())) for item in items]
 
 
-def _as_lists(item: Any, longest: int) -> Any:
+def _as_lists(item: Any) -> Any:
     if not is_array(item):
         return item
     view = describe(item)
     if view.device is not None and _is_capturing(view.library):
-        raise ValueError("a read would end the capture of a CUDA graph")
+        raise UndecidedError("its indices cannot be read while a CUDA graph is captured")
     with contextlib.ExitStack() as stack:
         if view.library == "torch":  # or a tracer would record the read
             stack.enter_context(sys.modules["torch"]._C._DisableTorchDispatch())
             stack.enter_context(sys.modules["torch"]._C._DisableFuncTorch())
-        return item[(slice(longest),) * len(view.shape)].tolist()
+        return item.tolist()
 
 
 def _is_capturing(library: str) -> bool:
@@ -116,10 +110,10 @@ def _is_capturing(library: str) -> bool:
     return bool(cuda.get_current_stream().is_capturing())
 
 
-def _elements(nested: Any, at: Index, longest: int) -> Iterator[tuple[Index, int]]:
+def _elements(nested: Any, at: Index) -> Iterator[tuple[Index, int]]:
     if isinstance(nested, (list, tuple, range)):
-        for k, item in enumerate(nested[:longest]):
-            yield from _elements(item, (*at, k), longest)
+        for k, item in enumerate(nested):
+            yield from _elements(item, (*at, k))
     else:
         yield at, nested if isinstance(nested, bool) else int(nested)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -9,11 +10,27 @@ from typing import Any
 
 import torch
 
-from rawguard.callees import CALLEES, DEFAULTS, TORCH_TOLERANT_NAMESPACES, Callee, is_in_place_name, lookup
+from rawguard.callees import (
+    CALLEES,
+    DEFAULTS,
+    TORCH_TOLERANT_NAMESPACES,
+    Callee,
+    Takes,
+    is_in_place_name,
+    lookup,
+)
 from rawguard.runtime.aliasing.checks import all_plainly_apart
 from rawguard.watch.overlap.assignments import TITLE, judge_assignment, strided_view
 from rawguard.watch.overlap.indexing import is_part_of_expanded
-from rawguard.watch.overlap.verdict import Argument, Fault, arrays_in, judge_call, part_of_expanded, report
+from rawguard.watch.overlap.verdict import (
+    Argument,
+    Fault,
+    are_apart,
+    arrays_in,
+    judge_call,
+    part_of_expanded,
+    report,
+)
 
 Check = Callable[[Sequence[Any], dict[str, Any], Any], None]  # takes a call's arguments, and its result
 
@@ -92,7 +109,8 @@ def _note_parts(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> Non
 
 
 def _in_expanded(name: str, written: object) -> Fault | None:
-    return part_of_expanded(name) if id(written) in _parts_of_expanded else None
+    is_part = bool(_parts_of_expanded) and any(id(each) in _parts_of_expanded for each in arrays_in(written))
+    return part_of_expanded(name) if is_part else None
 
 
 def _check_assignment(args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
@@ -100,8 +118,8 @@ def _check_assignment(args: Sequence[Any], kwargs: dict[str, Any], result: Any) 
 
 
 def _check_in_place(name: str, callee: Callee, args: Sequence[Any], kwargs: dict[str, Any], _: Any) -> None:
-    if args and id(args[0]) in _parts_of_expanded:
-        report(name, part_of_expanded("self"))
+    if args and (fault := _in_expanded("self", args[0])):
+        report(name, fault)
         return
     others = [value for value in (*args[1:], *kwargs.values()) if type(value) not in _NUMBERS]
     if args and all_plainly_apart(args[:1], others):
@@ -113,10 +131,12 @@ def _check_in_place(name: str, callee: Callee, args: Sequence[Any], kwargs: dict
 
 def _judge_lists(callee: Callee, outputs: list[Argument], inputs: list[Argument]) -> Fault | None:
     """A GPU works on all the positions of the lists at once, and a CPU on one after another."""
-    fault = judge_call(callee, outputs, inputs)
     written = arrays_in(outputs[0][1])
-    if fault is None or written[0].is_cuda:
-        return fault
+
+    def apart_from_own(value: Any) -> Any:
+        if not isinstance(value, (list, tuple)) or len(value) != len(written):
+            return value
+        return [None if _is_same_view(*pair) else pair[0] for pair in zip(value, written, strict=True)]
 
     def at(position: int, arguments: list[Argument]) -> list[Argument]:
         return [
@@ -125,9 +145,28 @@ def _judge_lists(callee: Callee, outputs: list[Argument], inputs: list[Argument]
             if arrays_in(value)
         ]
 
-    return next(
-        filter(None, (judge_call(callee, at(k, outputs), at(k, inputs)) for k in range(len(written)))), None
+    if are_apart(outputs, inputs):
+        return None
+    # The identical view is harmless only at its own position.
+    strict = callee._replace(takes=Takes.NOTHING, only_stores=False)
+    fault = judge_call(strict, outputs, [(name, apart_from_own(value)) for name, value in inputs])
+    if fault and fault.kind == "broadcast-output":  # which a callee that only stores may tolerate
+        return judge_call(callee, outputs, inputs)
+    if fault is None or written[0].is_cuda:
+        return fault
+    # A list of copies is meant as a tuple assignment is, so none may overwrite the source of a later one.
+    pairs = itertools.combinations(range(len(written)), 2) if callee.only_stores else ()
+    faults = itertools.chain(
+        (judge_call(callee, at(k, outputs), at(k, inputs)) for k in range(len(written))),
+        (judge_call(strict, at(earlier, outputs), at(later, inputs)) for earlier, later in pairs),
     )
+    return next(filter(None, faults), None)
+
+
+def _is_same_view(value: Any, tensor: Any) -> bool:
+    views = [strided_view(each) for each in (value, tensor) if isinstance(each, torch.Tensor)]
+    layouts = {view and (view.pointer, view.shape, view.strides) for view in views}
+    return len(views) == 2 and len(layouts) == 1
 
 
 # torch.ops, where a schema says what is written
@@ -172,6 +211,7 @@ def _schema_check(schema: Any) -> Check | None:
         arguments = _bind(names, args, kwargs)
         outputs = [argument for argument in arguments if argument[0] in written]
         inputs = [argument for argument in arguments if argument[0] not in written]
-        report(f"torch.ops.{namespace}.{name}", judge(callee, outputs, inputs))
+        expanded = next(filter(None, (_in_expanded(*output) for output in outputs)), None)
+        report(f"torch.ops.{namespace}.{name}", expanded or judge(callee, outputs, inputs))
 
     return check

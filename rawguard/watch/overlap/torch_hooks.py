@@ -12,8 +12,10 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import _get_current_function_mode_stack
 
-from rawguard.watch import faults, frames, imports, patches
-from rawguard.watch.overlap.torch_mode import MODE, is_on, lift
+from rawguard.watch import session
+from rawguard.watch.overlap.torch_mode import MODE, is_on, lift, put_under_others
+from rawguard.watch.overlap.verdict import RULES
+from rawguard.watch.session import faults, imports, patches, threads
 
 
 class _Thread(threading.local):
@@ -22,6 +24,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _is_watching = False
+_noted_in: list[session.Session | None] = []
 
 
 def resume() -> None:
@@ -30,6 +33,7 @@ def resume() -> None:
     _is_watching = True
     if not is_on():
         MODE.__enter__()
+    threads.on_each_other(put_under_others)
 
 
 def pause() -> None:
@@ -44,6 +48,7 @@ def _install() -> None:
     threading.Thread._bootstrap_inner = _watched(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
     torch.autograd._engine_run_backward = _watched(torch.autograd._engine_run_backward)
     patches.wrap(torch.library.Library, "impl", _register_watched)
+    patches.wrap(torch.Tensor, "__setattr__", _set_attribute)
     _keep_fast_paths()
     _spare_optimizers()
     imports.when_imported("torch._dynamo", _step_aside_for)
@@ -60,6 +65,14 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return watched
+
+
+def _set_attribute(original: Callable[..., None], tensor: Any, name: str, value: Any) -> None:
+    """PyTorch shows no mode an assignment to `real` or `imag`, so it is made as one to their elements."""
+    if name in ("real", "imag") and isinstance(value, torch.Tensor) and is_on():
+        getattr(tensor, name).copy_(value)
+    else:
+        original(tensor, name, value)
 
 
 def _register_watched(
@@ -96,9 +109,12 @@ def _enter_compiled() -> Callable[[], None]:
     return leave
 
 
-@functools.cache
 def _note_compilation() -> None:
-    faults.note("note: what runs under torch.compile is not checked for overlap", frames.user_frame())
+    run = session.current()
+    if run not in _noted_in:
+        _noted_in.append(run)
+        cure = "Set TORCHDYNAMO_DISABLE=1 to check it."
+        faults.miss(RULES, f"what runs under torch.compile is not checked for overlap\n{cure}")
 
 
 def _keep_fast_paths() -> None:

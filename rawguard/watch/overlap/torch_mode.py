@@ -6,6 +6,7 @@ one. A function mode hands each call on as it came. `torch_hooks` turns it on an
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from rawguard.watch.overlap.torch_calls import Check, check_for, requested_write
 from rawguard.watch.overlap.verdict import excuse
 
 _checks: dict[object, Check | None] = {}
+_thread = threading.local()
 _UNSEEN: Any = object()
 _NO_KEYWORDS: dict[str, Any] = {}
 
@@ -54,6 +56,25 @@ MODE = OverlapMode()
 def is_on() -> bool:
     """Whether this thread's calls are seen. Not while PyTorch runs a call that it has handed to the mode."""
     return MODE in _get_current_function_mode_stack()
+
+
+def put_under_others() -> None:
+    """Turn the mode on for the rest of this thread's life, wherever the thread is among its own modes."""
+    if not is_on():
+        _set_stack([MODE, *_get_current_function_mode_stack()])
+        if not hasattr(_thread, "ending"):
+            _thread.ending = _Ending()
+
+
+class _Ending:
+    """This lifts the mode as its thread ends. PyTorch frees it too late, which aborts an exiting process."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def __del__(self, this_thread: Callable[[], int] = threading.get_ident) -> None:
+        if this_thread() == self._thread:  # A forked child frees the other threads' too.
+            lift()
 
 
 def lift() -> Callable[[], None]:

@@ -17,8 +17,11 @@ from rawguard.runtime.aliasing.relations import (
 )
 from rawguard.runtime.errors import RawguardError
 from rawguard.runtime.views import View, dense_strides, has_memory, library_of, parts, quick_bounds
-from rawguard.watch import faults
-from rawguard.watch.overlap.picks import Picks, picked_collision, picks_of_call
+from rawguard.watch.overlap.picks import Picks, UndecidedError, picked_collision, picks_of_call
+from rawguard.watch.session import faults, frames
+
+RULES = ("broadcast-output", "overlapping-output")
+_AT_WORK_LIMIT = "its strides are too irregular to decide within the work limit"
 
 Argument = tuple[str, Any]  # a parameter's name, and its value: an array, a list of them, or anything else
 
@@ -46,12 +49,13 @@ def excuse(title: str, error: Exception) -> None:
     if isinstance(error, faults.FaultError):
         raise error
     # Our own errors are about arrays with no addresses, such as those on another kind of accelerator.
-    if not isinstance(error, RawguardError) and title not in _failed:
-        _failed.add(title)
-        faults.note(f"cannot check {title} for overlap: {type(error).__name__}: {error}")
-
-
-_failed: set[str] = set()
+    if not isinstance(error, RawguardError):
+        reason = error if isinstance(error, UndecidedError) else f"{type(error).__name__}: {error}"
+        faults.cannot_check(
+            RULES,
+            f"cannot check {title} for overlap: {reason}\nIf the write is safe, add an ignore comment.",
+            frames.line_of(frames.user_frame()),
+        )
 
 
 def judge_call(callee: Callee, outputs: Sequence[Argument], inputs: Sequence[Argument]) -> Fault | None:
@@ -63,7 +67,7 @@ def judge_call(callee: Callee, outputs: Sequence[Argument], inputs: Sequence[Arg
         for argument in inputs
         if callee.only_stores or callee.tolerance(argument[0]) is not Takes.ANY
     ]
-    if _apart(outputs, inputs):
+    if are_apart(outputs, inputs):
         return None
     operands = [*_operands(outputs, True), *_operands(inputs, False)]
     for position, operand in enumerate(operands):
@@ -93,7 +97,7 @@ def arrays_in(value: object) -> Sequence[Any]:
 _WATCHED = ("torch", "cupy")
 
 
-def _apart(outputs: Sequence[Argument], inputs: Sequence[Argument]) -> bool:
+def are_apart(outputs: Sequence[Argument], inputs: Sequence[Argument]) -> bool:
     """The usual case, found without views. Sorting keeps it fast for an optimizer's long lists."""
     spans = []
     for written, arguments in ((True, outputs), (False, inputs)):
@@ -137,11 +141,15 @@ def judge_operands(
             )
             if found and found[1]:
                 return Fault("broadcast-output", str(internal_error((name, view), found)))
+            if found:
+                raise UndecidedError(_AT_WORK_LIMIT)
 
     for out, other in _pairs_whose_bounds_meet(operands):
         found = collision(out.view, other.view)
-        if found is None or found[1] is None:  # at the work limit nothing is proved
+        if found is None:
             continue
+        if found[1] is None:
+            raise UndecidedError(_AT_WORK_LIMIT)
         if not other.written and _tolerated(callee, out, other, found[0], found[1], operands, chosen):
             continue
         if found := _among_picks(out, other, found):

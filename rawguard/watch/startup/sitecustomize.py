@@ -3,6 +3,7 @@
 Any interpreter may run this file, so it keeps to old syntax and does not expect rawguard to be installed.
 """
 
+import atexit
 import importlib
 import os
 import sys
@@ -30,14 +31,25 @@ def _join() -> None:
         importlib.import_module("rawguard")
     finally:
         del sys.path[0]
-    importlib.import_module("rawguard.watch.session").join()
+    importlib.import_module("rawguard.watch.watchers").join()
     if not sys.flags.safe_path:
-        imports = importlib.import_module("rawguard.watch.imports")
+        imports = importlib.import_module("rawguard.watch.session.imports")
         imports.forget_shadowed(set(sys.modules) - loaded, imports.first_folder(sys.argv[0]))
+
+
+def _fail_if_cuda_is_loaded() -> None:
+    """Add a failure to the run's log, as `faults.fail` would in a Python that could import it."""
+    if any(name in sys.modules for name in ("torch", "cupy", "triton", "numba.cuda", "jax")):
+        import json
+
+        text = sys.executable + " was not watched: it is older than Python 3.11"
+        path = json.loads(os.environ["RAWGUARD_RUN"])[1][0]
+        with open(path, "a") as log:
+            log.write(json.dumps(["failure", text, "error: " + text]) + "\n")
 
 
 try:
     _run_the_hidden_sitecustomize()
 finally:
-    if "RAWGUARD_RUN" in os.environ and sys.hexversion >= 0x030B0000:
-        _join()
+    if os.environ.get("RAWGUARD_RUN"):
+        _join() if sys.hexversion >= 0x030B0000 else atexit.register(_fail_if_cuda_is_loaded)

@@ -6,7 +6,7 @@ import functools
 import importlib
 from typing import Any
 
-from rawguard.watch import imports, patches
+from rawguard.watch.session import imports, patches
 
 
 @functools.cache

@@ -15,7 +15,8 @@ from rawguard.runtime.aliasing.named import pair_error
 from rawguard.runtime.aliasing.relations import Overlap, collision
 from rawguard.runtime.errors import RawguardError
 from rawguard.runtime.views import View, describe, library_of, outside_graph
-from rawguard.watch import faults, frames, session
+from rawguard.watch import session
+from rawguard.watch.session import faults, frames
 from rawguard.watch.triton import strides
 from rawguard.watch.triton.accesses import Accesses, accesses_of
 
@@ -60,7 +61,12 @@ def _check(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     except RawguardError:
         pass  # a tensor with no addresses, which is Triton's to refuse
     except Exception as error:
-        faults.note(f"cannot check Triton kernel {kernel.__name__}: {type(error).__name__}: {error}")
+        faults.cannot_check(
+            _RULES,
+            f"cannot check Triton kernel {kernel.__name__}: {type(error).__name__}: {error}\n"
+            "To launch it unchecked, add an ignore comment.",
+            frames.line_of(_launcher()),
+        )
 
 
 def _is_plain(values: Iterable[Any]) -> bool:
@@ -79,9 +85,7 @@ def _is_plain(values: Iterable[Any]) -> bool:
 
 
 def _judge(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    defaults = _parameters(kernel)
-    arguments = {name: kwargs.get(name, value) for name, value in defaults.items()}
-    arguments.update(zip(defaults, args, strict=False))
+    arguments = _bound(kernel, args, kwargs)
     tensors, numbers = [], set()
     for parameter, argument in arguments.items():
         for name, value in _leaves(parameter, argument):
@@ -114,11 +118,20 @@ def _judge(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
                 _report_strides(title, tensor, axes)
 
 
+def _bound(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return a launch's arguments by their parameters. Those of `*args` make one tuple."""
+    arguments: dict[str, Any] = {}
+    for position, (name, parameter) in enumerate(_signature(kernel).parameters.items()):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            arguments[name], args = tuple(args[position:]), ()
+        else:
+            arguments[name] = args[position] if position < len(args) else kwargs.get(name, parameter.default)
+    return arguments
+
+
 @functools.lru_cache(1024)
-def _parameters(kernel: Any) -> dict[str, Any]:
-    """A kernel's parameters, with their defaults."""
-    parameters = inspect.signature(getattr(kernel, "fn", kernel)).parameters
-    return {name: parameter.default for name, parameter in parameters.items()}
+def _signature(kernel: Any) -> inspect.Signature:
+    return inspect.signature(getattr(kernel, "fn", kernel))
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -112,6 +112,7 @@ def machine():
     library("nvml.c", "libnvidia-ml.so.1")
     library("cupti.c", "libcupti.so.12", "-l:libcuda.so.1")
     library("runtime.c", "libcudart.so.12", "-l:libcuda.so.1")
+    library("runtime.c", "libcudart.so.13", "-l:libcuda.so.1", "-DVERSION=13000")
     library("runtime.c", "libcupy_runtime.so", "-l:libcuda.so.1")  # CuPy links a runtime of its own.
     library("c10_cuda.c", "libc10_cuda.so", "-l:libcudart.so.12", "-l:libcuda.so.1")
     library("torch_cuda.c", "libtorch_cuda.so")

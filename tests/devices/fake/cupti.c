@@ -29,9 +29,14 @@ int cuptiEnableCallback(unsigned enable, void *subscriber, int domain, unsigned 
   return 0;
 }
 
-int cuptiUnsubscribe(void *subscriber) {
-  if (subscriber != &callback) return 1;
+int cuptiActivityFlushAll(void) { return 0; }
+
+int cuptiFinalize(void) {
   memset(enabled, 0, sizeof enabled);
   callback = NULL;
   return 0;
+}
+
+int cuptiUnsubscribe(void *subscriber) {
+  return subscriber == &callback ? cuptiFinalize() : 1;
 }

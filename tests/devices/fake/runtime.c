@@ -53,7 +53,15 @@ cudaError_t cudaDeviceReset(void) {
   return status ? status : CU(cuDevicePrimaryCtxReset_v2, (int), device);
 }
 
-int cudaRuntimeGetVersion(int *version) { *version = 12080; return 0; }
+#ifndef VERSION
+#define VERSION 12080
+#endif
+
+int cudaRuntimeGetVersion(int *version) { *version = VERSION; return 0; }
+int cudaDeviceGetAttribute(int *version, int which, int device) { *version = VERSION; return which || device; }
+int cudaGreenCtxCreate(void **green, void *parts, int device) { return CU(cuGreenCtxCreate, (void **, void *, int), green, parts, device); }
+int cudaExecutionCtxStreamCreate(void **stream, void *green) { return CU(cuGreenCtxStreamCreate, (void **, void *), stream, green); }
+int cudaExecutionCtxGetDevice(int *device, void *green) { *device = 0; return !green; }
 int cudaGetDriverEntryPoint(const char *name, void **function) { *function = entry(name); return 0; }
 int cudaMemcpyPeerAsync(void) { return 217; }
 int cudaMemcpyAsync(void *to, void *from, long size, int kind) { return to && from && size && kind == 4 ? 0 : 1; }

@@ -48,11 +48,22 @@ int cuPointerGetAttributes(unsigned many, int *which, void **results, size_t add
 }
 
 int cuStreamCreate(Stream **stream) { BOUND(); (*stream = calloc(1, sizeof(Stream)))->context = stack[depth - 1]; return 0; }
+int cuStreamDestroy_v2(Stream *stream) { free(stream); return 0; }
 int cuStreamGetCtx(Stream *stream, Context **context) { *context = stream->context; return 0; }
 int cuStreamGetDevice(Stream *stream, int *device) { *device = stream->context->device; return 0; }
 int cuStreamIsCapturing(Stream *stream, int *is_capturing) { (void)stream; *is_capturing = 0; return 0; }
 int cuStreamSynchronize(Stream *stream) { if (stream) ++stream->waits; return 0; }
 int fakeWaits(Stream *stream) { return stream->waits; }
+
+/* A green context is the ordinary one that stands for it, and is not bound. */
+int cuGreenCtxCreate(Context **green, void *resources, int device) {
+  (void)resources;
+  int status = cuCtxCreate_v2(green, 0, device);
+  return status ? status : cuCtxPopCurrent_v2(NULL);
+}
+int cuGreenCtxDestroy(Context *green) { return cuCtxDestroy_v2(green); }
+int cuCtxFromGreenCtx(Context **context, Context *green) { *context = green; return 0; }
+int cuGreenCtxStreamCreate(Stream **stream, Context *green) { (*stream = calloc(1, sizeof(Stream)))->context = green; return 0; }
 
 Kernel *fakeKernel(const char *name, int is_library_kernel, int parameters, const int *sizes) {
   Kernel *kernel = calloc(1, sizeof *kernel);

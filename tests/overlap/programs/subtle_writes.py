@@ -51,7 +51,26 @@ for _ in range(3):
     x[2] = x[0]
     assert x.equal(old[3].expand(4, 6))
 
+# Lists of tensors, and the parts of a complex one
+
+torch._foreach_copy_([expanded[1]], [torch.full((6,), 9.0)])  # fault
+assert expanded.eq(9).all()
+x, old = fresh()
+torch._foreach_copy_([x[0], x[1]], [x[1], x[0]])  # fault
+assert not x[1].equal(old[0])
+x, old = fresh()
+torch._foreach_copy_([x[0], x[1], x[3]], [x[1], x[2], x[3]])
+assert x[:2].equal(old[1:3])
+z = torch.complex(*fresh())
+z[:, 1:].real = z[:, :-1].real  # fault
+z[:, 1:].imag = z[:, :-1].imag  # fault
+z.real = z.imag = old
+assert z.equal(torch.complex(old, old))
+
 # Index arrays
+
+long = torch.arange(80_002.0).view(-1, 2)
+long[torch.arange(40_000, 19_999, -1), 1:] = long[:20_001, 1:]  # fault
 
 x, old = fresh(8)
 high, low = torch.tensor([6, -1]), torch.tensor([1, 2])

@@ -3,6 +3,7 @@
 Each result is also held to PyTorch's, so a launch that is not marked is known to be right.
 """
 
+import contextlib
 import os
 
 import torch
@@ -120,6 +121,21 @@ assert out.equal(x.T)
 
 square = matrix(6, 6).T
 row_sums[(6,)](square, sums, 6, 1)  # wrong, but the size could pass for the stride
+
+
+# Strides that arrive through *args
+
+
+@triton.jit
+def first_column(x, out, *steps):
+    tl.store(out + tl.program_id(0), tl.load(x + tl.program_id(0) * steps[1]))
+
+
+# Not every Triton runs such a kernel, but the launch is checked first.
+with contextlib.suppress(Exception):
+    first_column[(6,)](x[:, :4], sums, 1, 10)
+with contextlib.suppress(Exception):
+    first_column[(6,)](x[:, :4], sums, 1, 4)  # unchecked-strides
 
 
 # An autotuner

@@ -30,7 +30,7 @@ typedef struct {
   int (*report)(const Fault *); /* returns whether the program is to be interrupted */
   int (*interrupt)(int signal);
   int (*current_stream)(int device, void **stream); /* PyTorch's, once it has started */
-  int orders_faults;
+  int orders_faults, has_seen_launch;
 } Hooks;
 
 Hooks rawguardHooks;
@@ -133,15 +133,20 @@ static int check_pointers(const Launch *launch) {
 
 static int is_default(void *stream) { return (uintptr_t)stream <= LAST_DEFAULT_STREAM; }
 
-static int check_stream_device(const Launch *launch) {
+/* A CUkernel belongs to no context, and runs in that of its stream. A CUfunction needs a stream of its own. */
+static int check_place(Launch *launch) {
   void *context;
-  int device = launch->device;
-  if (is_default(launch->stream) || cuda.cuStreamGetCtx(launch->stream, &context)) return 0;
-  if (context == launch->context || cuda.cuCtxPushCurrent_v2(context)) return 0;
+  if (is_default(launch->stream) || cuda.cuStreamGetCtx(launch->stream, &context) || context == launch->context ||
+      cuda.cuCtxPushCurrent_v2(context)) {
+    return check_pointers(launch);
+  }
+  int device = launch->device, is_misplaced = 1;
   cuda.cuCtxGetDevice(&device);
+  if (launch->kernel->has_no_context) launch->device = device;
+  if (device == launch->device) is_misplaced = check_pointers(launch);
   cuda.cuCtxPopCurrent_v2(&context);
   if (device != launch->device) report(launch, &(Fault){.kind = FOREIGN_STREAM, .other = device});
-  return device != launch->device;
+  return is_misplaced;
 }
 
 static void *current_stream(int device) {
@@ -277,6 +282,7 @@ static void on_launch(unsigned call, const Event *event) {
   }
   Launch launch = launch_in(call, event);
   if (!launch.handle || cuda.cuCtxGetDevice(&launch.device)) return;
+  rawguardHooks.has_seen_launch = 1;
   int misses_stream = is_default(launch.stream) && !is_default(current_stream(launch.device));
   if (!misses_stream && device_count() < 2) return;
   Kernel kernel;
@@ -285,8 +291,8 @@ static void on_launch(unsigned call, const Event *event) {
   if (misses_stream) report_default_stream(&launch);
   /* A library that was told of the wrong device may use what it keeps for that one. */
   launch.is_misled = cuda.rawguardSecondGpu && launch.device && cuda.rawguardSecondGpu()->misled;
+  int is_misplaced = !launch.is_misled && check_place(&launch);
   check_attributes(&launch);
-  int is_misplaced = !launch.is_misled && (check_stream_device(&launch) || check_pointers(&launch));
   is_alone = is_misplaced && rawguardHooks.orders_faults && wait_for_other_work(&launch);
 }
 

@@ -57,6 +57,7 @@ typedef struct {
   void *handle;
   unsigned long era;
   const char *name;
+  int has_no_context; /* It is a CUkernel. */
   int count; /* of the parameters that can hold a pointer */
   struct { uint16_t position, offset, size; } parameters[MOST_PARAMETERS];
 } Kernel;
@@ -67,6 +68,7 @@ static void ask_about(void *handle, Kernel *kernel) {
   *kernel = (Kernel){.handle = handle, .era = era};
   if (cuda.cuFuncGetName && cuda.cuFuncGetName(&kernel->name, handle)) {
     describe = cuda.cuKernelGetParamInfo;
+    kernel->has_no_context = 1;
     if (cuda.cuKernelGetName(&kernel->name, handle)) kernel->name = NULL;
   }
   for (int at = 0; describe && kernel->count < MOST_PARAMETERS && !describe(handle, at, &offset, &size); ++at) {

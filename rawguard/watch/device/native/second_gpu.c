@@ -16,13 +16,12 @@
 #include "thread.h"
 
 enum { OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, NOT_SUPPORTED = 801 };
-enum { POINTER_CONTEXT = 1, POINTER_DEVICE = 9, ON_A_DEVICE = 1, BY_ADDRESS = 4, MOST_ARGUMENTS = 8 };
+enum { POINTER_CONTEXT = 1, POINTER_DEVICE = 9, ON_A_DEVICE = 1, BY_ADDRESS = 4, NON_BLOCKING = 1, MOST_ARGUMENTS = 8 };
 
 /* Each of the calls takes only integers and pointers, so one signature passes on the arguments of all. */
 typedef intptr_t Word;
 #define WORDS Word a0, Word a1, Word a2, Word a3, Word a4, Word a5, Word a6, Word a7
 typedef int (*Function)(WORDS);
-typedef _Atomic(Function) Cached;
 
 /* How an argument names a device. A location is a struct of two ints: a kind of place, and its number. */
 typedef struct {
@@ -49,7 +48,7 @@ typedef struct {
 } Call;
 
 typedef struct {
-  Function (*find)(const char *name);
+  Function (*find)(const char *name, void *caller);
   Use uses[MOST_ARGUMENTS];
   int (*by)(Call *);
 } Row;
@@ -60,9 +59,16 @@ Thread *rawguardSecondGpu(void) { return &thread; }
 
 /* The real libraries. */
 
-static Function in_driver(const char *name) {
+static Function in_driver(const char *name, void *caller) {
+  (void)caller;
   void *library = dlopen(DRIVER_PATH, RTLD_LAZY);
   return library ? (Function)dlsym(library, name) : NULL;
+}
+
+static void *in_library_at(void *address, const char *name) {
+  Dl_info file;
+  void *library = address && dladdr(address, &file) ? dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  return library ? dlsym(library, name) : NULL;
 }
 
 typedef struct { int to_skip; const char *path; } Search;
@@ -75,28 +81,40 @@ static int next_runtime(struct dl_phdr_info *library, size_t size, void *data) {
   return 1;
 }
 
-/* Python loads libraries out of RTLD_NEXT's reach, and wheels rename them. */
-static Function in_runtime(const char *name) {
-  for (int seen = 0;; ++seen) {
+/* A process may hold the runtimes of CUDA 12 and 13, so a call goes to the one that its caller is linked to. That
+ * is known by a function which we are not in front of. Failing that, any runtime serves: Python loads libraries
+ * out of RTLD_NEXT's reach, and wheels rename them. */
+static Function in_runtime(const char *name, void *caller) {
+  Function found = (Function)in_library_at(in_library_at(caller, "cudaRuntimeGetVersion"), name);
+  for (int seen = 0; !found; ++seen) {
     Search search = {seen, NULL};
     if (!dl_iterate_phdr(next_runtime, &search)) return (Function)dlsym(RTLD_NEXT, name);
     void *library = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-    Function found = library ? (Function)dlsym(library, name) : NULL;
-    if (found) return found;
+    found = library ? (Function)dlsym(library, name) : NULL;
   }
+  return found;
 }
 
-static Function look_up(Cached *cached, Function (*find)(const char *), const char *name) {
-  Function found = *cached;
-  return found ? found : (*cached = find(name));
+/* A search takes far longer than most calls, so each thread keeps its answers. `name` is a literal. */
+static Function look_up(Function (*find)(const char *, void *), const char *name, void *caller) {
+  enum { KEPT = 251, TRIED = 4 };
+  static _Thread_local struct Answer { const char *name; void *caller; Function found; } kept[KEPT + TRIED];
+  if (find == in_driver) caller = NULL;
+  struct Answer *answer = &kept[((uintptr_t)name ^ (uintptr_t)caller) % KEPT], *last = answer + TRIED - 1;
+  while (answer < last && answer->found && (answer->name != name || answer->caller != caller)) ++answer;
+  if (!answer->found || answer->name != name || answer->caller != caller) {
+    *answer = (struct Answer){name, caller, find(name, caller)};
+  }
+  return answer->found;
 }
 
 static int invoke(Function function, const Word *a) {
   return function ? function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]) : NOT_SUPPORTED;
 }
 
-#define REAL(find, name, ...) \
-  ({ static Cached cached; invoke(look_up(&cached, find, #name), (Word[MOST_ARGUMENTS]){__VA_ARGS__}); })
+#define DRIVER_CALL(name, ...) invoke(look_up(in_driver, #name, NULL), (Word[MOST_ARGUMENTS]){__VA_ARGS__})
+#define RUNTIME_CALL(call, name, ...) \
+  invoke(look_up(in_runtime, #name, (call)->caller), (Word[MOST_ARGUMENTS]){__VA_ARGS__})
 
 static int pass_on(Call *call) { return invoke(call->real, call->a); }
 
@@ -117,7 +135,7 @@ static int is_second(Word context) {
 
 static Word bound_context(void) {
   Word context = 0;
-  return REAL(in_driver, cuCtxGetCurrent, (Word)&context) ? 0 : context;
+  return DRIVER_CALL(cuCtxGetCurrent, (Word)&context) ? 0 : context;
 }
 
 /* Mapped memory, such as PyTorch's expandable segments, has no context. A reserved range of addresses is
@@ -135,7 +153,7 @@ static Range *range_at(Word address) {
 
 static int owns(Word pointer) {
   Word context = 0;
-  if (!REAL(in_driver, cuPointerGetAttribute, (Word)&context, POINTER_CONTEXT, pointer) && context) {
+  if (!DRIVER_CALL(cuPointerGetAttribute, (Word)&context, POINTER_CONTEXT, pointer) && context) {
     return is_second(context);
   }
   Range *range = range_at(pointer);
@@ -148,8 +166,8 @@ static int hold_primary(int for_runtime) {
   pthread_mutex_lock(&lock);
   if (!contexts[0]) {
     Word context = 0, popped;
-    status = REAL(in_driver, cuCtxCreate_v2, (Word)&context, primary_flags, 0);
-    if (!status) status = REAL(in_driver, cuCtxPopCurrent_v2, (Word)&popped);
+    status = DRIVER_CALL(cuCtxCreate_v2, (Word)&context, primary_flags, 0);
+    if (!status) status = DRIVER_CALL(cuCtxPopCurrent_v2, (Word)&popped);
     if (!status) contexts[0] = context;
   }
   if (!status && for_runtime) runtime_retains = 1;
@@ -160,17 +178,17 @@ static int hold_primary(int for_runtime) {
 
 static int destroy_primary(void) {
   Word context = atomic_exchange(&contexts[0], 0);
-  return context ? REAL(in_driver, cuCtxDestroy_v2, context) : 0;
+  return context ? DRIVER_CALL(cuCtxDestroy_v2, context) : 0;
 }
 
 static int start_second(void) {
-  int status = REAL(in_driver, cuInit, 0);
+  int status = DRIVER_CALL(cuInit, 0);
   return status ? status : hold_primary(1);
 }
 
 static int bind_second(void) {
   int status = start_second();
-  return status ? status : REAL(in_driver, cuCtxSetCurrent, contexts[0]);
+  return status ? status : DRIVER_CALL(cuCtxSetCurrent, contexts[0]);
 }
 
 /* The calls that need more than a mapped argument. */
@@ -204,7 +222,7 @@ static int device_of_context(Call *call) {
 
 static int device_of_stream(Call *call) {
   Word context = 0;
-  return answer(call, 1, !REAL(in_driver, cuStreamGetCtx, call->a[0], (Word)&context) && is_second(context));
+  return answer(call, 1, !DRIVER_CALL(cuStreamGetCtx, call->a[0], (Word)&context) && is_second(context));
 }
 
 static int pointer_attribute(Call *call) {
@@ -251,30 +269,74 @@ static int grant_access(Call *call) {
   return pass_on(call);
 }
 
-static int create_context(Call *call) {
-  int status = pass_on(call), slot = 1;
-  if (status || !call->names_second) return status;
-  Word context = *(Word *)call->a[0];
+/* Returns whether there was room. */
+static int add_to_second(Word context) {
+  int slot = 1;
   pthread_mutex_lock(&lock);
   while (slot < MOST_CONTEXTS && contexts[slot]) ++slot;
   if (slot < MOST_CONTEXTS) contexts[slot] = context;
   if (slot < MOST_CONTEXTS && slot == slots_used) ++slots_used;
   pthread_mutex_unlock(&lock);
-  if (slot == MOST_CONTEXTS) REAL(in_driver, cuCtxDestroy_v2, context);
-  return slot == MOST_CONTEXTS ? OUT_OF_MEMORY : 0;
+  return slot < MOST_CONTEXTS;
 }
 
-static int destroy_context(Call *call) {
+static int destroy(Call *call, Word context) {
   for (int slot = 0; slot < slots_used; ++slot) {
-    if (contexts[slot] == call->a[0]) contexts[slot] = 0;
+    if (contexts[slot] == context) contexts[slot] = 0;
   }
   return pass_on(call);
 }
 
+/* A green context, or the runtime's execution context, is known by the ordinary one that stands for it. */
+static Word context_of_green(Word green) {
+  Word context = 0;
+  return DRIVER_CALL(cuCtxFromGreenCtx, (Word)&context, green) ? 0 : context;
+}
+
+static Word context_of_execution(Call *call, Word execution) {
+  Word stream = 0, context = 0;
+  if (RUNTIME_CALL(call, cudaExecutionCtxStreamCreate, (Word)&stream, execution, NON_BLOCKING)) return 0;
+  DRIVER_CALL(cuStreamGetCtx, stream, (Word)&context);
+  DRIVER_CALL(cuStreamDestroy_v2, stream);
+  return context;
+}
+
+static int create_context(Call *call) {
+  int status = pass_on(call);
+  if (status || !call->names_second || add_to_second(*(Word *)call->a[0])) return status;
+  DRIVER_CALL(cuCtxDestroy_v2, *(Word *)call->a[0]);
+  return OUT_OF_MEMORY;
+}
+
+static int create_green_context(Call *call) {
+  int status = pass_on(call);
+  if (status || !call->names_second || add_to_second(context_of_green(*(Word *)call->a[0]))) return status;
+  DRIVER_CALL(cuGreenCtxDestroy, *(Word *)call->a[0]);
+  return OUT_OF_MEMORY;
+}
+
+static int create_execution_context(Call *call) {
+  int status = pass_on(call);
+  if (status || !call->names_second || add_to_second(context_of_execution(call, *(Word *)call->a[0]))) return status;
+  RUNTIME_CALL(call, cudaExecutionCtxDestroy, *(Word *)call->a[0]);
+  return OUT_OF_MEMORY;
+}
+
+static int destroy_context(Call *call) { return destroy(call, call->a[0]); }
+static int destroy_green_context(Call *call) { return destroy(call, context_of_green(call->a[0])); }
+static int destroy_execution_context(Call *call) { return destroy(call, context_of_execution(call, call->a[0])); }
+
+static int device_of_execution_context(Call *call) {
+  return answer(call, 0, is_second(context_of_execution(call, call->a[1])));
+}
+
+/* The runtime has no handle for device 1's primary context, and device 0's would put work on the wrong device. */
+static int refuse_second(Call *call) { return call->names_second ? NOT_SUPPORTED : pass_on(call); }
+
 /* Whether the driver will serve this process at all. A forked child must not wait for a copied lock. */
 static int refusal(void) {
   int count;
-  return REAL(in_driver, cuDeviceGetCount, (Word)&count);
+  return DRIVER_CALL(cuDeviceGetCount, (Word)&count);
 }
 
 static int retain_primary(Call *call) {
@@ -333,12 +395,12 @@ static int reset_device(Call *call) {
 
 static int copy_between(Call *call) {
   if (!call->names_second) return pass_on(call);
-  return REAL(in_runtime, cudaMemcpy, call->a[0], call->a[2], call->a[4], BY_ADDRESS);
+  return RUNTIME_CALL(call, cudaMemcpy, call->a[0], call->a[2], call->a[4], BY_ADDRESS);
 }
 
 static int copy_between_on_stream(Call *call) {
   if (!call->names_second) return pass_on(call);
-  return REAL(in_runtime, cudaMemcpyAsync, call->a[0], call->a[2], call->a[4], BY_ADDRESS, call->a[5]);
+  return RUNTIME_CALL(call, cudaMemcpyAsync, call->a[0], call->a[2], call->a[4], BY_ADDRESS, call->a[5]);
 }
 
 static Function in_front_of(Function real);
@@ -355,9 +417,9 @@ static int get_entry_point(Call *call) {
 static int map_number(int *device) { return *device == 1 ? (*device = 0, 1) : 0; }
 static int map_place(int *location) { return location[0] == ON_A_DEVICE && map_number(location + 1); }
 
-static int map_value(const Use *use, Word *argument) {
+static int map_value(const Call *call, const Use *use, Word *argument) {
   int halves[2], version = 0;
-  if (use->how == NUMBER_THEN_PLACE) REAL(in_runtime, cudaRuntimeGetVersion, (Word)&version);
+  if (use->how == NUMBER_THEN_PLACE) RUNTIME_CALL(call, cudaRuntimeGetVersion, (Word)&version);
   memcpy(halves, argument, sizeof halves);
   int met = use->how == PLACE || version >= 13000 ? map_place(halves) : map_number(halves);
   memcpy(argument, halves, sizeof halves);
@@ -381,7 +443,7 @@ static int dispatch(const Row *row, Call *call) {
     if (use->how == NONE) continue;
     names_any = 1;
     if (use->how < NUMBERS_AT) {
-      call->names_second |= map_value(use, &call->a[at]);
+      call->names_second |= map_value(call, use, &call->a[at]);
     } else if (call->a[at] && use->how == PLACE_IN_RESULT) {
       if (map_structs(use, (char *)call->a[at], 1)) to_restore = (int *)(call->a[at] + use->first) + 1;
     } else if (call->a[at]) {
@@ -403,9 +465,8 @@ static int dispatch(const Row *row, Call *call) {
 #define EXPORT(library, name, ...)                                                                       \
   int name(WORDS) {                                                                                      \
     static const Row row = {.find = library, __VA_ARGS__};                                               \
-    static Cached cached;                                                                                \
-    Call call = {look_up(&cached, row.find, #name), {a0, a1, a2, a3, a4, a5, a6, a7}, 0,                 \
-                 __builtin_return_address(0)};                                                           \
+    void *caller = __builtin_return_address(0);                                                          \
+    Call call = {look_up(row.find, #name, caller), {a0, a1, a2, a3, a4, a5, a6, a7}, 0, caller};         \
     return dispatch(&row, &call);                                                                        \
   }
 #define DRIVER(name, ...) EXPORT(in_driver, name, __VA_ARGS__)
@@ -415,7 +476,7 @@ static int dispatch(const Row *row, Call *call) {
 #undef RUNTIME
 
 static Function in_front_of(Function real) {
-#define DRIVER(name, ...) if (real == in_driver(#name)) return name;
+#define DRIVER(name, ...) if (real == in_driver(#name, NULL)) return name;
 #define RUNTIME(name, ...)
 #include "calls.def"
   return real;

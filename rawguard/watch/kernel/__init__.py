@@ -1,4 +1,7 @@
-"""The kernel group: check Triton's launches, and those of `cupy.RawKernel` in the program's own code."""
+"""The kernel group: check Triton's launches, and those of `cupy.RawKernel` in the program's own code.
+
+`observer` judges a RawKernel's launch with `mistakes`, and with `races`, which reads `ptx`.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from rawguard.watch import faults, frames, imports, triton
+from rawguard.watch import triton
+from rawguard.watch.session import faults, frames, imports
 
 
 def install() -> None:
@@ -41,7 +45,7 @@ def _replace_classes(cupy: Any) -> None:
 
 
 def _check(kernel: Any, grid: Any, block: Any, args: Any, caller: FrameType) -> None:
-    from rawguard.runtime.launch.observer import observer_of
+    from rawguard.watch.kernel.observer import observer_of
 
     try:
         if isinstance(args, (tuple, list)):
@@ -50,9 +54,8 @@ def _check(kernel: Any, grid: Any, block: Any, args: Any, caller: FrameType) -> 
     except faults.FaultError:
         raise
     except Exception as error:
-        if kernel.name not in _noted:
-            _noted.add(kernel.name)
-            faults.note(f"cannot check kernel {kernel.name!r}: {error}", caller)
-
-
-_noted: set[str] = set()
+        faults.cannot_check(
+            ["kernel-signature"],
+            f"cannot check kernel {kernel.name!r}: {error}\nTo launch it unchecked, add an ignore comment.",
+            frames.line_of(caller),
+        )

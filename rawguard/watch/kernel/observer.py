@@ -9,7 +9,6 @@ from typing import Any
 
 from rawguard.runtime.errors import RawguardError
 from rawguard.runtime.launch.cuda_types import Kind
-from rawguard.runtime.launch.mistakes import bytes_sent, overlapping_pointers, race_message, wrong_arguments
 from rawguard.runtime.launch.nvrtc import (
     Program,
     compile_to_ptx,
@@ -17,9 +16,10 @@ from rawguard.runtime.launch.nvrtc import (
     newest_architecture,
     program_of,
 )
-from rawguard.runtime.launch.ptx import Body, parse_body
-from rawguard.runtime.launch.races import Launch, find_race
 from rawguard.runtime.launch.signature import USUAL_ARCHITECTURE, Signature, read_signature
+from rawguard.watch.kernel.mistakes import bytes_sent, overlapping_pointers, race_message, wrong_arguments
+from rawguard.watch.kernel.ptx import Body, parse_body
+from rawguard.watch.kernel.races import Launch, find_race
 
 # A search takes milliseconds, and a kernel that works in place may get a new step number at every launch.
 _SEARCHES_A_LINE = 64

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rawguard.runtime.launch.ptx import Access, Body, trace
+from rawguard.watch.kernel.ptx import Access, Body, trace
 
 Thread = tuple[int, ...]  # threadIdx.x, y and z, then blockIdx.x, y and z
 

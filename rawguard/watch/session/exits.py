@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from rawguard.watch import patches
+from rawguard.watch.session import patches
 
 _looks: list[Callable[[], object]] = []
 

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import functools
 import json
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from rawguard.watch.session import patches
+
 _FIRST_PRIVATE_DESCRIPTOR = 100
+_private: set[int] = set()  # the descriptors of nameless files
+
+
+# The kinds of record:
+#   fault, note   are shown to the user.
+#   failure       says that something was not checked, and fails the run.
+#   gap           says that a part was not checked, and the run may still pass.
+#   expected      is a failure unless some process adds a record `confirmed` with the same identity.
+#   joined        shows that at least one process was watched.
+#   uses-cuda     names a process that must have ended by the time the run does.
+Kind = Literal["fault", "note", "failure", "gap", "expected", "confirmed", "joined", "uses-cuda"]
 
 
 class Record(NamedTuple):
-    kind: Literal["fault", "note", "failure", "joined", "moved"]  # the last by --elsewhere
+    kind: Kind
     identity: str = ""  # Records with the same one are repeats.
     text: str = ""  # as it is shown
     writer: int = 0  # a pid
     test: str = ""  # the test that was running
-    diagnostic: Any = None  # a fault's, as nested lists
+    details: Any = None  # a fault's diagnostic, as nested lists, or the rules of a gap
 
 
 class Address(NamedTuple):
@@ -41,9 +56,32 @@ def nameless_file() -> int:
     # A low number may be that of a closed standard stream, or one that the program expects to get.
     try:
         fcntl.fcntl(low, fcntl.F_SETFL, os.O_APPEND)
-        return fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_DESCRIPTOR)
+        descriptor = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_DESCRIPTOR)
     finally:
         os.close(low)
+    _spare_private_descriptors()
+    _private.add(descriptor)
+    return descriptor
+
+
+@functools.cache
+def _spare_private_descriptors() -> None:
+    """A program that closes all its descriptors must not close ours."""
+
+    def close(original: Callable[[int], None], fd: int) -> None:
+        if fd in _private:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        original(fd)
+
+    def close_range(original: Callable[[int, int], None], low: int, high: int) -> None:
+        for spared in sorted(_private):
+            if low <= spared < high:
+                original(low, spared)
+                low = spared + 1
+        original(low, high)
+
+    patches.wrap(os, "close", close)
+    patches.wrap(os, "closerange", close_range)
 
 
 def create() -> tuple[Address, int]:
@@ -59,6 +97,7 @@ def create() -> tuple[Address, int]:
 
 
 def destroy(address: Address, descriptor: int) -> None:
+    _private.discard(descriptor)
     with contextlib.suppress(OSError):
         if os.fstat(descriptor).st_ino == address.inode:
             os.close(descriptor)
@@ -71,6 +110,7 @@ class Log:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._records: list[Record] = []
+        self._faults: dict[str, list[Record]] = {}  # by test
         self._taken = 0
         self._locks: dict[int, threading.RLock] = {}  # One for each pid: a fork may copy a held lock.
 
@@ -79,7 +119,7 @@ class Log:
             with self._opened(os.O_WRONLY | os.O_APPEND) as descriptor:
                 os.write(descriptor, json.dumps(record).encode() + b"\n")
         except OSError:
-            self._records.append(record)
+            self._keep([record])
 
     def read(self) -> list[Record]:
         """Return every record so far, oldest first."""
@@ -91,8 +131,18 @@ class Log:
             records = [Record(*json.loads(line)) for line in data.splitlines()]
             if start == self._taken:  # else a signal handler has read them meanwhile
                 self._taken += len(data)
-                self._records += records
+                self._keep(records)
         return self._records
+
+    def faults_of(self, test: str) -> list[Record]:
+        self.read()
+        return self._faults.get(test, [])
+
+    def _keep(self, records: list[Record]) -> None:
+        self._records += records
+        for record in records:
+            if record.kind == "fault":
+                self._faults.setdefault(record.test, []).append(record)
 
     @contextlib.contextmanager
     def _opened(self, flags: int) -> Iterator[int]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import linecache
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from types import FrameType
 
+from rawguard.findings.terminal import printable
 from rawguard.runtime.errors import RawguardError
-from rawguard.watch import frames, session
-from rawguard.watch.frames import Line
-from rawguard.watch.log import Record, tell
+from rawguard.watch import session
+from rawguard.watch.session import frames
+from rawguard.watch.session.frames import Line
+from rawguard.watch.session.log import Record, tell
 
 failures: list[str] = []  # why watchers of this process could not start
 _pending: list[Record] = []
@@ -44,7 +46,7 @@ def report_fault_at(
         return None
     identity = repr((kind, line and (os.path.abspath(line[0]), line[1]), key))
     if (identity, run.test) not in run.verdicts:
-        from rawguard.watch import outcome, statements
+        from rawguard.watch.session import outcome, statements
 
         run.verdicts[identity, run.test] = None
         if diagnostic := statements.diagnose(kind, message, line, related):
@@ -90,7 +92,34 @@ def note_at(line: Line | None, message: str) -> None:
 def fail(message: str) -> None:
     """Say that a watcher could not start. The program goes on, and the run will fail."""
     failures.append(message)
-    _publish(Record("failure", message, f"error: {message}", os.getpid()))
+    _publish_failure(_text(None, message))
+
+
+def cannot_check(rules: Collection[str], message: str, line: Line | None = None) -> None:
+    """Fail the run, if it has asked for one of these rules. `message` gives the cure on a second line.
+
+    An ignore comment at `line` excuses the rules that it names.
+    """
+    if _is_asked_for(rules, line):
+        _publish_failure(_text(line, message))
+
+
+def miss(rules: Collection[str], message: str, line: Line | None = None) -> bool:
+    """Note a part of the program that these rules did not see. Return whether the run has asked for one."""
+    if not _is_asked_for(rules, line):
+        return False
+    text = _text(line, f"note: {message}")
+    _publish(Record("gap", text, text, os.getpid(), details=sorted(rules)))
+    return True
+
+
+def expect(subject: str, message: str) -> None:
+    """Fail the run with `message`, unless one of its processes confirms `subject`."""
+    _publish(Record("expected", subject, _text(None, message)))
+
+
+def confirm(subject: str) -> None:
+    _publish(Record("confirmed", subject))
 
 
 @contextlib.contextmanager
@@ -102,14 +131,30 @@ def starting(subject: str) -> Iterator[None]:
         fail(f"cannot watch {subject}: {type(error).__name__}: {error}")
 
 
-def _publish(record: Record) -> None:
+def _is_asked_for(rules: Collection[str], line: Line | None) -> bool:
     run = session.current()
+    wanted = [rule for rule in rules if run is not None and rule in run.settings.rules]
+    if not wanted or line is None:
+        return bool(wanted)
+    from rawguard.watch.session import statements
+
+    return not all(statements.is_excused(rule, line) for rule in wanted)
+
+
+def _publish_failure(text: str) -> None:
+    _publish(Record("failure", text, f"error: {text}", os.getpid()))
+
+
+def _publish(record: Record) -> None:
+    run, is_shown = session.current(), record.kind in ("note", "failure")
     if run is None:
-        tell(f"rawguard: {record.text}\n")
-    elif (record.identity, "") not in run.verdicts:
-        run.verdicts[record.identity, ""] = record
+        if is_shown:
+            tell(f"rawguard: {record.text}\n")
+    elif (record.identity, record.kind) not in run.verdicts:
+        run.verdicts[record.identity, record.kind] = record
         run.log.append(record)
-        _show(run, record)
+        if is_shown:
+            _show(run, record)
 
 
 def _show(run: session.Session, record: Record) -> None:
@@ -127,4 +172,4 @@ def _text(line: Line | None, message: str) -> str:
         lines[0] = f"{line[0]}:{line[1]}: {lines[0]}"
         if source := linecache.getline(*line).strip():
             lines.insert(1, f"  {source}")
-    return "\n  ".join(lines)
+    return "\n  ".join(printable(each.expandtabs()) for each in lines)

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from rawguard.watch import faults
+from rawguard.watch.session import faults
 
 Callback = Callable[[Any], object]
 

@@ -18,7 +18,7 @@ from itertools import accumulate
 from rawguard.findings.diagnostics import Diagnostic, Place, locate
 from rawguard.findings.ignores import Ignores, directives_in, may_hold_directives
 from rawguard.findings.source import Source, Span
-from rawguard.watch import frames, rules
+from rawguard.watch.session import frames, rules
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -31,12 +31,21 @@ def diagnose(
     message, *rest = text.splitlines()
     filename, number = line or (sys.argv[0], 0)
     file = _read(filename)
-    span, scope, code = file.statement_at(number)
-    if file.hides(rule, {number, file.source.line_of(span.start)} if number else {0}):
+    if is_excused(rule, (filename, number)):
         return None
+    _, scope, code = file.statement_at(number)
     others = tuple(_read(other[0]).place_of(other[1], caption) for other, caption in related)
     cure = " ".join(f"{part.strip().rstrip('.')}." for part in rest) or rules.TEXTS[rule][1]
     return Diagnostic(file.place_of(number), rule, "error", message, cure, scope, code, others)
+
+
+def is_excused(rule: str, line: frames.Line) -> bool:
+    """Tell whether an ignore comment names a rule at a line, or at the first line of its statement."""
+    file, number = _read(line[0]), line[1]
+    if not may_hold_directives(file.source.data):
+        return False
+    first = file.source.line_of(file.statement_at(number)[0].start) if number else 0
+    return file.hides(rule, {number, first})
 
 
 def _read(filename: str) -> _File:
@@ -75,8 +84,6 @@ class _File:
         return self._span_of_line(head.lineno), scope, " ".join(ast.unparse(head).split())
 
     def hides(self, rule: str, numbers: set[int]) -> bool:
-        if not may_hold_directives(self.source.data):
-            return False
         ignores = Ignores(directives_in(self.source, self._comments()), rules.CATALOG)
         return bool(ignores.hidden((rule, number) for number in numbers))
 

@@ -21,7 +21,6 @@ from rawguard.runtime.launch.arguments import (
     parameter_problem,
 )
 from rawguard.runtime.launch.cuda_types import INTEGER_KINDS, CudaType, Kind
-from rawguard.runtime.launch.races import Race, Thread
 from rawguard.runtime.launch.scalars import (
     RefusedError,
     describe_value,
@@ -32,6 +31,7 @@ from rawguard.runtime.launch.scalars import (
 )
 from rawguard.runtime.launch.signature import Signature
 from rawguard.runtime.views import View, describe, library_of
+from rawguard.watch.kernel.races import Race, Thread
 
 _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 

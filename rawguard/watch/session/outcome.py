@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -13,11 +14,11 @@ from rawguard.findings.diagnostics import Diagnostic, Place
 from rawguard.findings.errors import UsageError, describe_os_error
 from rawguard.findings.reports import write_report
 from rawguard.findings.terminal import plural
-from rawguard.watch import rules
-from rawguard.watch.log import Record, tell
-from rawguard.watch.session import Session
+from rawguard.watch.session import Session, rules
+from rawguard.watch.session.log import Record, tell
 
 CANNOT_WATCH = 2
+_LAST_WAIT = 2.0  # seconds for a child that is already ending
 _FOR_PEOPLE = ("text", "concise")
 
 
@@ -28,7 +29,7 @@ class Output(NamedTuple):
 
 
 def diagnostic_of(record: Record) -> Diagnostic:
-    stored = Diagnostic(*record.diagnostic)
+    stored = Diagnostic(*record.details)
     related = tuple(Place(*place) for place in stored.related)
     return stored._replace(place=Place(*stored.place), related=related, former=())
 
@@ -59,8 +60,17 @@ def new_faults(run: Session) -> dict[str, Diagnostic]:
 
 
 def failures(run: Session) -> list[str]:
-    """Return why some of the program was not watched."""
-    return list(dict.fromkeys(record.identity for record in run.log.read() if record.kind == "failure"))
+    """Return why some of the program was not checked."""
+    records = run.log.read()
+    confirmed = {record.identity for record in records if record.kind == "confirmed"}
+    failed = [record.identity for record in records if record.kind == "failure"]
+    unmet = [each.text for each in records if each.kind == "expected" and each.identity not in confirmed]
+    return list(dict.fromkeys(failed or unmet))
+
+
+def gaps(run: Session) -> list[Record]:
+    """Return the parts of the program that were not checked, in a run that may pass all the same."""
+    return list({record.identity: record for record in run.log.read() if record.kind == "gap"}.values())
 
 
 def rendered(diagnostics: list[Diagnostic], form: str) -> str:
@@ -71,28 +81,56 @@ def rendered(diagnostics: list[Diagnostic], form: str) -> str:
 
 def conclude(run: Session, output: Output, status: int) -> int:
     """List the faults, write what was asked for, and return the run's exit status given the program's."""
-    problems = failures(run)
+    problems = [*_left_running(run), *failures(run)]
     if not run.log.read():
-        problems.append("nothing was watched: no Python of 3.11 or later ran without -E, -I and -S")
-    elif run.settings.elsewhere and not any(record.kind == "moved" for record in run.log.read()):
-        tell('rawguard: note: --elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n')
+        problems.append("nothing was watched: no Python of 3.11 or later joined the run")
     new: list[Diagnostic] = []
+    is_written = True
     try:
         new = list(new_faults(run).values())
         _report(new, output)
         if output.baseline and not problems:
-            # A run that failed may not have reached the lines of the other entries.
-            reached = () if status else run.settings.rules
-            found = list(all_faults(run).values())
-            count = write_baseline(output.baseline, found, lambda entry: entry.rule in reached)
-            tell(f"rawguard: wrote {plural(count, 'fault')} to {output.baseline}\n")
+            _write_baseline(run, output.baseline, is_whole=not status)
     except UsageError as error:
         problems.append(str(error))
+        is_written = False
+    for gap in gaps(run):
+        tell(f"rawguard: {gap.text}\n")
     for problem in problems:
         tell(f"rawguard: error: {problem}\n")
     if new:
         tell(f"rawguard: {plural(len(new), 'fault')}\n")
-    return status if status % 256 else CANNOT_WATCH if problems else int(bool(new))
+    if status % 256:
+        return status
+    return 1 if new and is_written else CANNOT_WATCH if problems else 0
+
+
+def _left_running(run: Session) -> list[str]:
+    """Return a problem for each child that uses CUDA and outlives the program, since its faults are lost."""
+    others = {record.writer for record in run.log.read() if record.kind == "uses-cuda"} - {os.getpid()}
+    deadline = time.monotonic() + _LAST_WAIT
+    while (others := set(filter(_is_running, others))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return [
+        f"process {pid} uses CUDA and has outlived the program, so it was not checked to its end\n"
+        "  Make the program wait for it."
+        for pid in sorted(others)
+    ]
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as status:
+            return status.read().rpartition(b") ")[2][:1] not in b"ZX"
+    except OSError:
+        return False
+
+
+def _write_baseline(run: Session, path: str, *, is_whole: bool) -> None:
+    # A run that failed may not have reached the lines of the other entries.
+    reached = set(run.settings.rules if is_whole else ()).difference(*(gap.details for gap in gaps(run)))
+    count = write_baseline(path, list(all_faults(run).values()), lambda entry: entry.rule in reached)
+    tell(f"rawguard: wrote {plural(count, 'fault')} to {path}\n")
 
 
 def _report(new: list[Diagnostic], output: Output) -> None:
