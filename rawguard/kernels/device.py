@@ -11,7 +11,7 @@ from rawguard.kernels.plan import make_plan
 from rawguard.kernels.problem import ITEMSIZES, Problem
 from rawguard.runtime.devices import DeviceGuard
 from rawguard.runtime.launch.nvrtc import import_cupy
-from rawguard.runtime.launch.streams import order
+from rawguard.runtime.launch.streams import is_capturing, ordered
 from rawguard.runtime.views import View, dense_strides
 
 # Takes the input's view, and the outputs' if they were given. Returns new results if they were not.
@@ -48,11 +48,9 @@ def prepare(problem: Problem, x: View, outputs: tuple[View, ...]) -> Reducer:
             if one_library:
                 run(stream, x.pointer, first, second, 0)
             else:
-                others = libraries.other_streams(stream, (x, *outputs))
-                order(others, [stream])
-                run(stream, x.pointer, first, second, 0)
-                if others:
-                    order([stream], others)
+                views = (x, *outputs)
+                with ordered(stream, views, libraries.current_streams(views)):
+                    run(stream, x.pointer, first, second, 0)
         return results
 
     return reduce
@@ -65,7 +63,7 @@ def _with_scratch(run: launcher.Runner, view: View, size: int) -> launcher.Runne
     pool_knows_graphs = view.library == "torch"
 
     def run_with_scratch(stream: int, x: int, first: int, second: int, _: int) -> None:
-        if pool_knows_graphs or not launcher.is_capturing(stream):
+        if pool_knows_graphs or not is_capturing(stream):
             scratch = new_scratch()
             run(stream, x, first, second, address(scratch))
         else:

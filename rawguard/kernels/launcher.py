@@ -59,12 +59,6 @@ def make_runner(plan: Plan, index: int, overlap: bool) -> Runner:
     return run
 
 
-def is_capturing(stream: int) -> bool:
-    status = c_int()
-    driver.call("cuStreamIsCapturing", c_void_p(stream), byref(status))
-    return bool(status.value)
-
-
 @contextlib.contextmanager
 def graph_memory(size: int, stream: int) -> Iterator[int]:
     """The address of memory that belongs to the graph that `stream` is capturing."""

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from rawguard.runtime.errors import InvalidTypeError
+from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 from rawguard.runtime.launch.nvrtc import import_cupy
-from rawguard.runtime.launch.streams import besides, torch_stream_getter
+from rawguard.runtime.launch.streams import torch_stream_getter
 from rawguard.runtime.views import View, dense_strides
 
 
@@ -22,12 +22,9 @@ def stream_getter(view: View) -> Callable[[], int]:
     return lambda: int(current().ptr)
 
 
-def other_streams(stream: int, views: tuple[View, ...]) -> set[int]:
-    """The streams besides `stream` on which these arrays are in use."""
-    return besides(
-        stream,
-        (stream_getter(view)() if view.library in ("torch", "cupy") else view.stream for view in views),
-    )
+def current_streams(views: tuple[View, ...]) -> list[int]:
+    """The streams on which the PyTorch and CuPy arrays among these are in use."""
+    return [stream_getter(view)() for view in views if view.library in ("torch", "cupy")]
 
 
 def allocator(view: View, shape: tuple[int, ...], dtype: str) -> Callable[[], Any]:
@@ -65,8 +62,14 @@ def numpy_dtype(name: str) -> Any:
 def adopt(x: Any, result: Any) -> Any:
     """A NumPy or CuPy result as an array of the foreign library that `x` is from, if there is a way."""
     numba = sys.modules.get("numba.cuda")
-    if numba and hasattr(x, "gpu_data") and hasattr(x, "copy_to_host"):
-        return numba.as_cuda_array(result, sync=False)
-    if hasattr(x, "__array_namespace__"):
-        return x.__array_namespace__().from_dlpack(result)
-    return result
+    if numba and hasattr(x, "__cuda_ndarray__"):
+        # The input's stream is ordered after the reduction, and CuPy's may be gone when the result is used.
+        adopted = numba.from_cuda_array_interface(result.__cuda_array_interface__ | {"stream": None}, result)
+        adopted.stream = x.stream
+        return adopted
+    if not hasattr(x, "__array_namespace__"):
+        return result
+    adopted = x.__array_namespace__().from_dlpack(result)
+    if result.dtype == "int64" and adopted.dtype == "int32" and x.size > 2**31 * max(result.size, 1):
+        raise InvalidValueError("the indices need 64 bits, which x's library has turned off; enable them")
+    return adopted

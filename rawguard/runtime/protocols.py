@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import sys
+from collections.abc import Iterator
 from ctypes import (
     POINTER,
     c_char_p,
@@ -21,23 +23,28 @@ from ctypes import (
 from typing import Any
 
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
-from rawguard.runtime.views import UNKNOWN_DEVICE, View, dense_strides
+from rawguard.runtime.views import LEGACY_STREAM, UNKNOWN_DEVICE, View, dense_strides
 
 
 def describe_export(array: Any, name: str, for_use: bool) -> View:
-    """With `for_use` the data will be read, so the view needs its device and a stream to order after."""
+    """With `for_use` the data will be read, so the view needs its device."""
     if not isinstance(array, type):
         if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
             view = _from_interface(array, interface, "cuda_array", name)
             view.device = _device_of(array, view, name) if for_use else UNKNOWN_DEVICE
+            if view.stream is None and hasattr(array, "__cuda_ndarray__"):  # Numba's default stream
+                view.stream = LEGACY_STREAM
             return view
         if (interface := getattr(array, "__array_interface__", None)) is not None:
             return _from_interface(array, interface, "array", name)
         if hasattr(array, "__dlpack__"):
-            try:
-                return _from_dlpack(array, name, for_use)
-            except BufferError as error:
-                raise InvalidValueError(f"{name} cannot be exported through DLPack: {error}") from error
+            if not hasattr(array, "__dlpack_device__"):
+                raise InvalidTypeError(
+                    f"{name} is a {type(array).__name__}, which is on no device. "
+                    "If it stands for an array in a trace, as under jax.jit, make this call outside the trace"
+                )
+            with _export_errors(name):
+                return _from_dlpack(array, name)
     try:
         memory = memoryview(array)
     except TypeError:
@@ -46,6 +53,24 @@ def describe_export(array: Any, name: str, for_use: bool) -> View:
             "or an object with the array, CUDA array, buffer or DLPack interface"
         ) from None
     return _from_buffer(memory, name)
+
+
+def make_ready(view: View, stream: int) -> bool:
+    """Has a foreign CUDA array's library order its work before `stream`. False if it has no way to."""
+    array = view.owner[0]  # type: ignore[index]
+    if not hasattr(array, "__dlpack__"):
+        return False
+    with _export_errors(f"the {type(array).__name__}"):
+        array.__dlpack__(stream=stream or LEGACY_STREAM)
+    return True
+
+
+@contextlib.contextmanager
+def _export_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BufferError as error:
+        raise InvalidValueError(f"{name} cannot be exported through DLPack: {error}") from error
 
 
 # The array and CUDA array interfaces
@@ -191,17 +216,19 @@ _CUDA_DEVICES = (2, 13)  # plain and managed
 _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _DLPACK_BOOL = 6
 _DLPACK_MAJOR = 1
-_NO_STREAM, _LEGACY_STREAM = -1, 1
+_NO_STREAM = -1
 
 
-def _from_dlpack(array: Any, name: str, for_use: bool) -> View:
+def _from_dlpack(array: Any, name: str) -> View:
     device_type, device_id = array.__dlpack_device__()
     if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
         raise InvalidValueError(
             f"{name} is on DLPack device type {device_type}, which is neither host nor CUDA"
         )
     on_gpu = device_type in _CUDA_DEVICES
-    stream = (_LEGACY_STREAM if for_use else _NO_STREAM) if on_gpu else None
+    # JAX takes any number for a stream's handle, and its capsule does not say that its arrays are immutable.
+    is_jax = type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+    stream = (LEGACY_STREAM if is_jax else _NO_STREAM) if on_gpu else None
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(_DLPACK_MAJOR, 0), copy=False)
     except TypeError:  # a producer from before DLPack 1.0
@@ -217,7 +244,7 @@ def _from_dlpack(array: Any, name: str, for_use: bool) -> View:
             )
         tensor, readonly = managed.tensor, bool(managed.flags & 1)
     elif _capsule_is(capsule, b"dltensor"):
-        tensor, readonly = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), False
+        tensor, readonly = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), is_jax
     else:
         raise InvalidValueError(f"the __dlpack__ method of {name} returned no DLPack capsule")
 
@@ -233,5 +260,4 @@ def _from_dlpack(array: Any, name: str, for_use: bool) -> View:
     dtype = "bool" if (tensor.code, bits) == (_DLPACK_BOOL, 8) else f"{kind}{bits}"
     pointer = (tensor.data or 0) + tensor.byte_offset
     device = int(device_id) if on_gpu else None
-    ready_on = stream if for_use else None
-    return View(pointer, shape, strides, itemsize, dtype, device, "dlpack", readonly, ready_on, capsule)
+    return View(pointer, shape, strides, itemsize, dtype, device, "dlpack", readonly, None, (array, capsule))

@@ -1,6 +1,7 @@
 """One strided view type for every array library. Only it and its two helpers tell the libraries apart.
 
-Nothing here imports them, reads an array's data or waits for a device.
+Nothing here imports them, reads an array's data or waits for a device. A view says nothing of work that is
+still queued on the array: whoever launches on its memory does so within `streams.ordered`.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     Function = TypeVar("Function", bound=Callable[..., Any])
 
 UNKNOWN_DEVICE = -1  # CUDA memory whose device was not looked up; only `parts` returns it
+LEGACY_STREAM = 1  # the stream that handle 0 stands for
 
 
 class View:
@@ -27,8 +29,8 @@ class View:
     dtype     NumPy's name ("float32", "bool"), or "bfloat16" and the like; ">f4" if bytes are swapped
     device    CUDA device index, or None for host memory
     library   "torch", "cupy", "numpy", or the protocol: "cuda_array", "array", "buffer", "dlpack"
-    stream    the stream a protocol says the data is ready on (1 legacy, 2 per-thread, or a handle), or None
-    owner     what keeps an export alive; hold the view for as long as the pointer is used
+    stream    the stream that a foreign array is in use on (1 legacy, 2 per-thread, or a handle), if it says
+    owner     a foreign array with what keeps its export alive; hold the view while the pointer is used
     masked    whether the array has a mask, by which some of these elements are not values
     """
 

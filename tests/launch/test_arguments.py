@@ -247,6 +247,27 @@ def test_overlap(launches):
         launch(Kernel(SOURCE, "apart"), x, x)
 
 
+def test_work_in_place_is_refused_where_restrict_cannot_be_seen(launches):
+    source = """
+    template <class T> struct Bare;
+    template <class T> struct Bare<T* volatile> {};
+    template <class T> struct Bare<T* __restrict__> {};
+    extern "C" __global__ void k(const float* __restrict__ x, float* y) {}"""
+    kernel, x = Kernel(source, "k"), device_array(64)
+    for _ in range(2):
+        with pytest.raises(OverlapError, match="y is the same memory as x"):
+            launch(kernel, x, x)
+        launch(kernel, x, device_array(64))
+
+
+def test_a_masked_array_is_refused():
+    x = device_array(64)
+    interface = {"shape": (64,), "typestr": "<f4", "data": (x.data.ptr, False), "version": 3, "mask": x}
+    masked = SimpleNamespace(__cuda_array_interface__=interface, __dlpack_device__=lambda: (2, 0))
+    with pytest.raises(SignatureError, match="masked array"):
+        launch(taking("const float*"), masked)
+
+
 def test_unchecked_covers_layout_and_overlap_of_one_parameter(launches):
     x, y, scale = device_array(64), device_array(64), Kernel(SOURCE, "scale", unchecked=("x",))
     launch(scale, x[::2], y, 2, 32)

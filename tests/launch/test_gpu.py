@@ -190,6 +190,38 @@ def test_tensors(cupy, torch):
             scale(*ONE, (cupy.asarray(x)[1:], x[:-1], 2.5, 31))
 
 
+def test_autograd_learns_of_a_write(torch):
+    scale, weight = Kernel(SCALE, "scale"), torch.ones(32, device="cuda", requires_grad=True)
+    for _ in range(2):
+        read, written = torch.ones(32, device="cuda"), torch.ones(32, device="cuda")
+        of_read, of_written = (weight * read).sum(), (weight * written).sum()
+        scale(*ONE, (read, written, 2, 32))
+        of_read.backward()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            of_written.backward()
+        with pytest.raises(SignatureError, match=r"'y'.*autograd computed"):
+            scale(*ONE, (read, weight * 2, 2, 32))
+        with torch.inference_mode():
+            scale(*ONE, (weight, read + 1, 2, 32))
+
+
+def test_a_launch_that_a_traced_graph_would_lack_is_refused(torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    scale, x = Kernel(SCALE, "scale"), torch.ones(32, device="cuda")
+
+    def twice(x):
+        y = torch.empty_like(x)
+        scale(*ONE, (x, y, 2, 32))
+        return y
+
+    operator = torch.library.custom_op("tests::twice", twice, mutates_args=(), schema="(Tensor x) -> Tensor")
+    for trace in (lambda function: make_fx(function)(x), lambda function: torch.jit.trace(function, x)):
+        with pytest.raises(SignatureError, match="PyTorch is tracing"):
+            trace(twice)
+        assert torch.equal(trace(lambda x: operator(x))(x + 1), 2 * x + 2)
+
+
 def test_bfloat16_tensors(torch):
     kernel = Kernel("#include <cuda_bf16.h>\n" + SCALE, "generic<__nv_bfloat16>")
     x = torch.arange(32, device="cuda").bfloat16()

@@ -119,6 +119,19 @@ def test_cupy_graph_leaves_later_allocations_alone(cupy, shape):
         assert not any(each.get().any() for each in bystanders)
 
 
+def test_a_foreign_array_in_a_graph(cupy):
+    x = torch.zeros(64, 1000, device="cuda")
+    foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        kernels.min(foreign, 1)
+        stream.begin_capture()
+        results = kernels.min(foreign, 1)
+        graph = stream.end_capture()
+    x.normal_()
+    graph.launch()
+    assert_is_row_minimum(results, x)
+
+
 def test_the_first_use_can_be_inside_a_capture():
     script = """
 import torch
@@ -130,38 +143,6 @@ graph.replay()
 assert results.indices == x.argmax()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_outputs_of_another_library(cupy):
-    x = torch.randn(50, 70, device="cuda")
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        out = cupy.empty(100, "float32")[::-2], cupy.empty(50, "int64")
-        torch.cuda._sleep(LONG_SLEEP // 10)
-        kernels.min(x, 1, out=out)
-        assert out[0].get(stream).tolist() == x.amin(1).tolist()
-
-
-def test_dlpack_only_array():
-    x = torch.randn(50, 70, device="cuda")
-    foreign = SimpleNamespace(__dlpack__=x.__dlpack__, __dlpack_device__=x.__dlpack_device__)
-    assert_is_row_minimum(kernels.min(foreign, 1), x)
-
-
-def test_numba_array():
-    cuda = pytest.importorskip("numba.cuda")
-    x = np.random.default_rng(0).standard_normal((50, 70))
-    values, indices = kernels.min(cuda.to_device(x), 1)
-    assert np.array_equal(values.copy_to_host(), x.min(1))
-    assert np.array_equal(indices.copy_to_host(), x.argmin(1))
-
-
-def test_jax_array(monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jax = pytest.importorskip("jax")
-    x = np.random.default_rng(0).standard_normal((50, 70), "float32")
-    low, high = kernels.minmax(jax.device_put(x), 1)
-    assert isinstance(low, jax.Array)
-    assert np.array_equal(low, x.min(1)) and np.array_equal(high, x.max(1))
 
 
 def test_gradient():

@@ -20,7 +20,7 @@ class Driver:
 
     def __init__(self):
         self.log, self.guarded, self.architectures, self.status = [], None, [], 0
-        self.version = 12080
+        self.version, self.capturing = 12080, False
 
     def __getattr__(self, name):
         return lambda *_: 0
@@ -36,6 +36,15 @@ class Driver:
 
     def cuStreamWaitEvent(self, stream, event, flags):
         self.log.append((self.guarded, "wait", stream.value))
+
+    def cuCtxSynchronize(self):
+        self.log.append((self.guarded, "host waits", "device"))
+
+    def cuStreamSynchronize(self, stream):
+        self.log.append((self.guarded, "host waits", stream.value))
+
+    def cuStreamIsCapturing(self, stream, status):
+        status._obj.value = self.capturing
 
     def cuLaunchKernelEx(self, config, kernel, parameters, extra):
         stream, _, attributes = struct.unpack_from("<QQI", config, 32)
@@ -68,7 +77,7 @@ def fake(monkeypatch):
     return fake
 
 
-def minmax_on(index, stream=None):
+def minmax_on(index, stream=CALLERS_STREAM, **attributes):
     def array(shape, address):
         interface = {
             "shape": shape,
@@ -77,7 +86,9 @@ def minmax_on(index, stream=None):
             "version": 3,
             "stream": stream,
         }
-        return SimpleNamespace(__cuda_array_interface__=interface, __dlpack_device__=lambda: (2, index))
+        return SimpleNamespace(
+            __cuda_array_interface__=interface, __dlpack_device__=lambda: (2, index), **attributes
+        )
 
     kernels.minmax(array((8, 8), 0x1000), 0, out=(array((8,), 0x2000), array((8,), 0x3000)))
 
@@ -97,6 +108,26 @@ def test_a_producers_stream_is_joined_before_and_after(fake):
         [(0, "record", CALLERS_STREAM), (0, "wait", 77)],
     )
     assert fake.log == [*before, (0, "launch", CALLERS_STREAM), *after]
+
+
+def test_dlpack_orders_an_array_whose_interface_names_no_stream(fake):
+    minmax_on(0, None, __dlpack__=lambda stream: fake.log.append((fake.guarded, "export", stream)))
+    steps = ["export", "export", "export", "launch", "host waits"]
+    assert fake.log == [(0, step, CALLERS_STREAM) for step in steps]
+
+
+def test_the_host_waits_for_an_array_that_nothing_can_order(fake):
+    minmax_on(0, None)
+    launch = (0, "launch", CALLERS_STREAM)
+    assert fake.log == [(0, "host waits", "device"), launch, (0, "host waits", CALLERS_STREAM)]
+    fake.log, fake.capturing = [], True
+    minmax_on(0, None)
+    assert fake.log == [launch]
+
+
+def test_no_stream_is_numbas_word_for_the_default_one(fake):
+    minmax_on(0, None, __cuda_ndarray__=True)
+    assert [entry[1:] for entry in fake.log[::4]] == [("record", 1), ("wait", 1)]
 
 
 def test_a_driver_that_is_too_old_is_named(fake):

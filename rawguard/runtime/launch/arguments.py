@@ -14,6 +14,7 @@ from rawguard.runtime.launch.cuda_types import INTEGER_KINDS, CudaType, Kind
 from rawguard.runtime.launch.nvrtc import import_cupy
 from rawguard.runtime.launch.scalars import RefusedError, describe_value, holds_lanes, pack_value
 from rawguard.runtime.launch.signature import Parameter, Signature
+from rawguard.runtime.unseen_work import is_recorded, would_lose_gradient
 from rawguard.runtime.views import View, dense_strides, describe, is_array, library_of
 
 _ARRAY_STRUCT = re.compile(r"CArray<(?P<element>.+?), ?(?P<ndim>\d+), ?(?P<contiguous>true|false)\b")
@@ -23,6 +24,7 @@ _ARRAY_STRUCT = re.compile(r"CArray<(?P<element>.+?), ?(?P<ndim>\d+), ?(?P<conti
 class Checked:
     values: list[object]  # each parameter's bytes, or an object of CuPy's that CuPy must pack
     views: list[View]  # of the arrays among the arguments
+    written_tensors: list[object]
 
 
 def check_arguments(
@@ -53,7 +55,12 @@ def check_arguments(
         if view is not None:
             arrays.append((parameter, view))
     _check_overlap(signature, [pair for pair in arrays if pair[0].name not in unchecked])
-    return Checked(values, [view for _, view in arrays])
+    written = [
+        argument
+        for parameter, argument in zip(signature.parameters, arguments, strict=True)
+        if parameter.writable and library_of(argument) == "torch"
+    ]
+    return Checked(values, [view for _, view in arrays], written)
 
 
 def count_problem(signature: Signature, count: int) -> str | None:
@@ -127,18 +134,35 @@ def _check_one(
         raise RefusedError(f"got {describe_value(argument)}. Pass an array on the GPU, or None.")
     view = describe(argument, f"the argument for {parameter.name!r}")
     _check_array(parameter, declared.target, view, device, unchecked)
-    if view.library == "torch" and (argument.is_conj() or argument.is_neg()):
+    if view.library == "torch":
+        _check_tensor(parameter, argument)
+    return view.pointer.to_bytes(8, "little"), view
+
+
+def _check_tensor(parameter: Parameter, tensor: Any) -> None:
+    if tensor.is_conj() or tensor.is_neg():
         raise RefusedError(
             "got a tensor whose conjugation or negation is still pending. "
             "Call .resolve_conj() or .resolve_neg() on it."
         )
-    return view.pointer.to_bytes(8, "little"), view
+    if is_recorded():
+        raise RefusedError(
+            "got a tensor while PyTorch is tracing, and the graph would lack this launch. "
+            "Launch inside a torch.library.custom_op."
+        )
+    if parameter.writable and would_lose_gradient(tensor):
+        raise RefusedError(
+            "got a tensor that autograd computed, whose gradient would be wrong after a write. "
+            "Declare the pointer const, or launch inside a torch.autograd.Function."
+        )
 
 
 def _check_array(parameter: Parameter, target: CudaType, view: View, device: int, unchecked: bool) -> None:
     _check_device(view.device, device)
     if not holds_elements(target, view):
         raise RefusedError(element_problem(target, view))
+    if view.masked:
+        raise RefusedError("got a masked array, and a kernel receives no mask. Fill or drop those values.")
     if view.readonly and parameter.writable:
         raise RefusedError("got a read-only array. Pass a copy, or declare the pointer const.")
     if 0 in view.shape:
@@ -198,9 +222,8 @@ def _check_overlap(signature: Signature, arrays: list[tuple[Parameter, View]]) -
                     f"Kernel {signature.name!r} {reason}; "
                     f"if this is intended, make it with unchecked=({out.name!r},)."
                 )
-                check_pair(
-                    (out.name, out_view), (other.name, other_view), elementwise=not restricted, hint=hint
-                )
+                elementwise = out.restrict is False and other.restrict is False
+                check_pair((out.name, out_view), (other.name, other_view), elementwise=elementwise, hint=hint)
 
 
 def unchecked_names(signature: Signature, names: object) -> frozenset[str]:

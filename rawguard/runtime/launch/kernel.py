@@ -12,7 +12,8 @@ from typing import Any
 from rawguard.runtime.errors import CudaCallError, InvalidTypeError, InvalidValueError
 from rawguard.runtime.launch.nvrtc import Program, import_cupy, program_of
 from rawguard.runtime.launch.signature import Signature, check_expected, read_signature
-from rawguard.runtime.launch.streams import TORCH, choose_streams, handle_of, order, torch_stream
+from rawguard.runtime.launch.streams import TORCH, choose_streams, handle_of, ordered, torch_stream
+from rawguard.runtime.unseen_work import mark_written
 
 _PADDING = (None, (1, 1), (1,), ())  # by a grid's number of dimensions
 
@@ -176,10 +177,9 @@ class Kernel:
         cooperative = self._raw is not None and self._raw.enable_cooperative_groups
         # CuPy passes the bytes of a NumPy array of one element by value.
         values = [numpy.frombuffer(v, f"V{len(v)}") if isinstance(v, bytes) else v for v in checked.values]
-        order(others, [chosen])
-        function(*sizes, values, shared_mem, SimpleNamespace(ptr=chosen), cooperative)
-        if others:
-            order([chosen], others)
+        with ordered(chosen, checked.views, others):
+            function(*sizes, values, shared_mem, SimpleNamespace(ptr=chosen), cooperative)
+        mark_written(checked.written_tensors)
         if not cooperative:
             self._packer.learn(args)
             state = self._thread

@@ -22,6 +22,7 @@ from rawguard.runtime.launch.nvrtc import import_cupy
 from rawguard.runtime.launch.scalars import STRUCT_CODES, RefusedError, pack_value
 from rawguard.runtime.launch.signature import Parameter, Signature
 from rawguard.runtime.launch.streams import CUPY, TORCH
+from rawguard.runtime.unseen_work import is_recorded, mark_written, would_lose_gradient
 from rawguard.runtime.views import library_of
 
 _INTEGERS = frozenset({int, bool, *(numpy.dtype(code).type for code in "bhilqBHILQ")})
@@ -42,13 +43,17 @@ _POINTER = """
             end{i} = p{i} + size
             if not p{i} or ({may_be_negated} and a{i}.is_neg()):
                 return None
-            tensors = {torch}
+            tensors = {torch}{when_written}
         elif a{i} is None:
             p{i} = end{i} = 0
         else:
             return None
         if p{i} % {alignment}:
             return None"""
+_WRITTEN = """
+            if a{i}.requires_grad and would_lose_gradient(a{i}):
+                return None
+            written += (a{i},)"""
 _NUMBER = """
         if type(a{i}) not in {types}:
             return None"""
@@ -64,8 +69,13 @@ def pack(arguments, device, buffer):
         return None
     try:
         [{names}] = arguments
-        arrays = tensors = 0{checks}
+        arrays = tensors = 0
+        written = (){checks}
         pack_into(buffer, 0, {values})
+        if tensors:
+            if is_recorded():
+                return None
+            mark_written(written)
     except declined:
         return None
     return arrays + tensors"""
@@ -96,7 +106,7 @@ def make_packer(signature: Signature, unchecked: frozenset[str]) -> QuickPacker:
         "tensor_types": set(),
         "integers": _INTEGERS,
         "reals": _REALS,
-        "pack_value": pack_value,
+        **{each.__name__: each for each in (pack_value, is_recorded, mark_written, would_lose_gradient)},
         # struct.error and OverflowError mean a number out of range; PyTorch's odd tensors raise RuntimeError.
         "declined": (ValueError, OverflowError, RuntimeError, struct.error, RefusedError),
     }
@@ -111,7 +121,8 @@ def make_packer(signature: Signature, unchecked: frozenset[str]) -> QuickPacker:
     ]
     for (i, first), (j, second) in itertools.combinations(pointers, 2):
         if first.writable or second.writable:
-            identical = "" if first.restrict or second.restrict else _IDENTICAL.format(i=i, j=j)
+            elementwise = first.restrict is False and second.restrict is False
+            identical = _IDENTICAL.format(i=i, j=j) if elementwise else ""
             checks.append(_APART.format(i=i, j=j, unless_identical=identical))
     *offsets, size = itertools.accumulate((struct.calcsize("<" + code) for code in codes), initial=0)
     namespace["pack_into"] = struct.Struct("<" + "".join(codes)).pack_into
@@ -139,6 +150,7 @@ def _step(i: int, parameter: Parameter, unchecked: bool, namespace: dict[str, An
             cupy_bytes=f"size * {declared.target.size}" if one_size else "nbytes",
             # The tensors that PyTorch negates lazily are imaginary parts, contiguous only with one element.
             may_be_negated="True" if unchecked else "size <= 8",
+            when_written=_WRITTEN.format(i=i) if parameter.writable else "",
             alignment=declared.target.alignment,
         )
         return check, "Q"

@@ -32,7 +32,7 @@ _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?")
 class Parameter:
     name: str  # "#2" for a second parameter that has none
     type: CudaType
-    restrict: bool = False
+    restrict: bool | None = False  # None if the source does not compile with the mark that shows it
 
     @property
     def writable(self) -> bool:
@@ -155,7 +155,8 @@ def _kernels_in(ptx: str, program: Program, architecture: int, *, marked: bool) 
             cuda_type = type_of(entry.get(Attribute.TYPE), full_names.get(position))
             _, tags = strip_qualifiers(entry.get(Attribute.TYPE))
             restrict = all_restrict or Tag.RESTRICT in tags or (marked and Tag.VOLATILE in tags)
-            parameters.append(Parameter(label, cuda_type, restrict and cuda_type.kind is Kind.POINTER))
+            seen = restrict or (False if marked else None)
+            parameters.append(Parameter(label, cuda_type, cuda_type.kind is Kind.POINTER and seen))
         kernels[symbol] = Signature(name, symbol, tuple(parameters))
     return kernels
 

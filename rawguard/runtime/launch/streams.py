@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterable
-from ctypes import byref, c_void_p
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from ctypes import byref, c_int, c_void_p
 from typing import Any
 
 from rawguard.runtime import driver
 from rawguard.runtime.errors import InvalidTypeError
 from rawguard.runtime.launch.nvrtc import import_cupy
-from rawguard.runtime.views import View
+from rawguard.runtime.protocols import make_ready
+from rawguard.runtime.views import LEGACY_STREAM, View
 
 # The libraries among a launch's arrays, as bits.
 CUPY = 1
 TORCH = 2
 
-_LEGACY_STREAM = 1  # the stream that handle 0 stands for
 _NO_TIMING = 2  # CU_EVENT_DISABLE_TIMING
 
 
@@ -45,27 +46,49 @@ def handle_of(stream: Any) -> int:
     return handle
 
 
-def choose_streams(views: list[View], device: int, given: object) -> tuple[int, set[int]]:
-    """The stream to launch on, and the other streams on which the arrays are in use."""
-    others = {view.stream for view in views if view.stream is not None}
+def choose_streams(views: Sequence[View], device: int, given: object) -> tuple[int, set[int]]:
+    """The stream to launch on, and the current streams of other libraries that must be ordered with it."""
     if given is not None:
-        chosen = handle_of(given)
-    else:
-        libraries = {view.library for view in views}
-        chosen = import_cupy().cuda.get_current_stream(device).ptr
-        if "torch" in libraries:
-            if "cupy" in libraries:
-                others.add(chosen)
-            chosen = torch_stream(device)
-    return chosen, besides(chosen, others)
+        return handle_of(given), set()
+    libraries = {view.library for view in views}
+    cupy_stream = import_cupy().cuda.get_current_stream(device).ptr
+    if "torch" not in libraries:
+        return cupy_stream, set()
+    return torch_stream(device), {cupy_stream} if "cupy" in libraries else set()
 
 
-def besides(stream: int, streams: Iterable[int | None]) -> set[int]:
-    """The streams that are not `stream`, by any of its handles."""
-    return {each or _LEGACY_STREAM for each in streams if each is not None} - {stream or _LEGACY_STREAM}
+@contextlib.contextmanager
+def ordered(stream: int, views: Sequence[View], current: Iterable[int]) -> Iterator[None]:
+    """Puts the block's launches on `stream` after the work queued on these arrays, and before any later work.
+
+    `current` are the streams of the PyTorch and CuPy arrays among them. The device must be current.
+    """
+    others = {
+        each or LEGACY_STREAM for each in (*current, *(view.stream for view in views)) if each is not None
+    }
+    others.discard(stream or LEGACY_STREAM)
+    unnamed = [view for view in views if view.stream is None and view.library not in ("torch", "cupy")]
+    if (unnamed or LEGACY_STREAM in others) and is_capturing(stream):
+        # Nothing runs now, and a graph can wait only for streams that are captured with it.
+        others, unnamed = others - {LEGACY_STREAM}, []
+    if not all(make_ready(view, stream) for view in unnamed):
+        driver.call("cuCtxSynchronize")
+    _order(others, [stream])
+    yield
+    if others:
+        _order([stream], others)
+    if unnamed:
+        # No protocol can hold such a library back, and it may free or change the array once we return.
+        driver.call("cuStreamSynchronize", c_void_p(stream))
 
 
-def order(earlier: Iterable[int], later: Iterable[int]) -> None:
+def is_capturing(stream: int) -> bool:
+    status = c_int()
+    driver.call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    return bool(status.value)
+
+
+def _order(earlier: Iterable[int], later: Iterable[int]) -> None:
     """Makes the `later` streams wait for the work now on the `earlier` ones. The host does not wait."""
     for first in earlier:
         event = c_void_p()
