@@ -84,12 +84,16 @@ def _with_index(problem: Problem, geometry: Geometry, blocks: _Blocks) -> tuple[
     best: Any = None
     first: Any = None
     for part, block in blocks:
+        shape = block.shape[blocks.rank :]
         block = block.transpose(*range(blocks.rank), *(blocks.rank + axis for axis in order))
         rows = block.reshape(*block.shape[: blocks.rank], -1)
         found = find(rows, -1)
         values = np.take_along_axis(rows, found[..., None], -1)[..., 0]
-        steps = zip(order, np.unravel_index(found, block.shape[blocks.rank :]), strict=True)
-        indices: Any = sum((part[axis].start + step) * weights[axis] for axis, step in steps)
+        # Not np.unravel_index, which in NumPy 2.4 is wrong past 8,192 elements if the last axis has one.
+        indices: Any = 0
+        for axis in reversed(order):
+            found, step = np.divmod(found, shape[axis])
+            indices += (part[axis].start + step) * weights[axis]
         if best is not None:
             is_nan, was_nan = values != values, best != best
             tie = (values == best) | (is_nan & was_nan)

@@ -1,11 +1,21 @@
-"""PyTorch's answers, on the CPU."""
+"""PyTorch's answers."""
 
+import pytest
 import torch
 
 from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX
 from tests.reductions.cases import GUARD
 
 TOLERANCES = {"float16": 1.5e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def pytorchs(operation, x, axis, keepdims=False):
+    if operation == "minmax":
+        return x.amin(axis, keepdims), x.amax(axis, keepdims)
+    if operation in WITH_INDEX:
+        return getattr(x.flatten(), operation)(0) if axis is None else getattr(x, operation)(axis, keepdims)
+    return getattr(torch, operation)(x, axis, keepdim=keepdims)
 
 
 def tensor_of(array):
