@@ -1,4 +1,4 @@
-"""Registers the reductions as PyTorch operators, which stand for them in compiled and exported graphs."""
+"""Registers the reductions as PyTorch operators, which stand for them wherever PyTorch must see each step."""
 
 from __future__ import annotations
 
@@ -6,70 +6,133 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 
-from rawguard.kernels import autograd
-from rawguard.kernels.problem import WITH_INDEX, Problem, pose
-from rawguard.kernels.reducers import reduce
+from rawguard.kernels import composite, reducers
+from rawguard.kernels.autograd import Reduction
+from rawguard.kernels.problem import WITH_INDEX, Problem, check_output, pose
 from rawguard.kernels.signatures import MinAndMax, StdAndMean, ValuesAndIndices, VarAndMean
+from rawguard.runtime.aliasing.checks import check_outputs
+from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 
+# Plain tensors, and what tracers put in their place. Any other subclass knows only PyTorch's own operators.
+_OPERANDS = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _ARGUMENTS = "Tensor x, str operation, int[]? axes, bool keepdims, float correction"
 
 
-def traced(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
-    """Puts one reduction into the graph that is being traced."""
+def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
+    """Calls the operator. PyTorch's compiler traces this function."""
     axes = None if axis is None else list(axis) if isinstance(axis, tuple) else [axis]
     if out is None:
-        return torch.ops.rawguard.reduce(x, operation, axes, keepdims, float(correction))
-    if torch.is_grad_enabled():
-        if x.requires_grad:
-            raise autograd.tracked_input_with_out()
-        for position in (0, 1):
-            if out[position].requires_grad:
-                raise autograd.tracked_output(position)
-    torch.ops.rawguard.reduce_into(x.detach(), operation, axes, keepdims, float(correction), out[0], out[1])
+        results = torch.ops.rawguard.reduce(x, operation, axes, keepdims, float(correction))
+        return results[0], results[1]
+    torch.ops.rawguard.reduce_into(x, operation, axes, keepdims, float(correction), out[0], out[1])
     return out
 
 
-def _axis(operation: str, axes: Sequence[int] | None) -> int | tuple[int, ...] | None:
-    return None if axes is None else axes[0] if operation in WITH_INDEX else tuple(axes)
+def reduce_subclass(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
+    """Takes any tensor, without showing an operator of ours to a subclass that cannot know it."""
+    if all(type(each) in _OPERANDS for each in (x, *(out or ()))):
+        return reduce(operation, x, axis, keepdims, out, correction)
+    problem = _problem(x, operation, axis, keepdims, correction)
+    if out is None:
+        return composite.results(problem, x)
+    _check_outputs(problem, x, out)
+    return _copy(composite.results(problem, x), out)
 
 
-def _problem(
-    x: Any, operation: str, axes: Sequence[int] | None, keepdims: bool, correction: float
-) -> Problem:
-    dtype = str(x.dtype).removeprefix("torch.")
-    return pose(operation, dtype, tuple(x.shape), _axis(operation, axes), keepdims, correction)
+def _problem(x: Any, operation: str, axes: Any, keepdims: bool, correction: float) -> Problem:
+    _check_dense(x, "x")
+    return pose(operation, _dtype(x), tuple(x.shape), _axis(operation, axes), keepdims, correction)
 
 
-def _run(
-    x: Any, operation: str, axes: Sequence[int] | None, keepdims: bool, correction: float, *out: Any
-) -> Any:
-    results = reduce(operation, x, _axis(operation, axes), keepdims, out or None, correction)
-    return None if out else tuple(results)
+def _axis(operation: str, axes: Any) -> int | tuple[int, ...] | None:
+    if not isinstance(axes, list):
+        return axes  # type: ignore[no-any-return]
+    return axes[0] if operation in WITH_INDEX else tuple(axes)
+
+
+def _dtype(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _check_dense(tensor: Any, name: str) -> None:
+    if torch.masked.is_masked_tensor(tensor):
+        raise InvalidTypeError(f"{name} is a masked tensor, and its mask would be ignored; fill those values")
+    if tensor.is_nested or tensor.layout != torch.strided:
+        kind = "nested" if tensor.is_nested else tensor.layout
+        raise InvalidTypeError(f"{name} is a {kind} tensor; pass a dense one")
+
+
+def _check_outputs(problem: Problem, x: Any, out: Sequence[Any]) -> None:
+    reducers.check_untracked(x, "x")
+    for position, tensor in enumerate(out):
+        name = f"out[{position}]"
+        _check_dense(tensor, name)
+        reducers.check_untracked(tensor, name)
+        if tensor.device != x.device:
+            raise InvalidValueError(f"{name} is on {tensor.device}, but x is on {x.device}")
+        check_output(problem, position, _dtype(tensor), tuple(tensor.shape))
+    _check_overlap(x, *out)
+
+
+def _check_overlap(x: Any, first: Any, second: Any) -> None:
+    check_outputs({"out[0]": first, "out[1]": second}, {"x": x})
+
+
+def _copy(results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
+    for target, result in zip(out, results, strict=True):
+        target.copy_(result)
+    return out
+
+
+# What the dispatcher calls. The arguments after `x` are those of the schema.
+
+
+def _run(x: Any, operation: str, axes: Any, keepdims: bool, correction: float, *out: Any) -> Any:
+    if out:
+        _check_overlap(x, *out)
+    return tuple(reducers.reduce(operation, x, _axis(operation, axes), keepdims, None, correction))
 
 
 def _empty_results(x: Any, *arguments: Any) -> Any:
-    problem = _problem(x, *arguments)
+    problem = _problem(x, *arguments[:4])
     dtypes = (getattr(torch, dtype) for dtype in problem.result_dtypes)
     return tuple(x.new_empty(problem.result_shape, dtype=dtype) for dtype in dtypes)
 
 
-def _save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:  # PyTorch passes these by name
-    autograd.save(ctx, _problem(*inputs), inputs[0], *output)
+def _decomposed(x: Any, *arguments: Any) -> Any:
+    return composite.results(_problem(x, *arguments[:4]), x)
 
 
-def _backward(context: Any, *gradients: Any) -> Any:
-    return autograd.gradient(context, gradients), None, None, None, None
+def _with_gradient(x: Any, *arguments: Any) -> Any:
+    if type(x) not in _OPERANDS or forward_ad.unpack_dual(x).tangent is not None:
+        return _decomposed(x, *arguments)
+    if x.requires_grad and torch.is_grad_enabled():
+        return Reduction.apply(x, _problem(x, *arguments[:4]), reduce)
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.rawguard.reduce(x, *arguments)
 
 
-torch.library.define("rawguard::reduce", f"({_ARGUMENTS}) -> (Tensor, Tensor)")
-torch.library.impl("rawguard::reduce", "default", _run)
-torch.library.register_fake("rawguard::reduce", _empty_results)
-torch.library.register_autograd("rawguard::reduce", _backward, setup_context=_save)
+def _into(x: Any, *arguments: Any) -> None:
+    """An operator that writes may be given copies. One that reads gets the outputs, and so can check them."""
+    *options, first, second = arguments
+    _check_outputs(_problem(x, *options), x, (first, second))
+    _copy(torch.ops.rawguard.reduce(x, *arguments), (first, second))
 
-torch.library.define("rawguard::reduce_into", f"({_ARGUMENTS}, Tensor(a!) first, Tensor(b!) second) -> ()")
-torch.library.impl("rawguard::reduce_into", "default", _run)
-torch.library.register_fake("rawguard::reduce_into", lambda *_: None)
+
+_library = torch.library.Library("rawguard", "DEF")
+_library.define(f"reduce({_ARGUMENTS}, Tensor? first=None, Tensor? second=None) -> (Tensor, Tensor)")
+_library.impl("reduce", _run, "CompositeExplicitAutograd")
+_library.impl("reduce", _with_gradient, "Autograd")
+_library.impl("reduce", _decomposed, "FuncTorchDynamicLayerFrontMode")  # every transform of torch.func
+torch.library.register_fake("rawguard::reduce", _empty_results, lib=_library)
+
+_library.define(f"reduce_into({_ARGUMENTS}, Tensor(a!) first, Tensor(b!) second) -> ()")
+_library.impl("reduce_into", _into, "CompositeImplicitAutograd")
+_library.impl("reduce_into", _into, "FuncTorchDynamicLayerFrontMode")
 
 # A saved program can return only the named tuples that have a name here.
 if _register := getattr(torch.utils._pytree, "_register_namedtuple", None):

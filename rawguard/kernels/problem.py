@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
-from rawguard.runtime.views import View
 
 ITEMSIZES = {
     "bool": 1,
@@ -34,6 +33,13 @@ class Problem:
     axes: tuple[int, ...]
     keepdims: bool = False
     correction: float = 0
+
+    @property
+    def axis(self) -> int | tuple[int, ...] | None:
+        """The axes as a caller would name them."""
+        return (
+            None if len(self.axes) == len(self.shape) else self.axes[0] if len(self.axes) == 1 else self.axes
+        )
 
     @property
     def count(self) -> int:
@@ -68,6 +74,8 @@ def plain_axis(operation: str, axis: Any) -> int | tuple[int, ...]:
 
 
 def plain_correction(correction: Any) -> float:
+    if correction is None:  # as in PyTorch
+        return 1
     if not isinstance(correction, numbers.Real):
         raise InvalidTypeError(f"correction must be a number, not {type(correction).__name__}")
     if not -math.inf < float(correction) < math.inf:
@@ -105,22 +113,17 @@ def pose(
     return Problem(operation, dtype, shape, axes, keepdims, correction)
 
 
-def check_output(problem: Problem, x: View, out: View, position: int) -> None:
-    """All but overlap, which depends on addresses."""
-    name, dtype = f"out[{position}]", problem.result_dtypes[position]
-    if out.device != x.device:
-        raise InvalidValueError(f"{name} is on {_place(out)}, but x is on {_place(x)}")
-    if out.dtype != dtype:
+def check_output(problem: Problem, position: int, dtype: str, shape: tuple[int, ...]) -> None:
+    name, wanted = f"out[{position}]", problem.result_dtypes[position]
+    if dtype != wanted:
         raise InvalidTypeError(
-            f"{name} has dtype {out.dtype}, but {problem.operation} of {x.dtype} gives {dtype}"
+            f"{name} has dtype {dtype}, but {problem.operation} of {problem.dtype} gives {wanted}"
         )
-    if out.shape != problem.result_shape:
+    if shape != problem.result_shape:
         raise InvalidValueError(
-            f"{name} has shape {out.shape}, but the result has shape {problem.result_shape} "
-            f"(x has shape {x.shape}, axes {problem.axes} are reduced, keepdims={problem.keepdims})"
+            f"{name} has shape {shape}, but the result has shape {problem.result_shape} "
+            f"(x has shape {problem.shape}, axes {problem.axes} are reduced, keepdims={problem.keepdims})"
         )
-    if out.readonly:
-        raise InvalidValueError(f"{name} is read-only")
 
 
 def _integer(axis: Any) -> int:
@@ -130,7 +133,3 @@ def _integer(axis: Any) -> int:
         with contextlib.suppress(TypeError):
             return operator.index(axis)
     raise InvalidTypeError(f"an axis must be an integer, not {type(axis).__name__}")
-
-
-def _place(view: View) -> str:
-    return "the host" if view.device is None else f"CUDA device {view.device}"

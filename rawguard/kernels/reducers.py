@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from rawguard.kernels import autograd, libraries
+from rawguard.kernels import libraries
 from rawguard.kernels.problem import check_output, pose
 from rawguard.runtime.aliasing.named import check_views
-from rawguard.runtime.errors import InvalidTypeError
-from rawguard.runtime.views import View, describe
+from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
+from rawguard.runtime.unseen_work import is_recorded, mark_written
+from rawguard.runtime.views import View, describe, library_of
 
 CACHE_ENTRIES = 4096
 _reducers: dict[tuple[object, ...], Callable[[View, tuple[View, ...]], Any]] = {}
@@ -22,10 +24,6 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
     if view.library == "torch":
         if x.is_neg():  # a lazy negation, as in `z.conj().imag`: the memory holds the other sign
             return reduce(operation, x.resolve_neg(), axis, keepdims, out, correction)
-        if autograd.is_tracked(x):
-            return autograd.reduce(
-                reduce, pose(operation, view.dtype, view.shape, axis, keepdims, correction), x, out
-            )
     elif view.masked:
         raise InvalidTypeError(
             "x is a masked array, and its mask would be ignored; fill or drop those values"
@@ -50,12 +48,40 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
 
     if outputs:
         _check_overlap(key, view, *outputs)
-        autograd.before_writing(out, outputs)
+        _tell_pytorch({"x": x, "out[0]": out[0], "out[1]": out[1]})
         reducer(view, outputs)
         return out
     if view.library in ("torch", "cupy", "numpy"):
         return reducer(view, ())
     return [libraries.adopt(x, result) for result in reducer(view, ())]
+
+
+def check_untracked(tensor: Any, name: str) -> None:
+    """Refuses a tensor that has a gradient to lose, in a call with `out`."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        cause = "requires grad"
+    elif torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        cause = "has a forward-mode tangent"
+    else:
+        return
+    raise InvalidValueError(
+        f"{name} {cause}, but results written to out= have no gradient. Drop out=, or pass {name}.detach()"
+    )
+
+
+def _tell_pytorch(arrays: dict[str, Any]) -> None:
+    """Refuses what PyTorch refuses with `out`, and marks the outputs as changed."""
+    tensors = {name: array for name, array in arrays.items() if library_of(array) == "torch"}
+    if tensors and is_recorded():
+        raise InvalidTypeError(
+            "PyTorch is tracing, and can record this call only if x and out are all tensors"
+        )
+    for name, tensor in tensors.items():
+        check_untracked(tensor, name)
+        if tensor.is_neg():
+            raise InvalidValueError(f"{name} is a lazily negated view; pass a plain tensor")
+    mark_written(tensor for name, tensor in tensors.items() if name != "x")
 
 
 def _check_overlap(key: tuple[object, ...], x: View, first: View, second: View) -> None:
@@ -78,7 +104,11 @@ def _prepare(
 ) -> Callable[[View, tuple[View, ...]], Any]:
     problem = pose(operation, x.dtype, x.shape, axis, keepdims, correction)
     for position, output in enumerate(outputs):
-        check_output(problem, x, output, position)
+        if output.device != x.device:
+            raise InvalidValueError(f"out[{position}] is on {_place(output)}, but x is on {_place(x)}")
+        check_output(problem, position, output.dtype, output.shape)
+        if output.readonly:
+            raise InvalidValueError(f"out[{position}] is read-only")
     if x.device is None:
         from rawguard.kernels import host
 
@@ -86,3 +116,7 @@ def _prepare(
     from rawguard.kernels import device
 
     return device.prepare(problem, x, outputs)
+
+
+def _place(view: View) -> str:
+    return "the host" if view.device is None else f"CUDA device {view.device}"

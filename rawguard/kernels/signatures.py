@@ -58,4 +58,4 @@ class AxesOptions(_Options, total=False):
 
 
 class MomentOptions(AxesOptions, total=False):
-    correction: float
+    correction: float | None

@@ -1,5 +1,6 @@
 """Gradients against PyTorch's own, and errors where there can be none."""
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -7,14 +8,7 @@ from torch.autograd import forward_ad
 from rawguard import kernels
 from rawguard.runtime import InvalidValueError
 from tests.reductions.cases import OPERATIONS
-
-
-def pytorchs(operation, x, axis, keepdims):
-    if operation == "minmax":
-        return x.amin(axis, keepdims), x.amax(axis, keepdims)
-    if operation in ("min", "max"):
-        return getattr(x.flatten(), operation)(0) if axis is None else getattr(x, operation)(axis, keepdims)
-    return getattr(torch, operation)(x, axis, keepdim=keepdims)
+from tests.reductions.oracle import DEVICES, pytorchs
 
 
 @pytest.mark.parametrize("keepdims", [False, True])
@@ -73,9 +67,25 @@ def test_inference_mode():
         assert kernels.minmax(torch.arange(3.0), out=(torch.empty(()), torch.empty(()))) == (0, 2)
 
 
-def test_a_forward_mode_tangent_is_not_dropped():
-    with forward_ad.dual_level(), pytest.raises(InvalidValueError, match="forward-mode"):
-        kernels.min(forward_ad.make_dual(torch.ones(3), torch.ones(3)))
+def test_out_does_not_drop_a_forward_mode_tangent():
+    with forward_ad.dual_level():
+        x = forward_ad.make_dual(torch.ones(3), torch.ones(3))
+        for empty in (torch.empty, lambda shape: np.empty(shape, "float32")):
+            with pytest.raises(InvalidValueError, match="forward-mode"):
+                kernels.minmax(x, out=(empty(()), empty(())))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("operation", ["var_mean", "std_mean"])
+def test_a_float16_gradient_stays_finite_under_a_scaled_loss(operation, create_graph, device):
+    torch.manual_seed(0)
+    x = (10 * torch.randn(4, 4096, device=device)).half().requires_grad_()
+    scale, wide = torch.full((4,), 30_000.0, device=device), x.detach().float().requires_grad_()
+    spread = getattr(kernels, operation)(x, 1, correction=None)[0]
+    (got,) = torch.autograd.grad(spread, x, scale.half(), create_graph=create_graph)
+    (wanted,) = torch.autograd.grad(getattr(torch, operation)(wide, 1)[0], wide, scale)
+    torch.testing.assert_close(got.float(), wanted, rtol=2e-3, atol=2e-3)
 
 
 def test_a_lazily_negated_view():

@@ -18,7 +18,7 @@ X = np.arange(12, dtype="float32").reshape(3, 4)
         (lambda: kernels.min([1, 2]), InvalidTypeError, "x is of type list"),
         (lambda: kernels.min(X.astype("complex64")), InvalidTypeError, "dtype complex64"),
         (lambda: kernels.min(X.astype(">f4")), InvalidTypeError, "dtype >f4"),
-        (lambda: kernels.min(torch.empty(3, device="meta")), InvalidTypeError, "meta"),
+        (lambda: kernels.min(torch.empty(3, device="meta"), 1), InvalidValueError, "out of range"),
         (lambda: kernels.min(torch.eye(3).to_sparse()), InvalidTypeError, "sparse"),
         (lambda: kernels.min(X, 2), InvalidValueError, r"axis 2 is out of range for x of shape \(3, 4\)"),
         (lambda: kernels.minmax(X, (0, -3)), InvalidValueError, "axis -3 is out of range"),

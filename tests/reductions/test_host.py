@@ -12,6 +12,7 @@ import pytest
 
 from rawguard import kernels
 from rawguard.kernels import host
+from rawguard.runtime import InvalidTypeError, InvalidValueError
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.oracle import assert_agrees, assert_solved, tensor_of
 
@@ -109,6 +110,16 @@ def test_other_host_arrays():
     values, index = kernels.max(array.array("h", [4, 9, -2]))
     assert (values.dtype, values, index) == (np.int16, 9, 1)
     assert kernels.minmax(np.float32(2)) == (2, 2)
+
+
+def test_jax_on_the_host():
+    jax = pytest.importorskip("jax")
+    x = jax.device_put(np.array([[3.0, 1], [2, 8]]), jax.devices("cpu")[0])
+    assert isinstance(kernels.max(x, 1).values, jax.Array) and kernels.max(x, 1).indices.tolist() == [0, 1]
+    with pytest.raises(InvalidValueError, match="read-only"):
+        kernels.minmax(x, 0, out=(x[0] + 1, x[1] + 1))
+    with pytest.raises(InvalidTypeError, match="outside the trace"):
+        jax.jit(kernels.max)(x)
 
 
 def test_no_results():

@@ -3,15 +3,14 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 from rawguard import kernels
 from rawguard.runtime import OverlapError
 from tests.reductions.cases import OPERATIONS
-from tests.reductions.test_autograd import pytorchs
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+from tests.reductions.oracle import DEVICES, pytorchs
 
 
 @pytest.fixture(autouse=True)
@@ -94,8 +93,33 @@ def test_outputs_are_written_and_checked(device):
         table.T, torch.stack(x.aminmax(dim=0))
     )
     overlapping = compiled(lambda x, table: kernels.minmax(x, 0, out=(table[:6], table[3:])), device)
-    with pytest.raises(OverlapError):
+    with pytest.raises(Exception, match=r"out\[0\] overlaps out\[1\]"):
         overlapping(x, torch.zeros(9, device=device))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_outputs_that_overlap_only_in_a_later_call_are_refused(device):
+    function = compiled(lambda x, low, high: kernels.minmax(x, 0, out=(low, high)), device)
+    x, table = torch.randn(5, 8, device=device), torch.zeros(12, device=device)
+    function(x, torch.zeros(8, device=device), torch.zeros(8, device=device))
+    with pytest.raises(OverlapError):
+        function(x, table[:8], table[4:])
+    assert not table.any()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_arrays_of_other_libraries_break_the_graph():
+    out = np.zeros((2, 4), "float32")
+
+    @torch.compile(backend="aot_eager")
+    def function(x, array):
+        kernels.minmax(x + 1, 0, out=(out[0], out[1]))
+        return kernels.max(array * 2, 0).values + 1
+
+    for _ in range(2):
+        x = torch.randn(3, 4)
+        assert np.array_equal(function(x, x.numpy()), x.amax(0) * 2 + 1)
+        assert np.array_equal(out, (x + 1).aminmax(dim=0))
 
 
 @pytest.mark.parametrize(
