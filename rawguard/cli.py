@@ -148,6 +148,12 @@ def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="a context on any other device is a fault; may be repeated",
     )
+    add(
+        "--vary", action="store_true", help="repeat each call of a test with other strides, margins and sizes"
+    )
+    add(
+        "--package", type=_names, action="extend", metavar="NAME", help="the installed code that --vary tests"
+    )
     add("--second-gpu", action="store_true", help="show the first GPU as two devices")
     add("--elsewhere", action="store_true", help='and put a bare "cuda" on the second, on a side stream')
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")

@@ -22,8 +22,12 @@ RUN_FAULTS = {
     "wrong-device": "device",
     "broadcast-output": "overlap",
     "overlapping-output": "overlap",
+    "index-overflow": "kernel",
     "kernel-signature": "kernel",
+    "lost-write": "kernel",
+    "out-of-bounds": "kernel",
     "unchecked-strides": "kernel",
+    "unwritten-memory": "kernel",
 }
 
 

@@ -68,9 +68,17 @@ def _settings(select: str | Iterable[str] | None, outer: session.Session | None)
         groups, chosen = rules.choose(names)
     except UsageError as error:
         raise InvalidValueError(str(error)) from None
+    if named := rules.ONLY_BY_VARYING.intersection(names):
+        raise InvalidValueError(f"{min(named)} is found only by varying a call; use check_call")
     if not chosen:
         raise InvalidValueError("select is empty, so nothing would be watched")
     inherited = outer.settings if outer else session.Settings([], [])
     return inherited._replace(
-        groups=groups, rules=chosen, baseline=None, raises=False, accepts_all=False, gates_tests=False
+        groups=groups,
+        rules=chosen,
+        baseline=None,
+        raises=False,
+        accepts_all=False,
+        gates_tests=False,
+        vary=False,
     )

@@ -12,11 +12,6 @@ from rawguard.watch.program import Program
 from rawguard.watch.session import log, outcome
 from rawguard.watch.session.log import tell
 
-_MOVED_NOTHING = (
-    '--elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n'
-    '  For tests that name "cuda:0", use --vary --second-gpu.'
-)
-
 
 class Options(NamedTuple):
     select: list[str] | None
@@ -30,6 +25,8 @@ class Options(NamedTuple):
     raises: bool
     second_gpu: bool
     elsewhere: bool
+    vary: bool
+    package: list[str] | None
 
 
 def run(options: Options, flag: str, words: list[str]) -> int:
@@ -53,8 +50,7 @@ def _run(options: Options, target: Program) -> int:
     address, descriptor = log.create()
     run = session.Session(settings, address)
     os.environ.update(run.variables(os.environ))
-    if settings.elsewhere:
-        run.log.append(log.Record("expected", "elsewhere", _MOVED_NOTHING))
+    outcome.expect_work(run)
     if executable is None and not settings.second_gpu:
         return program.run_here(target, run, output, descriptor)
 
@@ -67,9 +63,8 @@ def _run(options: Options, target: Program) -> int:
 def _settings(options: Options, target: Program | None) -> session.Settings:
     folders = [os.path.dirname(target.name)] if target and not target.flag else []
     configured = config.named(options.config) if options.config else config.nearest([*folders, os.curdir])
-    settings = config.settings_from(
-        configured, config.Choices(options.select, options.ignore, options.baseline)
-    )
+    flags = config.Choices(options.select, options.ignore, options.baseline, options.package)
+    settings = config.settings_from(configured, flags, vary=options.vary)
     if options.allow_device and "stray-context" not in settings.rules:
         raise UsageError("--allow-device needs the device group, or stray-context: add it to --select")
     if options.allow_device and options.elsewhere:

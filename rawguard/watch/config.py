@@ -17,6 +17,7 @@ class Choices(NamedTuple):
     select: Sequence[str] | None = None
     ignore: Sequence[str] | None = None
     baseline: str | None = None
+    packages: Sequence[str] | None = None
 
 
 def nearest(folders: Iterable[str]) -> Choices:
@@ -33,14 +34,22 @@ def named(path: str) -> Choices:
     return config.config_named(path, _parse)
 
 
-def settings_from(configured: Choices, flags: Choices) -> Settings:
+def settings_from(configured: Choices, flags: Choices, *, vary: bool) -> Settings:
     select = next(names for names in (flags.select, configured.select, ["all"]) if names is not None)
     # A rule that the command line names outright runs even if the config ignores it.
     ignored = rules.CATALOG.expand(configured.ignore or ()).difference(flags.select or ())
     ignored |= rules.CATALOG.expand(rules.check_names(flags.ignore or ()))
     groups, chosen = rules.choose(select, ignored)
     baseline = os.path.abspath(flags.baseline) if flags.baseline else configured.baseline
-    return Settings(groups, chosen, baseline, gates_tests=True)
+    packages = flags.packages or configured.packages or ()
+    if not vary and (named := rules.ONLY_BY_VARYING.intersection(flags.select or ())):
+        raise UsageError(f"{min(named)} is found only with --vary")
+    if not vary and flags.packages:
+        raise UsageError("--package says which code to vary, so it needs --vary")
+    for package in packages:
+        if not all(part.isidentifier() for part in package.split(".")):
+            raise UsageError(f"{package!r} is no name of a package; give the name by which it is imported")
+    return Settings(groups, chosen, baseline, gates_tests=True, vary=vary, packages=list(packages))
 
 
 def require_baseline(settings: Settings) -> None:
@@ -58,8 +67,10 @@ def _parse(whole: dict[str, Any], folder: str) -> Choices:
         rules.check_names(config.as_strings(table[key], f"run.{key}")) if key in table else None
         for key in ("select", "ignore")
     )
+    packages = config.as_strings(table["packages"], "run.packages") if "packages" in table else None
     if "baseline" not in table:
-        return Choices(select, ignore)
+        return Choices(select, ignore, None, packages)
     if table["baseline"] == whole.get("baseline"):
         raise UsageError("`run.baseline` names the linter's baseline; give it a file of its own")
-    return Choices(select, ignore, os.path.join(folder, config.as_string(table["baseline"], "run.baseline")))
+    baseline = os.path.join(folder, config.as_string(table["baseline"], "run.baseline"))
+    return Choices(select, ignore, baseline, packages)

@@ -13,42 +13,52 @@ import pytest
 from rawguard.findings.errors import UsageError
 from rawguard.watch import config as run_config
 from rawguard.watch import session, watchers
-from rawguard.watch.session import exits, outcome
+from rawguard.watch.session import exits, outcome, tally
 
 _OWN_SESSION = pytest.StashKey[bool]()
 
 
-def begin(config: pytest.Config) -> None:
+def begin(config: pytest.Config, *, vary: bool) -> None:
     """Watch pytest until it ends, unless it is part of a run that gates tests already."""
     run = session.current()
     if run is None or not run.settings.gates_tests:
         try:
-            settings = run_config.settings_from(
-                run_config.nearest([str(config.rootpath)]), run_config.Choices()
-            )
+            configured = run_config.nearest([str(config.rootpath)])
+            settings = run_config.settings_from(configured, run_config.Choices(), vary=vary)
             run_config.require_baseline(settings)
         except UsageError as error:
             raise pytest.UsageError(f"rawguard: {error}") from None
         watching = contextlib.ExitStack()
-        watching.enter_context(watchers.temporary(settings, lambda _: None))
+        outcome.expect_work(watching.enter_context(watchers.temporary(settings, lambda _: None)))
         config.add_cleanup(watching.close)
         config.stash[_OWN_SESSION] = True
+    elif vary and not run.settings.vary:
+        raise pytest.UsageError(
+            "rawguard: under `rawguard run`, give that --vary in place of --rawguard-vary"
+        )
     config.pluginmanager.import_plugin(__name__)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     run = session.current()
-    if run is not None and run.settings.gates_tests:
-        config.pluginmanager.register(Gate(run, config), "rawguard-gate")
+    if run is None or not run.settings.gates_tests:
+        return
+    # `rawguard run` ends with a list and a status of its own.
+    descriptor = run.descriptor if _OWN_SESSION in config.stash else None
+    if run.settings.vary:
+        from rawguard.watch.pytest_restart import Restarter
+
+        restarter = Restarter(run, config, descriptor)
+        config.pluginmanager.register(restarter, "rawguard-restart")
+        descriptor = restarter.descriptor
+    config.pluginmanager.register(Gate(run, config, concludes=descriptor is not None), "rawguard-gate")
 
 
 class Gate:
-    def __init__(self, run: session.Session, config: pytest.Config) -> None:
-        self._run = run
+    def __init__(self, run: session.Session, config: pytest.Config, *, concludes: bool) -> None:
+        self._run, self._config, self._concludes = run, config, concludes
         self._first = len(run.log.read())
         self._caused: dict[str, str] = {}
-        # `rawguard run` ends with a list and a status of its own.
-        self._concludes = _OWN_SESSION in config.stash
         listener, run.listener = run.listener, lambda _: None  # pytest would capture what is printed.
         config.add_cleanup(lambda: setattr(run, "listener", listener))
 
@@ -80,10 +90,16 @@ class Gate:
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)
 
+    def pytest_runtest_logfinish(self) -> None:
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        is_shown = self._run.settings.vary and terminal and not hasattr(self._config, "workerinput")
+        if is_shown and (line := tally.progress(self._run)):
+            terminal.write_line(line)  # type: ignore[union-attr]
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         exits.last_look()
         if self._concludes and session.exitstatus == pytest.ExitCode.OK:
-            if outcome.new_faults(self._run):
+            if outcome.new_errors(self._run):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
             elif outcome.failures(self._run):
                 session.exitstatus = pytest.ExitCode.INTERRUPTED  # 2, as from `rawguard run`
@@ -91,10 +107,14 @@ class Gate:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         records = self._run.log.read()[0 if self._concludes else self._first :]
         lines = list(dict.fromkeys(record.text for record in records if record.kind == "note"))
+        new = outcome.new_faults(self._run)
+        # A warning fails no test, so its report has not been shown.
+        warned = (each for each in records if each.identity in new and new[each.identity].severity != "error")
+        lines += {each.identity: each.text for each in warned}.values()
         if self._concludes:
-            lines += [gap.text for gap in outcome.gaps(self._run)]
+            lines += outcome.rendered(list(new.values()), "concise").splitlines()
+            lines += outcome.last_words(self._run)
             lines += [f"error: {problem}" for problem in outcome.failures(self._run)]
-            lines += outcome.rendered(list(outcome.new_faults(self._run).values()), "concise").splitlines()
         if lines:
             terminalreporter.section("rawguard")
             terminalreporter.line("\n".join(lines))
@@ -106,7 +126,7 @@ class Gate:
         """Return the reports of the running test's faults, its children's too, since the last call."""
         exits.last_look()
         own = self._run.log.faults_of(self._run.test)
-        new = outcome.new_faults(self._run) if own else {}
+        new = outcome.new_errors(self._run) if own else {}
         known = len(self._caused)
         for record in own:
             if record.identity in new:

@@ -22,7 +22,7 @@ def join() -> None:
 
 def enter(run: Session) -> None:
     """Make a session this process's, and start its watchers."""
-    if not run.log.read():
+    if all(record.kind == "expected" for record in run.log.read()):
         run.log.append(log.Record("joined"))
     _switch_to(run)
     children.follow()
@@ -41,7 +41,7 @@ def temporary(settings: Settings, listener: Listener | None = None) -> Iterator[
     exits.last_look()
     address, descriptor = log.create()
     before, run = session.current(), Session(settings, address)
-    run.listener = listener
+    run.listener, run.descriptor = listener, descriptor
     variables = run.variables(os.environ)
     saved = {name: os.environ.get(name) for name in variables}
     try:
@@ -63,7 +63,7 @@ def temporary(settings: Settings, listener: Listener | None = None) -> Iterator[
 def _watchers_of(run: Session | None) -> list[str]:
     if run is None:
         return []
-    extras = {"device.second_gpu": run.settings.second_gpu}
+    extras = {"device.second_gpu": run.settings.second_gpu, "vary": run.settings.vary}
     return [*run.settings.groups, *(name for name, is_wanted in extras.items() if is_wanted)]
 
 

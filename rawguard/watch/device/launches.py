@@ -109,7 +109,7 @@ def _once_started(cuda: Any, function: Any) -> None:
 def _on_fault(pointer: Any) -> bool:
     fault, run = pointer.contents, session.current()
     rule = _KINDS[fault.kind][0]
-    if run is None or rule not in run.settings.rules:
+    if run is None or not run.wants(rule):
         return False
     place, related = _lines(list(_stack()))
     key = (fault.kind, fault.kernel, place)

@@ -26,6 +26,8 @@ def _replace_classes(cupy: Any) -> None:
 
         def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> Any:
             caller = sys._getframe(1)
+            if interception := sys.modules.get("rawguard.vary.interception"):
+                interception.note_launch(self.name, args)
             if frames.is_own_code(caller):
                 _check(self, grid, block, args, caller)
             return super().__call__(grid, block, args, **options)

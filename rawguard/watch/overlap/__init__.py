@@ -6,6 +6,7 @@ A call is checked after it returns: PyTorch may resize an output, and a call tha
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from types import ModuleType
 from typing import Any
@@ -37,6 +38,11 @@ def resume() -> None:
     _is_paused = False
     if _torch_hooks:
         _torch_hooks.resume()
+
+
+def unwatched() -> contextlib.AbstractContextManager[None]:
+    """Return a block in which this thread's PyTorch calls are not seen, and so cost nothing."""
+    return _torch_hooks.unwatched() if _torch_hooks else contextlib.nullcontext()
 
 
 def _watch_torch(torch: Any) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from rawguard.watch.session import faults, imports, patches, threads
 
 
 class _Thread(threading.local):
-    compiled_calls = 0  # how many compiled functions it is inside
+    unwatched_blocks = 0  # how many compiled functions and varied calls it is inside
 
 
 _thread = _Thread()
@@ -59,7 +60,7 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not _is_watching or _thread.compiled_calls or is_on():
+        if is_dynamo_compiling() or not _is_watching or _thread.unwatched_blocks or is_on():
             return function(*args, **kwargs)
         with MODE:
             return function(*args, **kwargs)
@@ -99,11 +100,24 @@ def _step_aside_for(dynamo: Any) -> None:
 def _enter_compiled() -> Callable[[], None]:
     if is_on():
         _note_compilation()
+    return _step_aside()
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    leave = _step_aside()
+    try:
+        yield
+    finally:
+        leave()
+
+
+def _step_aside() -> Callable[[], None]:
     put_back = lift()
-    _thread.compiled_calls += 1
+    _thread.unwatched_blocks += 1
 
     def leave() -> None:
-        _thread.compiled_calls -= 1
+        _thread.unwatched_blocks -= 1
         put_back()
 
     return leave

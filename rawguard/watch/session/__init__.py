@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rawguard.watch.session import log
@@ -31,6 +31,8 @@ class Settings(NamedTuple):
     gates_tests: bool = False
     second_gpu: bool = False
     elsewhere: bool = False
+    vary: bool = False
+    packages: Sequence[str] = ()  # those under test, if they are named
 
 
 class Session:
@@ -41,6 +43,15 @@ class Session:
         self.test = os.environ.get(TEST_VARIABLE, "")
         self.verdicts: dict[tuple[str, str], log.Record | None] = {}  # by identity and test
         self.listener: Listener | None = None
+        self.descriptor: int | None = None  # of the log, in the process that has made a temporary session
+        # While a call is varied: the rules that are not to be reported, and how the call is being made.
+        self.muted: frozenset[str] = frozenset()
+        self.circumstance = ""
+        # It goes on in a new process, and is told whether this one can still run the tests' teardown.
+        self.restart: Callable[[bool], None] | None = None
+
+    def wants(self, rule: str) -> bool:
+        return rule in self.settings.rules and rule not in self.muted
 
     def encoded(self) -> str:
         return json.dumps([self.settings, self.address])

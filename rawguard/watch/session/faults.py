@@ -39,26 +39,36 @@ def report_fault_at(
     *,
     key: object = None,
     related: Sequence[tuple[Line, str]] = (),
+    is_varied: bool = False,
+    is_sure: bool = True,
 ) -> Record | None:
-    """`report_fault` for a line that has finished running, or for none. Return the fault if it counts."""
+    """`report_fault` for a line that has finished running, or for none. Return the fault if it counts.
+
+    One that is not sure is a warning, which fails nothing.
+    """
     run = session.current()
-    if run is None or kind not in run.settings.rules:
+    if run is None or not run.wants(kind):
         return None
+    if run.circumstance:
+        first, newline, rest = message.partition("\n")
+        message, is_varied = f"{first}, when {run.circumstance}{newline}{rest}", True
     identity = repr((kind, line and (os.path.abspath(line[0]), line[1]), key))
     if (identity, run.test) not in run.verdicts:
         from rawguard.watch.session import outcome, statements
 
         run.verdicts[identity, run.test] = None
         if diagnostic := statements.diagnose(kind, message, line, related):
-            first, *rest = message.splitlines()
+            code = outcome.VARIED + diagnostic.code if is_varied else diagnostic.code
+            diagnostic = diagnostic._replace(code=code, severity="error" if is_sure else "warning")
+            first, *lines = message.splitlines()
             others = (f"{caption}: {filename}:{number}" for (filename, number), caption in related)
-            text = _text(line, "\n".join([f"error[{kind}]: {first}", *others, *rest]))
+            text = _text(line, "\n".join([f"{diagnostic.severity}[{kind}]: {first}", *others, *lines]))
             record = Record("fault", identity, text, os.getpid(), run.test, diagnostic)
             run.log.append(record)
             if identity in outcome.new_faults(run):
                 run.verdicts[identity, run.test] = record
                 _show(run, record)
-    return run.verdicts[identity, run.test]
+    return run.verdicts[identity, run.test] if is_sure else None
 
 
 def raise_if_asked(fault: Record | None) -> None:
@@ -133,7 +143,7 @@ def starting(subject: str) -> Iterator[None]:
 
 def _is_asked_for(rules: Collection[str], line: Line | None) -> bool:
     run = session.current()
-    wanted = [rule for rule in rules if run is not None and rule in run.settings.rules]
+    wanted = [rule for rule in rules if run is not None and run.wants(rule)]
     if not wanted or line is None:
         return bool(wanted)
     from rawguard.watch.session import statements

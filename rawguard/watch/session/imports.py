@@ -14,6 +14,7 @@ from rawguard.watch.session import faults
 Callback = Callable[[Any], object]
 
 _waiting: dict[str, list[Callback]] = {}
+_following: list[tuple[Callable[[ModuleSpec], bool], Callback]] = []
 
 
 def when_imported(name: str, callback: Callback) -> None:
@@ -26,6 +27,16 @@ def when_imported(name: str, callback: Callback) -> None:
         _notify(name, callback)
         return
     _waiting.setdefault(name, []).append(callback)
+    _add_finder()
+
+
+def when_any_imported(is_wanted: Callable[[ModuleSpec], bool], callback: Callback) -> None:
+    """Do as `when_imported` does, for each later import of a module whose spec is wanted."""
+    _following.append((is_wanted, callback))
+    _add_finder()
+
+
+def _add_finder() -> None:
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
 
@@ -56,13 +67,14 @@ def _notify(name: str, callback: Callback) -> None:
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> Any:
-        if name not in _waiting:
+        if name not in _waiting and not _following:
             return None
         for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(spec)  # type: ignore[assignment]
+                callbacks = [callback for is_wanted, callback in _following if is_wanted(spec)]
+                if (callbacks or name in _waiting) and hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec, callbacks)  # type: ignore[assignment]
                 return spec
         return None
 
@@ -70,8 +82,8 @@ class _Finder:
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ModuleSpec, callbacks: list[Callback]) -> None:
+        self._spec, self._callbacks = spec, callbacks
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -80,5 +92,8 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
+        for callback in self._callbacks:
+            with faults.starting(self._spec.name):
+                callback(module)
         for callback in _waiting.pop(self._spec.name, ()):
             _notify(self._spec.name, callback)

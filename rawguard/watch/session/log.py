@@ -25,7 +25,12 @@ _private: set[int] = set()  # the descriptors of nameless files
 #   expected      is a failure unless some process adds a record `confirmed` with the same identity.
 #   joined        shows that at least one process was watched.
 #   uses-cuda     names a process that must have ended by the time the run does.
-Kind = Literal["fault", "note", "failure", "gap", "expected", "confirmed", "joined", "uses-cuda"]
+#   restarted     says that an xdist worker has ended on purpose.
+#   claimed, varied, unvaried   are the tally of --vary.
+Kind = Literal[
+    "fault", "note", "failure", "gap", "expected", "confirmed", "joined", "uses-cuda", "restarted", "claimed",
+    "varied", "unvaried",
+]  # fmt: skip
 
 
 class Record(NamedTuple):
@@ -34,7 +39,7 @@ class Record(NamedTuple):
     text: str = ""  # as it is shown
     writer: int = 0  # a pid
     test: str = ""  # the test that was running
-    details: Any = None  # a fault's diagnostic, as nested lists, or the rules of a gap
+    details: Any = None  # a fault's diagnostic, the rules of a gap or a part of the tally, as nested lists
 
 
 class Address(NamedTuple):

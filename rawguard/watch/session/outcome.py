@@ -10,15 +10,20 @@ from collections import Counter
 from typing import NamedTuple
 
 from rawguard.findings.baseline import Baselines, write_baseline
-from rawguard.findings.diagnostics import Diagnostic, Place
+from rawguard.findings.diagnostics import Diagnostic, Entry, Place
 from rawguard.findings.errors import UsageError, describe_os_error
 from rawguard.findings.reports import write_report
 from rawguard.findings.terminal import plural
-from rawguard.watch.session import Session, rules
+from rawguard.watch.session import Session, rules, tally
 from rawguard.watch.session.log import Record, tell
 
 CANNOT_WATCH = 2
+VARIED = "varied: "  # It starts the code of a baseline's entry that only --vary can find.
 _LAST_WAIT = 2.0  # seconds for a child that is already ending
+_NOTHING_MOVED = (
+    '--elsewhere moved nothing: no PyTorch tensor was put on a bare "cuda"\n'
+    '  For tests that name "cuda:0", use --vary --second-gpu.'
+)
 _FOR_PEOPLE = ("text", "concise")
 
 
@@ -26,6 +31,14 @@ class Output(NamedTuple):
     format: str = "concise"
     file: str | None = None
     baseline: str | None = None  # to write
+
+
+def expect_work(run: Session) -> None:
+    """Begin a run that fails if an option which it was given turns out to do nothing."""
+    if run.settings.elsewhere:
+        run.log.append(Record("expected", "elsewhere", _NOTHING_MOVED))
+    if run.settings.vary:
+        run.log.append(Record("expected", "vary", tally.NOTHING_VARIED))
 
 
 def diagnostic_of(record: Record) -> Diagnostic:
@@ -59,18 +72,28 @@ def new_faults(run: Session) -> dict[str, Diagnostic]:
     return found
 
 
+def new_errors(run: Session) -> dict[str, Diagnostic]:
+    """Return those of `new_faults` that fail a test and the run."""
+    return {identity: each for identity, each in new_faults(run).items() if each.severity == "error"}
+
+
 def failures(run: Session) -> list[str]:
     """Return why some of the program was not checked."""
     records = run.log.read()
     confirmed = {record.identity for record in records if record.kind == "confirmed"}
     failed = [record.identity for record in records if record.kind == "failure"]
     unmet = [each.text for each in records if each.kind == "expected" and each.identity not in confirmed]
-    return list(dict.fromkeys(failed or unmet))
+    return list(dict.fromkeys([*failed, *unmet]))
 
 
 def gaps(run: Session) -> list[Record]:
     """Return the parts of the program that were not checked, in a run that may pass all the same."""
     return list({record.identity: record for record in run.log.read() if record.kind == "gap"}.values())
+
+
+def last_words(run: Session) -> list[str]:
+    """Return what a run says at its end, before its problems: what it varied, and what it did not see."""
+    return [*(tally.summary(run) if run.settings.vary else ()), *(gap.text for gap in gaps(run) if gap.text)]
 
 
 def rendered(diagnostics: list[Diagnostic], form: str) -> str:
@@ -82,7 +105,7 @@ def rendered(diagnostics: list[Diagnostic], form: str) -> str:
 def conclude(run: Session, output: Output, status: int) -> int:
     """List the faults, write what was asked for, and return the run's exit status given the program's."""
     problems = [*_left_running(run), *failures(run)]
-    if not run.log.read():
+    if all(record.kind == "expected" for record in run.log.read()):
         problems.append("nothing was watched: no Python of 3.11 or later joined the run")
     new: list[Diagnostic] = []
     is_written = True
@@ -94,15 +117,19 @@ def conclude(run: Session, output: Output, status: int) -> int:
     except UsageError as error:
         problems.append(str(error))
         is_written = False
-    for gap in gaps(run):
-        tell(f"rawguard: {gap.text}\n")
+    for line in last_words(run):
+        tell(f"{line}\n" if line.startswith(" ") else f"rawguard: {line}\n")
     for problem in problems:
         tell(f"rawguard: error: {problem}\n")
-    if new:
-        tell(f"rawguard: {plural(len(new), 'fault')}\n")
+    errors = sum(each.severity == "error" for each in new)
+    counts = [
+        plural(count, noun) for count, noun in ((errors, "fault"), (len(new) - errors, "warning")) if count
+    ]
+    if counts:
+        tell(f"rawguard: {' and '.join(counts)}\n")
     if status % 256:
         return status
-    return 1 if new and is_written else CANNOT_WATCH if problems else 0
+    return 1 if errors and is_written else CANNOT_WATCH if problems else 0
 
 
 def _left_running(run: Session) -> list[str]:
@@ -129,7 +156,11 @@ def _is_running(pid: int) -> bool:
 def _write_baseline(run: Session, path: str, *, is_whole: bool) -> None:
     # A run that failed may not have reached the lines of the other entries.
     reached = set(run.settings.rules if is_whole else ()).difference(*(gap.details for gap in gaps(run)))
-    count = write_baseline(path, list(all_faults(run).values()), lambda entry: entry.rule in reached)
+
+    def was_checked(entry: Entry) -> bool:
+        return entry.rule in reached and (run.settings.vary or not entry.code.startswith(VARIED))
+
+    count = write_baseline(path, list(all_faults(run).values()), was_checked)
     tell(f"rawguard: wrote {plural(count, 'fault')} to {path}\n")
 
 

@@ -43,6 +43,22 @@ TEXTS = {
         "A launch whose arguments do not match the kernel's parameters",
         "Pass each argument with the type that the kernel declares.",
     ),
+    "index-overflow": (
+        "An offset that overflows 32 bits once an array has more than 2**31 elements",
+        "Compute offsets in 64 bits, or refuse such a size.",
+    ),
+    "lost-write": (
+        "A write that goes to a contiguous copy of an output, and never reaches the caller's array",
+        "Copy the result back, or refuse an output that is not contiguous.",
+    ),
+    "out-of-bounds": (
+        "A read or a write outside an array",
+        "Mask each load and store by the array's size.",
+    ),
+    "unwritten-memory": (
+        "A result that depends on memory which was allocated and never written",
+        "Write every element before it is read or returned, or allocate with zeros.",
+    ),
     "unchecked-strides": (
         "A tensor that is not contiguous, given to a kernel without its strides",
         "Make the tensor contiguous, or pass its strides.",
@@ -52,6 +68,7 @@ CATALOG = Catalog(
     RuleInfo(name, group, "error", TEXTS[name][0], "{}.\n\n{}".format(*TEXTS[name]))
     for name, group in RUN_FAULTS.items()
 )
+ONLY_BY_VARYING = frozenset({"index-overflow", "lost-write", "out-of-bounds", "unwritten-memory"})
 _ALSO_FOUND_BY_KERNEL_GROUP = "overlapping-output"
 
 

@@ -35,7 +35,10 @@ def diagnose(
         return None
     _, scope, code = file.statement_at(number)
     others = tuple(_read(other[0]).place_of(other[1], caption) for other, caption in related)
-    cure = " ".join(f"{part.strip().rstrip('.')}." for part in rest) or rules.TEXTS[rule][1]
+    # What follows a line that ends in a colon is code, which keeps its lines.
+    prose = next((k + 1 for k, part in enumerate(rest) if part.endswith(":")), len(rest))
+    sentences = [part.strip() if part.endswith((".", ":")) else f"{part.strip()}." for part in rest[:prose]]
+    cure = "\n".join([" ".join(sentences), *rest[prose:]]) or rules.TEXTS[rule][1]
     return Diagnostic(file.place_of(number), rule, "error", message, cure, scope, code, others)
 
 
@@ -46,6 +49,10 @@ def is_excused(rule: str, line: frames.Line) -> bool:
         return False
     first = file.source.line_of(file.statement_at(number)[0].start) if number else 0
     return file.hides(rule, {number, first})
+
+
+def tree_of(filename: str) -> ast.Module:
+    return _read(filename).tree
 
 
 def _read(filename: str) -> _File:
@@ -59,10 +66,10 @@ class _File:
         self.source = Source(path, text.encode(errors="replace"))
         self._lines = self.source.data.splitlines(keepends=True)
         self._starts = [0, *accumulate(map(len, self._lines), initial=0)]  # by line number
-        self._tree = ast.Module([], [])
+        self.tree = ast.Module([], [])
         with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            self._tree = ast.parse(text)
+            self.tree = ast.parse(text)
 
     def place_of(self, number: int, caption: str = "") -> Place:
         if 0 < number <= len(self._lines):
@@ -72,7 +79,7 @@ class _File:
 
     def statement_at(self, number: int) -> tuple[Span, str, str]:
         """Return the span of the statement on a line, the function around it, and its code free of layout."""
-        path = list(_statements_around(self._tree, number))
+        path = list(_statements_around(self.tree, number))
         if not path:
             span = self._span_of_line(number)
             return span, "", self.source.data[span.start : span.end].decode()

@@ -50,7 +50,7 @@ def _checker(may_be_compiled: bool) -> Callable[[Any, Sequence[Any], dict[str, A
 
 def _check(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     watching, torch = session.current(), sys.modules.get("torch")
-    if watching is None or torch is None or _RULES.isdisjoint(watching.settings.rules):
+    if watching is None or torch is None or not any(map(watching.wants, _RULES)):
         return
     try:
         with torch._C.DisableTorchFunction():

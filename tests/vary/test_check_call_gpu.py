@@ -67,7 +67,7 @@ def test_each_mistake_fails_in_its_own_way(library, mistake, way):
 
 
 def in_a_child(code, *command):
-    code = f"from tests.calls.test_gpu import *; {code}"
+    code = f"from tests.vary.test_check_call_gpu import *; {code}"
     command = [sys.executable, *command, "-c", code]
     return subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
 
