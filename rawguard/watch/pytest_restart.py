@@ -88,9 +88,9 @@ class Restarter:
             return
         self._handled += 1
         controller._failed_nodes_count -= 1
-        junit = self._config.stash.get(xml_key, None)
-        if junit and (begun := junit.node_reporters.pop((nodeid, worker), None)):  # It would stay nameless.
-            junit.node_reporters_ordered.remove(begun)
+        if junit := self._config.stash.get(xml_key, None):  # The case that it has begun would stay nameless.
+            for key in [key for key in junit.node_reporters if key[1] is worker]:
+                junit.node_reporters_ordered.remove(junit.node_reporters.pop(key))
         with contextlib.suppress(NotImplementedError):  # Such a scheduler keeps the test by itself.
             controller.sched.mark_test_pending(nodeid)
 

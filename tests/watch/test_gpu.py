@@ -56,3 +56,44 @@ def test_a_ranks_stray_context():
     )
     result = python(*RUN, "--second-gpu", "--allow-device=1", "-c", source, status=1)
     assert reported(result.stderr) == marked(source)
+
+
+PROFILED = """\
+import torch, triton, triton.language as tl
+from torch.profiler import ProfilerActivity, profile
+@triton.jit
+def double(x):
+    tl.store(x + tl.arange(0, 32), tl.load(x + tl.arange(0, 32)) * 2)
+x, graph = torch.ones(32, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    x.add_(1)
+for _ in range(3):
+    with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as recorded:
+        graph.replay(), x.cumsum(0)
+    assert any("scan" in event.name.lower() for event in recorded.events())
+graph.replay()
+with torch.accelerator.device_index(0):
+    assert torch.ones(1, device="cuda").device.index == 0
+double[(1,)](x)
+"""
+
+
+def test_the_profiler_records_kernels_and_the_checks_resume_after_it(tmp_path):
+    (tmp_path / "profiled.py").write_text(PROFILED)
+    result = python(*RUN, "--elsewhere", "--format=json", tmp_path / "profiled.py", status=1)
+    assert [(row["line"], row["rule"]) for row in json.loads(result.stdout)] == [(16, "wrong-device")]
+    assert "not checked while PyTorch's profiler ran" in result.stderr and "error: " not in result.stderr
+
+
+def test_a_child_that_first_imports_the_wrappers_after_the_fork_knows_that_cuda_had_started():
+    source = (
+        "import ctypes, os, sys\n"
+        "driver = ctypes.CDLL('libcuda.so.1')\n"
+        "for is_started in (False, True):\n"
+        "    if not os.fork():\n"
+        "        from rawguard.runtime import is_fork_safe\n"
+        "        os._exit(is_fork_safe() == is_started)\n"
+        "    assert os.wait()[1] == 0, is_started\n"
+        "    driver.cuInit(0)\n"
+    )
+    python("-c", source, status=0)

@@ -90,6 +90,7 @@ class _Loader:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
     def exec_module(self, module: ModuleType) -> None:
+        __tracebackhide__ = True
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         for callback in self._callbacks:

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import io
 import logging
+import signal
 import sys
 import threading
 import warnings
@@ -32,6 +33,7 @@ from rawguard.watch.session import frames, tally
 from rawguard.watch.vary import crashes, project, surroundings
 from rawguard.watch.vary.reports import Reporter
 
+_MOST_TRIALS = 200  # about as many as a call with a dozen arrays takes
 _TOLERANCE = Tolerance(slack=4)
 
 
@@ -179,7 +181,13 @@ def _study(run: session.Session, key: str, call: Call, reporter: Reporter) -> No
 
     study = Study(call, _TOLERANCE, is_strict=False, rules=run.settings.rules, announce=announce)
     try:
-        with crashes.reported(study, reporter), _unseen(run), surroundings.kept(call), _quietly():
+        with (
+            crashes.reported(study, reporter),
+            _off_the_clock(),
+            _unseen(run),
+            surroundings.kept(call),
+            _quietly(),
+        ):
             for verdict in study.verdicts():
                 reporter.take(verdict)
     except PlainCallError as error:
@@ -209,6 +217,17 @@ def _unseen(run: session.Session) -> Iterator[None]:
             yield
     finally:
         _is_studying, run.muted, run.circumstance = False, frozenset(), ""
+
+
+@contextlib.contextmanager
+def _off_the_clock() -> Iterator[None]:
+    """Leave a block out of a test's time limit, if an alarm keeps that. A trial that hangs still ends."""
+    left, interval = signal.getitimer(signal.ITIMER_REAL)
+    signal.setitimer(signal.ITIMER_REAL, left * _MOST_TRIALS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, left, interval)
 
 
 @contextlib.contextmanager
