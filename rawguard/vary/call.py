@@ -31,6 +31,7 @@ class Array:
     view: View
     is_given: bool = True  # The caller chooses its layout, which is not so of an object's own buffers.
     is_output: bool = False  # The caller has named it as one.
+    is_pytorchs: bool = False  # It belongs to one of PyTorch's own layers.
     # What autograd knew of it before the call.
     needs_gradient: bool = False
     is_leaf: bool = True
@@ -120,13 +121,12 @@ def _arrays_of(walk: Walk, outputs: Collection[str], title: str) -> list[Array]:
     for name, value in walk.arrays.items():
         names = [name, *(other for other, same in walk.repeats.items() if same is value)]
         is_output = any(is_within(each, output) for each in names for output in outputs)
-        is_held = name in walk.held or is_within(name, "self")
+        module = walk.modules[name]
+        is_held = module is not None or is_within(name, "self")
         is_given = not is_held or is_a(value, "torch.nn", "Parameter")
-        arrays.append(
-            Array(
-                name, value, libraries.snapshot(value), views[name], is_given, is_output, *_in_autograd(value)
-            )
-        )
+        roles = is_given, is_output, type(module).__module__.startswith("torch.nn.")
+        values = libraries.snapshot(value)
+        arrays.append(Array(name, value, values, views[name], *roles, *_in_autograd(value)))
     return arrays
 
 

@@ -46,27 +46,29 @@ class Walk:
         self.arrays: dict[str, Any] = {}
         self.every_array: list[Any] = []  # Those that code leads to have no names to tell them apart.
         self.repeats: dict[str, Any] = {}  # the further names of arrays that were met before
-        self.held: set[str] = set()  # the arrays that belong to a PyTorch module
+        self.modules: dict[str, Any] = {}  # the innermost PyTorch module that each array is in, if any
         self.scalars: dict[str, Any] = {}
         self.unreadable: dict[str, Any] = {}
         self.holders: list[Holder] = []
         self.generators: list[Any] = []
         self._is_own = is_own
         seen: dict[int, Any] = {}
-        queue = collections.deque((name, value, False) for name, value in roots.items())
+        queue: collections.deque[tuple[str, Any, Any]] = collections.deque(
+            (name, value, None) for name, value in roots.items()
+        )
         while queue and len(seen) < MOST_OBJECTS:
-            name, value, is_held = queue.popleft()
+            name, value, module = queue.popleft()
             if is_scalar(value):
                 self.scalars[name] = value
             elif id(value) not in seen:
                 seen[id(value)] = value
-                is_held = is_held or is_a(value, "torch.nn", "Module")
-                queue += ((name + step, each, is_held) for step, each in self._visit(name, value, is_held))
+                module = value if is_a(value, "torch.nn", "Module") else module
+                queue += ((name + step, each, module) for step, each in self._visit(name, value, module))
             elif library_of(value) != "other":
                 self.repeats[name] = value
         self.is_whole = not queue
 
-    def _visit(self, name: str, value: Any, is_held: bool) -> Iterable[tuple[str, Any]]:
+    def _visit(self, name: str, value: Any, module: Any) -> Iterable[tuple[str, Any]]:
         """Note what a value is, and return its members."""
         if isinstance(value, (tuple, frozenset, *_SEQUENCES)):
             if isinstance(value, _SEQUENCES):
@@ -80,7 +82,7 @@ class Walk:
             name = _MODULE_TABLES.sub(r".\1", name)
             self.arrays[name] = value
             self.every_array.append(value)
-            self.held.update([name] if is_held else [])
+            self.modules[name] = module
             return [(f".{key}", each) for key, each in attributes_of(value).items()]
         if randomness.is_generator(value):
             self.generators.append(value)

@@ -61,7 +61,7 @@ class Study:
                 judge.writes_astray = True
                 reads_astray = not verdict.fault.verb.startswith("writes")
             yield verdict
-        arrays = self._arrays_to_lay_out()
+        arrays = self._arrays_to_lay_out(plain)
         if reads_astray:
             yield Verdict(
                 Way("with other strides"), "skipped", "it reads outside its arrays whatever their strides"
@@ -132,7 +132,7 @@ class Study:
         if names <= self._judge.unsteady:
             raise UnsteadyError(f"{min(names)} differs from call to call")
 
-    def _arrays_to_lay_out(self) -> list[Array]:
+    def _arrays_to_lay_out(self, plain: Trial) -> list[Array]:
         """Return the arguments, the incoming gradients, and one of each set of like-named parameters."""
         call = self._call
         shared = {array for group in call.shared for array in group}
@@ -141,6 +141,8 @@ class Study:
             for each in (*call.arrays, *call.gradients.values())
             if each.is_given and each.size and each not in shared
         ]
+        if not self._judge.is_strict and not plain.seen.launches:  # Only PyTorch can be reading those.
+            arrays = [each for each in arrays if not each.is_pytorchs]
         parameters = {re.sub(r"\d+", "", each.name): each for each in reversed(arrays) if each.is_parameter}
         return [*(each for each in arrays if not each.is_parameter), *reversed(parameters.values())]
 

@@ -15,6 +15,7 @@ LAYERS = {
         lambda: nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)),
         IMAGE,
     ),
+    "BatchNorm1d": (lambda: nn.BatchNorm1d(32), MATRIX),
     "GroupNorm": (lambda: nn.GroupNorm(2, 8), IMAGE),
     "InstanceNorm": (lambda: nn.InstanceNorm2d(8, affine=True, track_running_stats=True), IMAGE),
     "LayerNorm": (lambda: nn.LayerNorm(32), SEQUENCE),
