@@ -95,6 +95,7 @@ class Restarter:
             controller.sched.mark_test_pending(nodeid)
 
     def _restart(self, can_tear_down: bool) -> None:
+        self._run.muted = frozenset(self._run.settings.rules)  # The last look may find CUDA broken.
         exits.last_look()
         if can_tear_down and self._session is not None:
             with contextlib.suppress(Exception):  # A fixture that uses CUDA fails.

@@ -77,19 +77,20 @@ def begin(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call
     if run is None or not run.settings.vary or _thread.depth:
         return None
     test = _calling_test(is_operator=target.title.startswith("torch.ops."))
-    if test is None or not (kinds := _kinds_of(args[target.is_method :], kwargs)):
+    if test is None:
         return None
     title = _title_of(target, args)
-    key = repr((getattr(target.function, "__module__", ""), title, kinds))
-    if tally.is_repeat(run, key):
-        return None
-    if obstacle := _obstacle(run):
-        tally.skip(run, title, obstacle)
-        return None
     try:
         with _unseen(run):
+            kinds = _kinds_of(args[target.is_method :], kwargs)
+            key = repr((getattr(target.function, "__module__", ""), title, kinds))
+            if not kinds or tally.is_repeat(run, key):
+                return None
+            if obstacle := _obstacle(run):
+                tally.skip(run, title, obstacle)
+                return None
             call = Call(target.function, args, kwargs, title=title)
-    except Exception as error:
+    except Exception as error:  # The test must not fail for this.
         tally.skip(run, title, str(error) if isinstance(error, RawguardError) else errors.in_words(error))
         return None
     return functools.partial(_study, run, key, call, Reporter(run, call, test))
