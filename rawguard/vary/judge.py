@@ -107,7 +107,7 @@ class Judge:
             trial = self.attempt(way)
             if trial.error:
                 return self.verdict_on_error(trial, trial.error)
-            if trial.stray_write and not self.writes_astray and way.fresh is Fill.ZERO:
+            if trial.stray_write and not self.writes_astray:
                 fault = fault_of(
                     trial, "writes outside an array", trial.stray_write[1], near=trial.stray_write[0]
                 )

@@ -40,6 +40,15 @@ def integers(like: View, count: int, size: int, value: int) -> Any:
     return library.full(count, value, dtype)
 
 
+def part_of(buffer: Any, start: int, end: int) -> Any:
+    """Return a slice of a flat array, to lay arrays over."""
+    if library_of(buffer) != "torch":
+        return buffer[start:end]
+    # Autograd takes a fresh tensor to start its storage, so the storage must leave the margins out.
+    storage = buffer.untyped_storage()[start * buffer.itemsize : end * buffer.itemsize]
+    return buffer.new_empty(0).set_(storage)
+
+
 def laid_over(buffer: Any, dtype: Any, offset: int, shape: tuple[int, ...], strides: Strides) -> Any:
     """Return an array on the bytes of `buffer`, whose first element lies `offset` bytes into them."""
     name, library = library_of(buffer), module_of(buffer)
@@ -47,12 +56,9 @@ def laid_over(buffer: Any, dtype: Any, offset: int, shape: tuple[int, ...], stri
         return library.ndarray(shape, dtype, buffer, offset, strides)
     if name == "cupy":
         return library.ndarray(shape, dtype, buffer.data + offset, strides)
-    # Autograd takes a fresh tensor to start its storage, so the storage must leave the margins out.
-    start = buffer.storage_offset() * buffer.itemsize
-    storage = buffer.untyped_storage()[start : start + buffer.nbytes]
     steps = [stride // dtype.itemsize for stride in strides]
     tensor = library.empty(0, dtype=dtype, device=buffer.device)
-    return tensor.set_(storage, offset // dtype.itemsize, shape, steps)
+    return tensor.set_(buffer.untyped_storage(), offset // dtype.itemsize, shape, steps)
 
 
 def snapshot(array: Any) -> Any:

@@ -33,7 +33,8 @@ class Buffer:
             like, (self.before + size + after) // self._unit, self._unit, self._mark
         )
         start, end = self.before // self._unit, (self.before + size) // self._unit
-        self.inside, self._outside = self._all[start:end], [self._all[:start], self._all[end:]]
+        self.inside = libraries.part_of(self._all, start, end)
+        self._outside = [self._all[:start], self._all[end:]]
         self.addresses = range(address := describe(self._all).pointer, address + self._all.nbytes)
         self._itemsize = like.itemsize
 

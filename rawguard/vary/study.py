@@ -165,7 +165,11 @@ class Study:
                     for each in arrays
                     if each not in plain.written and (each.view.shape, each.view.dtype) == kind
                 ]
-                yield from ways.overlapping(output, alike) if alike and not output.needs_gradient else ()
+                yield from (
+                    ways.overlapping(output, alike)
+                    if alike and output.is_inexact and not output.needs_gradient
+                    else ()
+                )
 
     def _until_a_fault(self, some_ways: Iterator[Way]) -> Iterator[Verdict]:
         for way in some_ways:

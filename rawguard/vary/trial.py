@@ -19,7 +19,7 @@ from rawguard.vary.call import Array, Call
 from rawguard.vary.interception import Interception
 from rawguard.vary.memory import Arena, Place
 from rawguard.vary.objects import Walk
-from rawguard.vary.ways import Way
+from rawguard.vary.ways import Fill, Way
 
 _MOST_YIELDED = 10_000
 # How far a nudge moves a number, as a share of it. A GPU may compute float32 with ten bits.
@@ -42,7 +42,7 @@ class Trial:
         self.unreadable: dict[str, Any] = {}
         self.stray_write: tuple[range, str] | None = None
         self.error: Exception | None = None
-        self.is_random = False
+        self.is_random = False  # It is known only of a plain trial.
         self.seconds = 0.0  # of the forward pass, on the host
         self._delay = delay
         self._arena = Arena(way)
@@ -103,8 +103,8 @@ class Trial:
             self._go_backward(
                 results, {each: leaf for each, (_, leaf) in dressed.items() if leaf is not None}
             )
-            self.is_random = call.random_states.have_changed()
-        if found := self._arena.stray_write():
+            self.is_random = not way.rule and call.random_states.have_changed()
+        if way.fresh is Fill.ZERO and not way.nudge and (found := self._arena.stray_write()):
             self.stray_write = found[0].addresses, found[1]
 
     def _write(self, places: Sequence[Place], values: Iterable[Any]) -> None:

@@ -167,6 +167,11 @@ def test_an_output_that_overlaps_an_input(make):
     assert len(ways.refused) == 4 and all("out overlapping x" in way for way in ways.refused)
 
 
+def test_pytorch_sees_the_overlap_as_it_would_between_views():
+    ways = check_call(lambda x, out: out.copy_(x), (torch.rand(8), torch.rand(8)), outputs=["out"])
+    assert len(ways.refused) == 4
+
+
 def test_a_loop_that_runs_backwards_fails_the_other_shift():
     with pytest.raises(CallCheckError, match="shifted by -8 bytes"):
         check_call(lambda x, y: double(x[::-1], y[::-1]), (numpy.arange(9.0), numpy.ones(9)), outputs=["y"])

@@ -132,6 +132,7 @@ def _kinds_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[object]:
     return [
         (
             each.ndim,
+            0 in each.shape,
             str(each.dtype),
             library_of(each),
             getattr(each, "is_cuda", None),
