@@ -20,11 +20,10 @@ from rawguard.vary import compare, libraries, poison
 from rawguard.vary.judge import Judge, Verdict, Wrong, fault_of
 from rawguard.vary.memory import PAST_32_BITS
 from rawguard.vary.trial import Trial
-from rawguard.vary.ways import Batch, Fill, Way
+from rawguard.vary.ways import LARGE, RESIZED, Batch, Fill, Way
 
 _MOST_CANDIDATES = 2
 _SHARE_OF_FREE_MEMORY = 0.8  # Other processes' tests need the rest.
-_LARGE = "on a batch of more than 2**31 elements"
 _CURE = (
     "Compute offsets in 64 bits, as with `tl.program_id(0).to(tl.int64)` or `int64_t`, or refuse such a size."
 )
@@ -45,7 +44,7 @@ def verdicts(judge: Judge, plain: Trial, rules: set[str]) -> Iterator[Verdict]:
     with DeviceGuard(judge.call.home):
         doubled = next(filter(None, (_doubled(judge, plain, batch) for batch in _candidates(judge))), None)
     if doubled is None:
-        yield Verdict(Way("on another batch"), "skipped", "doubling the first axis does not repeat a result")
+        yield Verdict(Way(RESIZED), "skipped", "doubling the first axis does not repeat a result")
         return
     # One row short of the double, since an array that only seems to be part of the batch must not shrink.
     rows = max(doubled.batch.rows - 1, 3)
@@ -93,10 +92,12 @@ def _doubled(judge: Judge, plain: Trial, batch: Batch) -> _Doubled | None:
 
 
 def _large(judge: Judge, plain: Trial, doubled: _Doubled) -> Verdict:
-    way = replace(plain.way, name=_LARGE, rule="index-overflow", cure=_CURE, margins=Fill.NUMBER)
+    way = replace(plain.way, name=LARGE, rule="index-overflow", cure=_CURE, margins=Fill.NUMBER)
     device, batch = judge.call.home, doubled.batch
     if device is None:
         return Verdict(way, "skipped", "no argument is on a GPU")
+    if not plain.runs_own_kernels:
+        return Verdict(way, "skipped", "only PyTorch's own kernels run")
     if doubled.trial.seen.operations > plain.seen.operations * 1.4:
         return Verdict(way, "skipped", "it loops over the batch on the host")
     outcome = judge.outcome_of(plain, plain)

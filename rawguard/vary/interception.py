@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
+from rawguard.runtime import driver
 from rawguard.runtime.errors import RawguardError
 from rawguard.runtime.views import dense_strides, describe, library_of
+from rawguard.vary.ways import LARGE, Way
 
 # The frames of these packages only pass on what the program asks for.
 _LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"torch", "triton", "numpy", "cupy", "cupyx"}
 _RAWGUARD = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_RUNTIME = os.path.join(_RAWGUARD, "runtime")  # It takes addresses for the program, and for trials too.
 _FACTORIES = [f"{name}{form}" for name in ("empty", "zeros", "ones", "full") for form in ("", "_like")]
 
 
@@ -37,12 +41,14 @@ class TooLongError(Exception):
 class Interception:
     """`adopt(made, is_written=...)` gives the array that stands for each fresh one."""
 
-    def __init__(self, adopt: Callable[..., Any], most_operations: int | None) -> None:
+    def __init__(self, adopt: Callable[..., Any], way: Way, most_operations: int | None) -> None:
         self.adopt = adopt
         self.launches: list[Launch] = []
         self.operations = 0
         self.is_backward = False
-        self._most_operations = most_operations
+        self.has_taken_address = False  # of a tensor, for a kernel that cannot be seen
+        self.has_library_failed = False  # A large batch has ended CUDA inside an operation of PyTorch's.
+        self._way, self._most_operations = way, most_operations
 
     def count_operation(self) -> None:
         self.operations += 1
@@ -56,7 +62,11 @@ class Interception:
             if "torch" in sys.modules:
                 from rawguard.vary.torch_mode import seeing_into
 
-                stack.enter_context(seeing_into(self.adopt, self.count_operation))
+                run = self._run_alone if self._way.risk == LARGE else operator.call
+                stack.enter_context(seeing_into(self.adopt, self.count_operation, run))
+                for name in () if self._way.rule else ("data_ptr", "__dlpack__"):
+                    tensor = sys.modules["torch"].Tensor
+                    stack.enter_context(_replaced(tensor, name, self._noting_address(getattr(tensor, name))))
             for module, owner, name, wrapper in _wrappers():
                 if module in sys.modules:
                     target = getattr(sys.modules[module], owner) if owner else sys.modules[module]
@@ -64,6 +74,26 @@ class Interception:
             if generators := sys.modules.get("cupy.random._generator"):  # Their states cannot be saved.
                 stack.enter_context(_replaced(generators, "_random_states", {}))
             yield
+
+    def _run_alone(self, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Run an operation of PyTorch's with nothing else on the GPU, so that its own overflow is known."""
+        driver.call("cuCtxSynchronize")
+        self.has_library_failed = True
+        try:
+            return operation(*args, **kwargs)
+        finally:
+            driver.call("cuCtxSynchronize")
+            self.has_library_failed = False
+
+    def _noting_address(self, take: Callable[..., Any]) -> Callable[..., Any]:
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            frame = sys._getframe(1)
+            while frame.f_back and frame.f_code.co_filename.startswith(_RUNTIME):
+                frame = frame.f_back
+            self.has_taken_address |= not frame.f_code.co_filename.startswith(_RAWGUARD)
+            return take(*args, **kwargs)
+
+        return noting
 
 
 _active: Interception | None = None
@@ -149,9 +179,9 @@ def _untuned(run: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
+    own = {name: vars(owner)[name]} if name in vars(owner) else {}
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        setattr(owner, name, own[name]) if own else delattr(owner, name)

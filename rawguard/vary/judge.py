@@ -114,6 +114,12 @@ class Judge:
                 return Verdict(way, "fault", fault=fault)
             for wrong in self._unexplained(plain, trial):
                 return Verdict(way, "fault", fault=weigh(self._fault_for(wrong, plain, trial), wrong))
+        if trial.device_left is not None:
+            words = f"device {trial.device_left} is current afterwards, and not device {way.current_device}"
+            cure = "Switch with a guard, such as c10::cuda::CUDAGuard, which puts the caller's device back."
+            return Verdict(
+                way, "fault", fault=fault_of(trial, "changes the device", words)._replace(cure=cure)
+            )
         return Verdict(way, "passed")
 
     def verdict_on_error(self, trial: Trial, error: Exception) -> Verdict:

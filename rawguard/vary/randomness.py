@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import random
 import sys
@@ -42,7 +43,8 @@ class States:
 
     def restore(self) -> None:
         for generator, _, write, state in self._saved:
-            write(generator, state)
+            with contextlib.suppress(RuntimeError):  # A GPU's generator fails once CUDA has.
+                write(generator, state)
 
     def have_changed(self) -> bool:
         return any(not _are_equal(read(generator), state) for generator, read, _, state in self._saved)

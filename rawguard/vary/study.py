@@ -36,7 +36,7 @@ class PlainCallError(Exception):
 
 
 class Study:
-    """`announce` is told of each trial just before it runs."""
+    """`avoids` holds the risks of ways that are not to be tried. `announce` is told of each trial first."""
 
     def __init__(
         self,
@@ -45,9 +45,12 @@ class Study:
         *,
         is_strict: bool,
         rules: Collection[str] = RULES,
+        avoids: Collection[str] = (),
         announce: Callable[[Way], object] = lambda _: None,
     ) -> None:
-        self._call, self._rules = call, set(rules)
+        self._call, self._rules, self._avoids = call, set(rules), sorted(avoids)
+        if ways.LARGE in avoids:
+            self._rules.discard("index-overflow")
         self._judge = Judge(call, tolerance, is_strict=is_strict, announce=announce)
 
     def verdicts(self) -> Iterator[Verdict]:
@@ -82,18 +85,26 @@ class Study:
                 yield (verdict := judge.verdict(way))
                 if verdict.fault:
                     self._rules.discard(way.rule)
-        yield from batches.verdicts(judge, plain, self._rules)
+        for risk in self._avoids:
+            yield Verdict(Way(risk), "skipped", "an earlier call has failed so")
+        if ways.RESIZED not in self._avoids:
+            yield from batches.verdicts(judge, plain, self._rules)
         # Triton compiles for the alignment that it is given.
-        if not plain.seen.launches or not all(launch.is_triton for launch in plain.seen.launches):
+        is_all_triton = plain.seen.launches and all(launch.is_triton for launch in plain.seen.launches)
+        if plain.runs_own_kernels and not is_all_triton and ways.ODD not in self._avoids:
             yield from self._until_a_fault(
                 ways.at_an_odd_element(base, array) for array in arrays if array not in faulty
             )
         self._require_an_outcome(plain)
 
+    @property
+    def latest_way(self) -> Way:
+        return self._judge.latest.way if self._judge.latest else Way("").plain()
+
     def crash(self, verb: str, words: str) -> Fault | None:
-        """Return the fault of a trial that the process cannot survive; None if that trial only measured."""
+        """Return the fault of a trial that the process cannot survive, if the function is to blame."""
         trial = self._judge.latest
-        if trial is None or not trial.way.rule:
+        if trial is None or not trial.way.rule or trial.seen.has_library_failed:
             return None
         return fault_of(trial, verb, words, is_backward=trial.seen.is_backward)
 
@@ -141,7 +152,7 @@ class Study:
             for each in (*call.arrays, *call.gradients.values())
             if each.is_given and each.size and each not in shared
         ]
-        if not self._judge.is_strict and not plain.seen.launches:  # Only PyTorch can be reading those.
+        if not self._judge.is_strict and not plain.runs_own_kernels:  # Only PyTorch can be reading those.
             arrays = [each for each in arrays if not each.is_pytorchs]
         parameters = {re.sub(r"\d+", "", each.name): each for each in reversed(arrays) if each.is_parameter}
         return [*(each for each in arrays if not each.is_parameter), *reversed(parameters.values())]

@@ -33,9 +33,9 @@ _PYTORCHS = frozenset({"aten", "prim", "prims", "profiler"})
 
 
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, adopt: Callable[..., Any], count: Callable[[], None]) -> None:
+    def __init__(self, adopt: Callable[..., Any], count: Callable[[], None], run: Callable[..., Any]) -> None:
         super().__init__()
-        self._adopt, self._count = adopt, count
+        self._adopt, self._count, self._run = adopt, count, run
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -47,7 +47,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         self._count()
         if func.namespace not in _PYTORCHS:
             return self._look_inside(func, args, kwargs)
-        made, name = func(*args, **kwargs), func.overloadpacket.__name__
+        made, name = self._run(func, *args, **kwargs), func.overloadpacket.__name__
         is_fresh = (
             (name in _EMPTY or name in _WRITTEN) and "out" not in kwargs and not kwargs.get("pin_memory")
         )
@@ -74,12 +74,15 @@ def _is_plain(tensor: Any) -> bool:
 
 
 @contextlib.contextmanager
-def seeing_into(adopt: Callable[..., Any], count: Callable[[], None]) -> Iterator[None]:
+def seeing_into(
+    adopt: Callable[..., Any], count: Callable[[], None], run: Callable[..., Any]
+) -> Iterator[None]:
+    """In the block, `count` is told of each operation, and `run` runs those of PyTorch's own."""
     with contextlib.ExitStack() as stack:
         # Compiled code would be compiled again for each layout, and autocast would keep each copy's cast.
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
-        stack.enter_context(_Mode(adopt, count))
+        stack.enter_context(_Mode(adopt, count, run))
         yield

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rawguard.runtime import driver
-from rawguard.runtime.devices import DeviceGuard
+from rawguard.runtime.devices import DeviceGuard, get_device
 from rawguard.runtime.errors import CudaCallError, RawguardError
 from rawguard.runtime.views import describe, library_of
 from rawguard.vary import autograd, errors, libraries
@@ -41,12 +41,13 @@ class Trial:
         self.addresses: dict[str, range] = {}  # the buffers of the arguments and the results
         self.unreadable: dict[str, Any] = {}
         self.stray_write: tuple[range, str] | None = None
+        self.device_left: int | None = None  # if the call has made another device current for good
         self.error: Exception | None = None
         self.is_random = False  # It is known only of a plain trial.
         self.seconds = 0.0  # of the forward pass, on the host
         self._delay = delay
         self._arena = Arena(way)
-        self.seen = Interception(self._arena.adopt, most_operations)
+        self.seen = Interception(self._arena.adopt, way, most_operations)
 
     def run(self) -> None:
         """Raise CudaLostError if CUDA cannot be used afterwards."""
@@ -60,9 +61,16 @@ class Trial:
             try:
                 self._synchronize()
             except CudaCallError as error:
-                raise errors.CudaLostError from self.error or error
+                is_told = self.error is not None and errors.ends_cuda(self.error)
+                raise errors.CudaLostError from self.error if is_told else error
             if self.error and errors.ends_cuda(self.error):
                 raise errors.CudaLostError from self.error
+
+    @property
+    def runs_own_kernels(self) -> bool:
+        """Tell of a plain trial whether any code but PyTorch's may have touched its arrays' memory."""
+        is_pytorchs = all(array.view.library == "torch" for array in self.call.arrays)
+        return bool(self.seen.launches) or self.seen.has_taken_address or not is_pytorchs
 
     def input_of(self, array: Array) -> Any:
         """Return what an array held before the call."""
@@ -95,6 +103,8 @@ class Trial:
                 returned = make_call()
                 if inspect.isgenerator(returned):
                     returned = list(itertools.islice(returned, _MOST_YIELDED))
+                if way.current_device is not None and (device := get_device()) != way.current_device:
+                    self.device_left = device
             self.seconds = time.perf_counter() - started
             self._synchronize()
             results = self._keep_results(returned, places)

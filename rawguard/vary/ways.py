@@ -14,6 +14,11 @@ from rawguard.vary.call import Array
 from rawguard.vary.libraries import Strides, is_inexact
 
 VECTOR_BYTES = 16  # A GPU's widest load, which must be aligned.
+LARGE, RESIZED, ODD = (
+    "on a batch of more than 2**31 elements",
+    "on another batch",
+    "starting at an odd element",
+)
 
 
 class Fill(enum.Enum):
@@ -68,6 +73,13 @@ class Way:
 
     def plain(self) -> Way:
         return Way("on plain copies", values=self.values, batch=self.batch, backward=self.backward)
+
+    @property
+    def risk(self) -> str:
+        """Return the name of this kind of way, if it is apt to end the process's use of CUDA."""
+        if self.batch:
+            return LARGE if self.batch.room else RESIZED
+        return ODD if self.layout and self.layout.offset else ""
 
     @property
     def has_late_inputs(self) -> bool:
@@ -133,7 +145,7 @@ def expanded(base: Way, gradient: Array) -> Way:
 def at_an_odd_element(base: Way, array: Array) -> Way:
     layout = Layout(array, array.view.strides, array.view.itemsize)
     cure = f"Check the alignment of {array.name} before loading it in vectors, and copy it or refuse it."
-    return replace(_laid_out(base, layout, "starting at an odd element"), cure=cure)
+    return replace(_laid_out(base, layout, ODD), cure=cure)
 
 
 def overlapping(output: Array, inputs: Sequence[Array]) -> list[Way]:

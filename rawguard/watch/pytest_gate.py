@@ -91,10 +91,11 @@ class Gate:
             vars(report).pop("wasxfail", None)
 
     def pytest_runtest_logfinish(self) -> None:
-        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        terminal = self._config.pluginmanager.has_plugin("terminalreporter")
         is_shown = self._run.settings.vary and terminal and not hasattr(self._config, "workerinput")
         if is_shown and (line := tally.progress(self._run)):
-            terminal.write_line(line)  # type: ignore[union-attr]
+            writer = self._config.get_terminal_writer()
+            writer.line(f"\n{line}" if writer.width_of_current_line else line)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         exits.last_look()

@@ -52,7 +52,7 @@ def test_lists_the_ways_that_pass_and_those_it_cannot_try(make):
         *(f"with {words}" for words in poisons),
         *(f"with other strides: x {words}" for words in layouts),
         *(f"on a batch of 5 rows, with {words}" for words in poisons),
-        "with other strides: x starting at an odd element",
+        *["with other strides: x starting at an odd element"] * isinstance(make(1), numpy.ndarray),
     )
     assert refused == ()
     assert [way.removesuffix(" (no argument is on a GPU)") for way in skipped] == [
@@ -230,7 +230,7 @@ def test_nested_arguments_are_named_and_left_unchanged(make):
 def test_every_call_sees_the_callers_values(array):
     seen = []
     check_call(lambda x, same: seen.append((repr(x.tolist()), x is same)) or 0, (array, array))
-    assert seen.count((repr(array.tolist()), True)) >= len(seen) - 1 > 5  # One call has a doubled batch.
+    assert seen.count((repr(array.tolist()), True)) >= len(seen) - 1 > 4  # One call has a doubled batch.
 
 
 def test_the_first_calls_keep_the_callers_strides():

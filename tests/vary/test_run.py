@@ -248,4 +248,4 @@ def test_overflows_streams_devices_and_alignment(project):
     fake.build(["nvcc", *flags, source, "-o", source.with_name("libon_gpu.so")])
     found, output = project.faults("tests/gpu_cases.py", flags=["--second-gpu"], on_gpu=True)
     project.assert_as_marked(found, "planted/on_gpu.py")
-    assert "8 failed, 3 passed" in output
+    assert "9 failed, 3 passed" in output

@@ -26,10 +26,10 @@ _private: set[int] = set()  # the descriptors of nameless files
 #   joined        shows that at least one process was watched.
 #   uses-cuda     names a process that must have ended by the time the run does.
 #   restarted     says that an xdist worker has ended on purpose.
-#   claimed, varied, unvaried   are the tally of --vary.
+#   claimed, varied, unvaried and failed-way are the tally of --vary.
 Kind = Literal[
     "fault", "note", "failure", "gap", "expected", "confirmed", "joined", "uses-cuda", "restarted", "claimed",
-    "varied", "unvaried",
+    "varied", "unvaried", "failed-way",
 ]  # fmt: skip
 
 

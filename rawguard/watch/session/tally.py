@@ -34,6 +34,7 @@ class _Process:
     def __init__(self, run: Session) -> None:
         self.run = run
         self.claims: dict[str, int] = {}  # the process that took each call
+        self.failures: dict[str, set[str]] = defaultdict(set)  # the risky ways that each function has failed
         self.varied = 0
         self.repeats = 0
         self.skips: Counter[tuple[str, str]] = Counter()
@@ -46,6 +47,8 @@ class _Process:
         for record in records[self._read :]:
             if record.kind == "claimed":
                 self.claims.setdefault(record.identity, record.writer)
+            elif record.kind == "failed-way":
+                self.failures[record.identity].add(record.text)
             self.varied += record.kind == "varied"
         self._read = len(records)
 
@@ -89,6 +92,16 @@ def claim(run: Session, key: str) -> bool:
     is_first = process.claims[key] == os.getpid()
     process.repeats += not is_first
     return is_first
+
+
+def note_failure(run: Session, title: str, risk: str) -> None:
+    """Note that a function has failed in a way that is slow or may ruin a process, so that once is enough."""
+    if risk:
+        run.log.append(Record("failed-way", title, risk))
+
+
+def known_failures(run: Session, title: str) -> set[str]:
+    return _process(run).failures[title]
 
 
 def skip(run: Session, title: str, reason: str) -> None:

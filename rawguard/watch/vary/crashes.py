@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from rawguard.vary import errors
 from rawguard.vary.judge import Verdict
 from rawguard.vary.study import Study
+from rawguard.watch.session import tally
 from rawguard.watch.vary.reports import Reporter
 
 _SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
@@ -63,5 +64,7 @@ def _report(study: Study, reporter: Reporter, verb: str, words: str) -> None:
     if fault := study.crash(verb, words):
         reporter.take(Verdict(fault.way, "fault", fault=fault))
     else:
-        reporter.give_up(f"it {verb} on copies of its arguments, with {words}")
+        way = study.latest_way
+        reporter.take(Verdict(way, "skipped", f"it {verb}, with {words}"))
+        tally.note_failure(reporter.run, reporter.title, way.risk)
     reporter.finish()

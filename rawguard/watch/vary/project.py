@@ -14,7 +14,7 @@ from rawguard.watch.session import frames
 
 Owner = Literal["project", "tests", "library"]
 
-_TEST_NAME = re.compile(r"tests?|testing|conftest|test_.*|.*_tests?|__main__|__mp_main__")
+_TEST_NAME = re.compile(r"_?tests?|_?testing|conftest|test_.*|.*_tests?|__main__|__mp_main__")
 _LIBRARIES = frozenset({"torch", "triton", "numpy", "cupy", "cupyx", "pytest", "_pytest", "rawguard"})
 
 

@@ -18,7 +18,7 @@ from rawguard.watch.session.frames import Line
 
 _MOST_NAMED = 4
 # These only pass a call on, so the test's own words for it serve `check_call` too.
-_PASSING_ON = ("torch.nn.modules.module", "torch._library.custom_ops")
+_PASSING_ON = ("torch.nn.modules.module", "torch._library.custom_ops", "torch.autograd.function")
 
 
 class Reporter:
@@ -41,6 +41,7 @@ class Reporter:
         self._counts[kind] += 1
         if fault:
             self._faults.append(fault)
+            tally.note_failure(self.run, self.title, way.risk)
         elif kind == "refused":
             self._refusals.setdefault(way.rule, reason)
         elif kind == "skipped":
@@ -56,6 +57,8 @@ class Reporter:
         if self._counts.total() > self._counts["skipped"]:
             reasons = [*self._refusals.values()], [*self._skips]
             tally.add(self.run, tally.Varied(self.title, dict(self._counts), *reasons))
+        elif self._skips:
+            self.give_up(next(iter(self._skips)))
         causes: dict[object, list[Fault]] = {}
         for fault in self._faults:
             causes.setdefault((fault.rule, fault.launches[0][:2] if fault.launches else None), []).append(

@@ -151,17 +151,15 @@ def _obstacle(run: session.Session) -> str | None:
     if (torch := sys.modules.get("torch")) is None:
         return None
     saved_tensor_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)
-    compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
     is_transformed = (
         torch._C._is_tracing()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
         or saved_tensor_hooks(True)
-        or compiler()
     )
     if is_transformed:
-        return "it is being traced, compiled, checkpointed or transformed"
+        return "it is being traced, checkpointed or transformed"
     if torch.autograd._profiler_enabled():
         return "it is being profiled"
     if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
@@ -181,7 +179,14 @@ def _study(run: session.Session, key: str, call: Call, reporter: Reporter) -> No
         run.muted = frozenset(run.settings.rules) - {way.rule if way.has_late_inputs else ""}
         run.circumstance = f"{call.title} is called {way.name}"
 
-    study = Study(call, _TOLERANCE, is_strict=False, rules=run.settings.rules, announce=announce)
+    study = Study(
+        call,
+        _TOLERANCE,
+        is_strict=False,
+        rules=run.settings.rules,
+        avoids=tally.known_failures(run, call.title),
+        announce=announce,
+    )
     try:
         with (
             crashes.reported(study, reporter),
@@ -202,9 +207,9 @@ def _study(run: session.Session, key: str, call: Call, reporter: Reporter) -> No
         reporter.give_up("its results differ from call to call")
     except RawguardError as error:
         reporter.give_up(str(error).replace(call.title, "it", 1))
-    except errors.CudaLostError as error:
-        crashes.after_losing_cuda(study, reporter, error.__cause__ or error)
     except Exception as error:  # The test must not fail for this.
+        if isinstance(error, errors.CudaLostError) or errors.ends_cuda(error):
+            crashes.after_losing_cuda(study, reporter, error.__cause__ or error)
         reporter.give_up(f"rawguard failed on it, with {errors.in_words(error)}")
     reporter.finish()
 

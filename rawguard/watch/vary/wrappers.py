@@ -12,13 +12,14 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from rawguard.runtime.views import is_being_compiled
-from rawguard.watch.session import imports, patches
+from rawguard.watch.session import frames, imports, patches
 from rawguard.watch.vary import project, visits
 from rawguard.watch.vary.visits import Target
 
 _PYTORCHS_OPERATORS = frozenset(
     {"aten", "prim", "prims", "profiler", "inductor", "quantized", "c10d", "_c10d_functional", "rawguard"}
 )
+_LOADERS = ("importlib", "_frozen_importlib", "rawguard", "torch.utils.cpp_extension")
 _wrappers: dict[int, Any] = {}  # by the id of what each wraps, and by its own
 
 
@@ -36,7 +37,12 @@ def install() -> None:
 
 def _load_extension(load: Callable[..., None], loader: Any, module: ModuleType) -> None:
     load(loader, module)
-    if project.owner_of(getattr(module, "__dict__", {})) == "project":
+    # Triton and other compilers build extensions of their own outside site-packages.
+    frame = frames.calling_frame()
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith(_LOADERS):
+        frame = frame.f_back
+    is_asked_for = frame is not None and project.owner_of(frame.f_globals) != "library"
+    if is_asked_for and project.owner_of(getattr(module, "__dict__", {})) == "project":
         _wrap_extension(module)
 
 
@@ -92,7 +98,7 @@ def _wrapped(function: FunctionType, *, is_method: bool = False) -> Any:
 
 
 def _in_front_of(function: FunctionType, target: Target) -> Any:
-    is_compiling, begin = is_being_compiled, visits.begin  # The wrapper will not have this module's globals.
+    is_compiling, begin = _is_under_compiler, visits.begin  # The wrapper will not have this module's globals.
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         visit = None if is_compiling() else begin(target, args, kwargs)
@@ -126,9 +132,19 @@ class _Compiled:
         return self._target.title.rpartition(".")[2]
 
 
+def _is_under_compiler() -> bool:
+    """Tell whether torch.compile is tracing this, or would try to compile each function that it calls."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    if is_being_compiled():
+        return True
+    hooks = sys.modules["torch"]._C._dynamo.eval_frame
+    return hasattr(hooks, "get_eval_frame_callback") and hooks.get_eval_frame_callback() is not None
+
+
 def _call(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], make: Any = None) -> Any:
     make = make or target.function
-    if is_being_compiled():
+    if _is_under_compiler():
         return make(*args, **kwargs)
     visit = visits.begin(target, args, kwargs)
     with visits.inside():
@@ -139,14 +155,14 @@ def _call(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], make: A
 
 
 def _wrap_torch(torch: Any) -> None:
-    original = vars(torch.autograd.Function)["apply"].__func__
+    # `Function.apply` calls this one. It stays as it is itself, since torch.compile knows it by sight.
+    base = torch.autograd.function._SingleLevelFunction
 
-    @functools.wraps(original)
     def apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if project.owner_of_module(kind.__module__) != "project":
-            return original(kind, *args, **kwargs)
-        target = Target(kind.apply, f"{kind.__qualname__}.apply")
-        return _call(target, args, kwargs, functools.partial(original, kind))
+        original = super(base, kind).apply
+        if _is_under_compiler() or project.owner_of_module(kind.__module__) != "project":
+            return original(*args, **kwargs)
+        return _call(Target(kind.apply, f"{kind.__qualname__}.apply"), args, kwargs, original)
 
     def call_operator(call: Callable[..., Any], operator: Any, /, *args: Any, **kwargs: Any) -> Any:
         name = getattr(operator, "_qualified_op_name", None) or operator._schema.name
@@ -159,8 +175,14 @@ def _wrap_torch(torch: Any) -> None:
         visits.note_that_memory_is_measured()
         return reset(*args, **kwargs)
 
-    torch.autograd.Function.apply = classmethod(apply)
+    def spare(dynamo: Any) -> None:
+        """After a graph break, torch.compile would try to compile these."""
+        for function in (apply, call_operator, torch._ops.OpOverload.__call__, _call, _is_under_compiler):
+            dynamo.eval_frame.skip_code(function.__code__)
+
+    base.apply = classmethod(apply)
     for kind in (torch._ops.OpOverload, torch._ops.OpOverloadPacket):
         patches.wrap(kind, "__call__", call_operator)
+    imports.when_imported("torch._dynamo", spare)
     if hasattr(torch._C, "_cuda_resetPeakMemoryStats"):
         patches.wrap(torch._C, "_cuda_resetPeakMemoryStats", note_measuring)

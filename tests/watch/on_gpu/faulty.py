@@ -39,7 +39,7 @@ first, second = torch.cuda.current_stream(0), torch.cuda.current_stream(1)
 double[(1,)](x)  # wrong-device: argument 1 points to device 1
 library.plain(*given(x, first))  # wrong-device: kernel twice<float> of kernels.so is launched on device 0
 library.in_struct(*given(x, first))  # wrong-device: all its pointers lead to device 1
-library.plain(*given(y, second))  # wrong-device: on a stream of device 1
+assert library.plain(*given(spare_x, second)) == 0  # The runtime's kernels run on their stream's device.
 library.plain(*given(y))  # default-stream: of device 0
 library.set_once(*given(spare_y, first)), library.set_for_each(*given(spare_y, first))
 with torch.cuda.device(x.device):

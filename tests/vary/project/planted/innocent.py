@@ -82,6 +82,22 @@ def scripted(x: torch.Tensor) -> torch.Tensor:
     return in_place_where_possible(x + 1)
 
 
+class Twice(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient
+
+
+def broken(x):
+    x = Twice.apply(x + 1)
+    torch._dynamo.graph_break()
+    return torch.compiler.disable(Twice.apply)(x.sin()) + scripted(x)
+
+
 class Network(torch.nn.Module):
     def __init__(self):
         super().__init__()

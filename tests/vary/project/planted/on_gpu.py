@@ -48,6 +48,13 @@ def unguarded_in_c(x):
     return out
 
 
+def switches_in_c(x):  # wrong-device: changes the device
+    x, out = x.contiguous(), x.new_empty(x.shape)
+    torch.cuda.set_device(x.device)
+    library.wide(*arguments(x, out))
+    return out
+
+
 def misaligned_in_c(x):  # unchecked-strides: makes CUDA fail when called with other strides: x starting at
     assert len(x) == 4
     x, out = x.contiguous(), x.new_empty(x.shape)

@@ -9,7 +9,7 @@ KINDS = ["sound", "overflows", "default_stream", "unguarded"]
 
 
 @pytest.mark.parametrize(
-    "name", ["misaligned_in_c", *(f"{k}_in_{w}" for k in KINDS for w in ("c", "triton"))]
+    "name", ["misaligned_in_c", "switches_in_c", *(f"{k}_in_{w}" for k in KINDS for w in ("c", "triton"))]
 )
 def test_pytorch(name):
     x = torch.rand(4, 256, device="cuda:0")

@@ -74,3 +74,12 @@ def test_the_functions_still_behave_as_their_own():
     for function in (torch.jit.script(innocent.scripted), torch.vmap(innocent.scripted), compiled):
         assert function(x).equal(2 * (x + 1))
     assert torch.autograd.gradcheck(innocent.scripted, x.double().requires_grad_())
+
+
+@pytest.mark.parametrize("function", [innocent.Twice.apply, innocent.broken], ids=["apply", "broken"])
+def test_the_compiler_makes_the_same_graphs(function):
+    def backend(graph, _):
+        print("seen", [node.op for node in graph.graph.nodes])
+        return graph
+
+    print("seen", torch.compile(function, backend=backend)(torch.rand(3, requires_grad=True)))
