@@ -11,8 +11,9 @@ from rawguard.runtime.errors import InvalidTypeError, InvalidValueError, Rawguar
 from rawguard.vary import errors
 from rawguard.vary.call import Call
 from rawguard.vary.compare import Tolerance
-from rawguard.vary.judge import Fault, UnsteadyError
+from rawguard.vary.judge import UnsteadyError
 from rawguard.vary.study import PlainCallError, Study
+from rawguard.vary.verdicts import Fault
 
 
 class CallCheckError(RawguardError, AssertionError):

@@ -6,21 +6,20 @@ Nothing says which axis is a batch. It is taken to be the first, where doubling 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
-from rawguard.runtime import driver
 from rawguard.runtime.devices import DeviceGuard
 from rawguard.runtime.views import library_of
 from rawguard.vary import compare, libraries, poison
-from rawguard.vary.judge import Judge, Verdict, Wrong, fault_of
+from rawguard.vary.judge import Judge
 from rawguard.vary.memory import PAST_32_BITS
 from rawguard.vary.trial import Trial
-from rawguard.vary.ways import LARGE, RESIZED, Batch, Fill, Way
+from rawguard.vary.verdicts import Verdict, Wrong, change_in, faulty, skipped, stray_write_in
+from rawguard.vary.ways import LARGE, RESIZED, Batch, Fill
 
 _MOST_CANDIDATES = 2
 _SHARE_OF_FREE_MEMORY = 0.8  # Other processes' tests need the rest.
@@ -44,7 +43,7 @@ def verdicts(judge: Judge, plain: Trial, rules: set[str]) -> Iterator[Verdict]:
     with DeviceGuard(judge.call.home):
         doubled = next(filter(None, (_doubled(judge, plain, batch) for batch in _candidates(judge))), None)
     if doubled is None:
-        yield Verdict(Way(RESIZED), "skipped", "doubling the first axis does not repeat a result")
+        yield skipped(RESIZED, "doubling the first axis does not repeat a result")
         return
     # One row short of the double, since an array that only seems to be part of the batch must not shrink.
     rows = max(doubled.batch.rows - 1, 3)
@@ -108,7 +107,7 @@ def _large(judge: Judge, plain: Trial, doubled: _Doubled) -> Verdict:
     with DeviceGuard(device), _alone_on_the_gpu():
         for backward in dict.fromkeys([plain.way.backward and bool(plain.gradients), False]):
             libraries.release_cached_memory()
-            room = int(_free_memory() * _SHARE_OF_FREE_MEMORY)
+            room = int(libraries.free_memory() * _SHARE_OF_FREE_MEMORY)
             trial = judge.attempt(replace(way, batch=batch._replace(rows=rows, room=room), backward=backward))
             verdict = _verdict_on_large(judge, plain, doubled, trial)
             trial.error = None  # Its traceback holds the memory.
@@ -132,17 +131,10 @@ def _verdict_on_large(judge: Judge, plain: Trial, doubled: _Doubled, trial: Tria
         # Sums over so many rows lose bits, so the first repeat is the standard, unless it is blank.
         is_blank = not is_divided and not libraries.widened(first).any()
         if wrong := _wrong(judge, plain, name, expected[name] if is_blank else first, last):
-            words, near = (
-                f"in the last repeat of the batch, {wrong.difference.words}",
-                trial.addresses.get(name),
-            )
-            fault = fault_of(
-                trial, "gives other results", words, near=near, is_backward=name in plain.gradients
-            )
-            return Verdict(trial.way, "fault", fault=fault)
-    if trial.stray_write and not judge.writes_astray:
-        fault = fault_of(trial, "writes outside an array", trial.stray_write[1], near=trial.stray_write[0])
-        return Verdict(trial.way, "fault", fault=fault)
+            words = f"in the last repeat of the batch, {wrong.difference.words}"
+            return faulty(change_in(trial, name, words))
+    if not judge.writes_astray and (fault := stray_write_in(trial)):
+        return faulty(fault)
     return (
         Verdict(trial.way, "passed")
         if compared
@@ -166,12 +158,6 @@ def _wrong(judge: Judge, plain: Trial, name: str, expected: Any, found: Any) -> 
     difference = compare.difference(name, expected, found, judge.tolerance)
     wrong = difference and Wrong(name, difference, expected, found)
     return None if wrong is None or judge.is_noise(plain, wrong) else wrong
-
-
-def _free_memory() -> int:
-    free, total = ctypes.c_size_t(), ctypes.c_size_t()
-    driver.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-    return free.value
 
 
 @contextlib.contextmanager

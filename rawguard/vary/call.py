@@ -11,12 +11,15 @@ from math import prod
 from typing import Any
 
 from rawguard.runtime.aliasing.relations import collision
+from rawguard.runtime.devices import DeviceGuard
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 from rawguard.runtime.views import View, describe, library_of
 from rawguard.vary import libraries, randomness
 from rawguard.vary.libraries import is_a
 from rawguard.vary.objects import MOST_OBJECTS, Snapshot, Walk, attributes_of, replaced
 
+_ALWAYS_FITS = 1 << 28  # bytes
+_COPIES_AT_ONCE = 8
 _OUTPUT_NAME = re.compile(r"(\w+_)?(out|output|dst|dest|destination|result)s?\d*(_\w+)?")
 _GRADIENT_NAME = re.compile(r"(^|_)(grad|d)(_|$)")
 
@@ -66,6 +69,7 @@ class Call:
         *,
         title: str,
         outputs: Collection[str] = (),
+        spares_memory: bool = False,
     ) -> None:
         self.function, self.title = function, title
         self._positional = _positional_names(function, len(args), taken=kwargs)
@@ -79,9 +83,13 @@ class Call:
             raise InvalidTypeError(
                 f"{name} is of type {type(value).__name__}, whose state cannot be put back"
             )
+        if spares_memory:
+            _require_room([_view_of(value, name) for name, value in walk.arrays.items()])
         self.arrays = _arrays_of(walk, outputs, title)
         self.scalars = walk.scalars
         self.shared = _sharing_memory(self.arrays)
+        sharing = {array for group in self.shared for array in group}
+        self.movable = [each for each in self.arrays if each.is_given and each not in sharing]
         self.home = next((each.view.device for each in self.arrays if each.view.device is not None), None)
         self.gradients: dict[str, Array] = {}  # the incoming ones, which the first trial makes
         self._holders, self._generators = walk.holders, walk.generators
@@ -128,6 +136,16 @@ def _arrays_of(walk: Walk, outputs: Collection[str], title: str) -> list[Array]:
         values = libraries.snapshot(value)
         arrays.append(Array(name, value, values, views[name], *roles, *_in_autograd(value)))
     return arrays
+
+
+def _require_room(views: Sequence[View]) -> None:
+    """Refuse arguments whose copies might leave the program itself short of memory."""
+    for device in {view.device for view in views}:
+        size = sum(prod(view.shape) * view.itemsize for view in views if view.device == device)
+        if size > _ALWAYS_FITS:
+            with DeviceGuard(device):
+                if device is None or size > libraries.free_memory() // _COPIES_AT_ONCE:
+                    raise InvalidValueError("its arguments are too large to copy")
 
 
 def _in_autograd(array: Any) -> tuple[bool, bool, Any]:

@@ -4,50 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from rawguard.runtime.devices import DeviceGuard
 from rawguard.runtime.views import library_of
-from rawguard.vary import compare, errors, libraries
+from rawguard.vary import allowances, compare, errors, libraries
 from rawguard.vary.call import Array, Call
 from rawguard.vary.compare import Difference, Tolerance
-from rawguard.vary.interception import Launch
 from rawguard.vary.memory import Arena
 from rawguard.vary.trial import Trial
+from rawguard.vary.verdicts import (
+    Fault,
+    Verdict,
+    Wrong,
+    change_in,
+    crash_in,
+    fault_of,
+    faulty,
+    stray_write_in,
+)
 from rawguard.vary.ways import Fill, Way
 
 _LEAST_DELAY, _MOST_DELAY = 0.02, 2.0  # seconds by which inputs are late
 _NUDGES = (1, 2, 3)
-
-
-class Fault(NamedTuple):
-    rule: str
-    way: Way
-    verb: str  # what the function does, as in "gives other results"
-    words: str  # the first wrong element
-    cure: str
-    launches: list[Launch]  # of the pass that went wrong, the likeliest cause first
-    is_sure: bool = True  # If not, the function may well mean it.
-    error: BaseException | None = None
-
-    def headline(self, title: str) -> str:
-        return f"{title} {self.verb} when called {self.way.name}"
-
-
-class Verdict(NamedTuple):
-    way: Way
-    kind: Literal["passed", "refused", "skipped", "fault"]
-    reason: str = ""
-    fault: Fault | None = None
-
-
-class Wrong(NamedTuple):
-    """A result or an argument that a way has changed."""
-
-    name: str
-    difference: Difference
-    expected: Any = None
-    found: Any = None
 
 
 class UnsteadyError(Exception):
@@ -103,23 +82,23 @@ class Judge:
                 way = replace(way, values=self._values_as_laid_out(way))
             plain = self.plain_for(way)
             if plain.error:
-                return Verdict(way, "refused", errors.in_words(plain.error))
+                return self.verdict_on_error(plain, plain.error)._replace(way=way)
             trial = self.attempt(way)
             if trial.error:
                 return self.verdict_on_error(trial, trial.error)
-            if trial.stray_write and not self.writes_astray:
-                fault = fault_of(
-                    trial, "writes outside an array", trial.stray_write[1], near=trial.stray_write[0]
+            if not self.writes_astray and (fault := stray_write_in(trial)):
+                return faulty(fault)
+            if wrong := self._first_unexplained(plain, trial):
+                fault = change_in(trial, wrong.name, wrong.difference.words)
+                return faulty(
+                    weigh(
+                        allowances.as_lost_write(fault, wrong, plain, trial, is_strict=self.is_strict), wrong
+                    )
                 )
-                return Verdict(way, "fault", fault=fault)
-            for wrong in self._unexplained(plain, trial):
-                return Verdict(way, "fault", fault=weigh(self._fault_for(wrong, plain, trial), wrong))
         if trial.device_left is not None:
             words = f"device {trial.device_left} is current afterwards, and not device {way.current_device}"
             cure = "Switch with a guard, such as c10::cuda::CUDAGuard, which puts the caller's device back."
-            return Verdict(
-                way, "fault", fault=fault_of(trial, "changes the device", words)._replace(cure=cure)
-            )
+            return faulty(fault_of(trial, "changes the device", words)._replace(cure=cure))
         return Verdict(way, "passed")
 
     def verdict_on_error(self, trial: Trial, error: Exception) -> Verdict:
@@ -127,10 +106,10 @@ class Judge:
         if errors.is_out_of_memory(error):
             return Verdict(trial.way, "skipped", "there is not enough memory")
         # A resized call is only inferred to be valid, and an error in one is not silent.
-        if errors.is_refusal(error) or trial.way.batch:
+        if errors.is_refusal(error) or trial.way.batch or not trial.way.rule:
             return Verdict(trial.way, "refused", words)
         verb = "makes CUDA fail" if errors.is_cuda_error(error) else "crashes"
-        return Verdict(trial.way, "fault", fault=fault_of(trial, verb, words)._replace(error=error))
+        return faulty(crash_in(trial, verb, words)._replace(error=error))
 
     def differences(self, plain: Trial, trial: Trial) -> Iterator[Wrong]:
         expected, found = self.outcome_of(plain, trial), self.outcome_of(trial, plain)
@@ -151,10 +130,10 @@ class Judge:
             if self.is_strict or library_of(each) != "other" or isinstance(each, (float, complex))
         }
         for array in self.call.arrays:
-            if array in trial.written or (array in other.written and not trial.way.batch):
-                outcome[array.name] = (
-                    trial.written.get(array) if array in trial.written else trial.input_of(array)
-                )
+            if array in trial.written:
+                outcome[array.name] = trial.written[array]
+            elif array in other.written and not trial.way.batch:
+                outcome[array.name] = trial.input_of(array)
         return outcome
 
     def is_noise(self, plain: Trial, wrong: Wrong, *repeats: Trial) -> bool:
@@ -168,13 +147,6 @@ class Judge:
         others = [outcome[wrong.name] for outcome in outcomes if wrong.name in outcome]
         return compare.is_noise(wrong.expected, wrong.found, wrong.difference.wrong, others)
 
-    def is_output(self, array: Array, plain: Trial) -> bool:
-        """Tell whether writing an argument is the point of the call, and no mere saving of memory."""
-        returns_arrays = any(
-            library_of(plain.results[name]) != "other" for name in plain.results.keys() - plain.gradients
-        )
-        return array.is_named_as_output or self.call.title.endswith("_") or not returns_arrays
-
     def _trials_like(self, way: Way, most_operations: int | None = None) -> list[Trial]:
         key = (way.batch, way.backward, id(way.values) if way.values else None)
         if key not in self._plain:
@@ -187,48 +159,19 @@ class Judge:
             self._plain[key] = [self.attempt(way.plain(), most_operations)]
         return self._plain[key]
 
-    def _unexplained(self, plain: Trial, trial: Trial) -> Iterator[Wrong]:
-        """Yield the differences that only the way can have caused."""
+    def _first_unexplained(self, plain: Trial, trial: Trial) -> Wrong | None:
+        """Return a difference that only the way can have caused."""
         again = None
         for wrong in self.differences(plain, trial):
-            if self._may_differ(wrong.name, plain, trial):
+            if allowances.may_differ(wrong.name, plain, trial, is_strict=self.is_strict):
                 continue
             again = again or self.repeat(plain)
             if wrong.name in self.unsteady or self.is_noise(plain, wrong, again):
                 continue
-            if not self._may_follow_the_order(wrong, plain, trial.way) or self._reads_the_gaps(wrong, trial):
-                yield wrong
-
-    def _may_differ(self, name: str, plain: Trial, trial: Trial) -> bool:
-        way = trial.way
-        viewed = plain.views.get(name)
-        if way.shift and way.shift.input in (
-            viewed,
-            *(each for each in self.call.arrays if each.name == name),
-        ):
-            return True  # Writing the output changes the input.
-        if not way.layout:
-            return False
-        if viewed and not self.is_strict and viewed not in plain.written:
-            return True  # A mere view of an argument has its layout.
-        # A function may use an argument's memory where it can, and otherwise a copy.
-        array = next((each for each in self.call.arrays if each.name == name), None)
-        if array is None or self.is_output(array, plain):
-            return False
-        is_returned = array in plain.views.values() or array in trial.views.values()
-        return array.needs_gradient or is_returned or (array not in plain.written and not self.is_strict)
-
-    def _may_follow_the_order(self, wrong: Wrong, plain: Trial, way: Way) -> bool:
-        """Random numbers are drawn in the order of memory, and ties among integers are broken in it."""
-        if not way.layout or wrong.name == way.layout.array.name:
-            return False
-        is_seeded = any(
-            "seed" in name.lower() and value is not None for name, value in self.call.scalars.items()
-        )
-        is_exact = library_of(wrong.expected) != "other" and not libraries.is_inexact(
-            libraries.dtype_of(wrong.expected)
-        )
-        return plain.is_random or (not self.is_strict and (is_seeded or is_exact))
+            needs_proof = allowances.may_follow_the_order(wrong, plain, trial, is_strict=self.is_strict)
+            if not needs_proof or self._reads_the_gaps(wrong, trial):
+                return wrong
+        return None
 
     def _reads_the_gaps(self, wrong: Wrong, trial: Trial) -> bool:
         """Tell whether a result depends on the memory between an array's elements, which proves a fault."""
@@ -239,51 +182,9 @@ class Judge:
             for each in self.differences(trial, other)
         )
 
-    def _fault_for(self, wrong: Wrong, plain: Trial, trial: Trial) -> Fault:
-        layout, near = trial.way.layout, trial.addresses.get(wrong.name)
-        is_backward = wrong.name in trial.gradients | plain.gradients
-        fault = fault_of(
-            trial, "gives other results", wrong.difference.words, near=near, is_backward=is_backward
-        )
-        if not layout or is_backward or layout.array in trial.written or layout.array not in plain.written:
-            return fault
-        name = layout.array.name
-        if (
-            wrong.name != name
-            and plain.views.get(wrong.name) is not layout.array
-            and not self.is_output(layout.array, plain)
-        ):
-            return fault
-        return fault._replace(
-            rule="lost-write",
-            verb=f"leaves {name} as it was",
-            cure=f"The write goes to a copy of {name}. Copy the result back, or refuse such an array.",
-            is_sure=self.is_strict or wrong.name != name or self.is_output(layout.array, plain),
-        )
-
     def _values_as_laid_out(self, way: Way) -> dict[Array, Any]:
         """Return what the arrays hold in their places, where one may have been written over another."""
         places = Arena(way).places_for(self.call)
         for place in places:
             place.write(place.array.values)
         return {place.array: libraries.snapshot(place.view()) for place in places}
-
-
-def fault_of(
-    trial: Trial, verb: str, words: str, *, near: range | None = None, is_backward: bool | None = None
-) -> Fault:
-    """Make a fault. The launch that it blames is one that got the varied array, or the memory `near`."""
-    way, launches = trial.way, trial.seen.launches
-    varied = trial.addresses.get(way.layout.array.name) if way.layout else None
-    if is_backward is None and trial.error:
-        is_backward = trial.seen.is_backward
-    launches = [each for each in launches if each.is_backward == is_backward] or launches
-
-    def doubt(launch: Launch) -> tuple[bool, ...]:
-        got = (
-            any(address in buffer for address in launch.addresses) for buffer in (varied or (), near or ())
-        )
-        has_varied, has_near = got
-        return not has_varied, not (varied and launch.is_strided), not has_near
-
-    return Fault(way.rule, way, verb, words, way.cure, sorted(launches, key=doubt))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import sys
 from collections.abc import Collection, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from rawguard.runtime import driver
 from rawguard.runtime.views import View, library_of
 
 Strides = tuple[int, ...]  # in bytes
@@ -24,6 +26,10 @@ def dtype_of(array: Any) -> str:
 
 def is_inexact(dtype: str) -> bool:
     return "float" in dtype or "complex" in dtype or dtype.startswith((">f", ">c"))
+
+
+def is_exact_array(value: Any) -> bool:
+    return library_of(value) != "other" and not is_inexact(dtype_of(value))
 
 
 def is_a(value: object, module: str, name: str) -> bool:
@@ -111,6 +117,13 @@ def random_normal(like: Any, seed: int) -> Any:
 def quiet_arithmetic() -> Any:
     """Return a block in which NumPy does not warn of infinities and NaN."""
     return sys.modules["numpy"].errstate(all="ignore") if "numpy" in sys.modules else contextlib.nullcontext()
+
+
+def free_memory() -> int:
+    """Return the bytes that are free on the current GPU."""
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    driver.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    return free.value
 
 
 def release_cached_memory() -> None:

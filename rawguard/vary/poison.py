@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from rawguard.runtime.views import library_of
 from rawguard.vary import libraries, ways
-from rawguard.vary.judge import Fault, Judge, Verdict, Wrong
+from rawguard.vary.judge import Judge
+from rawguard.vary.verdicts import Fault, Verdict, Wrong
 from rawguard.vary.ways import Way
 
 
 def verdicts(judge: Judge, base: Way, rules: set[str]) -> Iterator[Verdict]:
     """Yield the verdicts of the ways that these rules need. A rule whose fault is found leaves `rules`."""
-    for way in (*ways.poisoning_margins(base), *ways.poisoning_fresh_memory(base)):
+    for way in ways.poisoning(base):
         if way.rule in rules:
             verdict = judge.verdict(way, functools.partial(_weighed, judge))
             if verdict.fault:
@@ -52,9 +52,7 @@ def _may_be_padding(judge: Judge, way: Way, wrong: Wrong) -> bool:
         *(array.values for array in call.arrays if array.view.shape != shape or array.view.dtype == "bool"),
         *results,
     ]
-    if any(
-        library_of(each) != "other" and not libraries.is_inexact(libraries.dtype_of(each)) for each in others
-    ):
+    if any(map(libraries.is_exact_array, others)):
         return True  # Those may be lengths, offsets or a mask.
     is_written, library = ~wrong.difference.wrong.reshape(shape), libraries.module_of(wrong.expected)
     lengths = {int(is_written.sum())}

@@ -87,32 +87,15 @@ class Way:
         return self.side_stream or self.current_device is not None
 
 
-def poisoning_margins(base: Way) -> list[Way]:
-    cure = "Mask each load and store by the array's size, the last block's too."
-    return [
-        replace(
-            base,
-            name=_joined(base, f"with {fill.value} around each array"),
-            rule="out-of-bounds",
-            cure=cure,
-            margins=fill,
-        )
-        for fill in (Fill.NAN, Fill.NUMBER)
-    ]
-
-
-def poisoning_fresh_memory(base: Way) -> list[Way]:
+def poisoning(base: Way) -> Iterator[Way]:
+    start = f"{base.name}, with" if base.batch else "with"
+    around = replace(base, rule="out-of-bounds", cure="Mask each load and store by the array's size.")
+    for fill in (Fill.NAN, Fill.NUMBER):
+        yield replace(around, name=f"{start} {fill.value} around each array", margins=fill)
     cure = "Write every element before it is read or returned, or allocate with zeros."
-    return [
-        replace(
-            base,
-            name=_joined(base, f"with {fill.value} in fresh memory"),
-            rule="unwritten-memory",
-            cure=cure,
-            fresh=fill,
-        )
-        for fill in (Fill.NUMBER, Fill.NAN)
-    ]
+    for fill in (Fill.NUMBER, Fill.NAN):
+        name = f"{start} {fill.value} in fresh memory"
+        yield replace(base, name=name, rule="unwritten-memory", cure=cure, fresh=fill)
 
 
 def with_other_strides(base: Way, array: Array) -> Iterator[Way]:
@@ -183,10 +166,6 @@ def on_gpus(base: Way, device: int | None) -> Iterator[Way]:
         current_device=other,
         lacks=lacks or ("it needs two GPUs, or `rawguard run --second-gpu`" if other is None else ""),
     )
-
-
-def _joined(base: Way, words: str) -> str:
-    return f"{base.name}, {words}" if base.batch else words
 
 
 def _laid_out(base: Way, layout: Layout, words: str) -> Way:

@@ -9,8 +9,8 @@ import signal
 from collections.abc import Iterator
 
 from rawguard.vary import errors
-from rawguard.vary.judge import Verdict
 from rawguard.vary.study import Study
+from rawguard.vary.verdicts import Verdict, faulty
 from rawguard.watch.session import tally
 from rawguard.watch.vary.reports import Reporter
 
@@ -62,7 +62,7 @@ def after_losing_cuda(study: Study, reporter: Reporter, error: BaseException) ->
 
 def _report(study: Study, reporter: Reporter, verb: str, words: str) -> None:
     if fault := study.crash(verb, words):
-        reporter.take(Verdict(fault.way, "fault", fault=fault))
+        reporter.take(faulty(fault))
     else:
         way = study.latest_way
         reporter.take(Verdict(way, "skipped", f"it {verb}, with {words}"))

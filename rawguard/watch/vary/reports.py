@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from rawguard.vary.call import Call
-from rawguard.vary.judge import Fault, Verdict
+from rawguard.vary.verdicts import Fault, Verdict
 from rawguard.watch import session
 from rawguard.watch.session import faults, frames, outcome, statements, tally
 from rawguard.watch.session.frames import Line

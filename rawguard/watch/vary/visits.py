@@ -89,7 +89,7 @@ def begin(target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call
             if obstacle := _obstacle(run):
                 tally.skip(run, title, obstacle)
                 return None
-            call = Call(target.function, args, kwargs, title=title)
+            call = Call(target.function, args, kwargs, title=title, spares_memory=True)
     except Exception as error:  # The test must not fail for this.
         tally.skip(run, title, str(error) if isinstance(error, RawguardError) else errors.in_words(error))
         return None
