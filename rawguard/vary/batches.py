@@ -74,20 +74,19 @@ def _doubled(judge: Judge, plain: Trial, batch: Batch) -> _Doubled | None:
     repeating, twice = {}, judge.outcome_of(trial, trial)
     for name, once in judge.outcome_of(plain, plain).items():
         halves = _halves(twice.get(name), once)
-        if halves and name not in judge.unsteady and libraries.widened(once).any():
-            factors = (1, 2) if libraries.is_inexact(libraries.dtype_of(once)) else (1,)
-            for factor in factors:
-                if not any(_wrong(judge, plain, name, once, _times(half, factor)) for half in halves):
-                    repeating[name] = factor > 1
-                    break
+        if not halves or name in judge.unsteady or not libraries.widened(once).any():
+            continue
+        for factor in (1,) if libraries.is_exact_array(once) else (1, 2):
+            if not any(_wrong(judge, plain, name, once, _times(half, factor)) for half in halves):
+                repeating[name] = factor > 1
+                break
+        if name in plain.results.keys() - plain.gradients - repeating.keys():
+            return None  # Some other argument, such as a table of offsets, still describes the old batch.
     # A gradient alone proves too little, since that of a sum repeats whatever the forward pass has read.
-    forward = judge.outcome_of(plain, plain).keys() - plain.gradients
-    is_reduced = all(library_of(twice.get(name)) == "other" or not twice[name].shape for name in forward)
-    return (
-        _Doubled(trial, batch, repeating)
-        if repeating.keys() & forward or (repeating and is_reduced)
-        else None
-    )
+    forward = twice.keys() - plain.gradients
+    is_reduced = all(library_of(twice[name]) == "other" or not twice[name].shape for name in forward)
+    is_independent = repeating.keys() & forward or (repeating and is_reduced)
+    return _Doubled(trial, batch, repeating) if is_independent else None
 
 
 def _large(judge: Judge, plain: Trial, doubled: _Doubled) -> Verdict:

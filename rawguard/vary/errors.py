@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -31,8 +32,11 @@ def is_cuda_error(error: BaseException) -> bool:
     return any(isinstance(each, CudaCallError) or _CUDA_ERROR.search(str(each)) for each in _chain(error))
 
 
-def ends_cuda(error: BaseException) -> bool:
-    return any(_CUDA_ERROR.search(str(each)) and _LASTING.search(str(each)) for each in _chain(error))
+def ending_of_cuda(error: BaseException) -> BaseException | None:
+    """Return the error, this one or one behind it, after which CUDA cannot be used."""
+    lasting = (each for each in _chain(error) if _CUDA_ERROR.search(str(each)) and _LASTING.search(str(each)))
+    lost = (each.__cause__ for each in _chain(error) if isinstance(each, CudaLostError))
+    return next(itertools.chain(lost, lasting), None)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

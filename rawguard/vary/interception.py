@@ -19,7 +19,7 @@ from rawguard.vary.ways import LARGE, Way
 # The frames of these packages only pass on what the program asks for.
 _LIBRARIES = (sys.stdlib_module_names - {"test"}) | {"torch", "triton", "numpy", "cupy", "cupyx"}
 _RAWGUARD = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_RUNTIME = os.path.join(_RAWGUARD, "runtime")  # It takes addresses for the program, and for trials too.
+_PASSING_ON = ("rawguard.runtime.", "torch._tensor")  # These take an address for their callers.
 _FACTORIES = [f"{name}{form}" for name in ("empty", "zeros", "ones", "full") for form in ("", "_like")]
 
 
@@ -46,7 +46,7 @@ class Interception:
         self.launches: list[Launch] = []
         self.operations = 0
         self.is_backward = False
-        self.has_taken_address = False  # of a tensor, for a kernel that cannot be seen
+        self.has_taken_address = False  # of a tensor, as for a kernel that cannot be seen
         self.has_library_failed = False  # A large batch has ended CUDA inside an operation of PyTorch's.
         self._way, self._most_operations = way, most_operations
 
@@ -64,7 +64,7 @@ class Interception:
 
                 run = self._run_alone if self._way.risk == LARGE else operator.call
                 stack.enter_context(seeing_into(self.adopt, self.count_operation, run))
-                for name in () if self._way.rule else ("data_ptr", "__dlpack__"):
+                for name in () if self._way.rule else ("data_ptr", "numpy", "as_strided", "__dlpack__"):
                     tensor = sys.modules["torch"].Tensor
                     stack.enter_context(_replaced(tensor, name, self._noting_address(getattr(tensor, name))))
             for module, owner, name, wrapper in _wrappers():
@@ -88,9 +88,11 @@ class Interception:
     def _noting_address(self, take: Callable[..., Any]) -> Callable[..., Any]:
         def noting(*args: Any, **kwargs: Any) -> Any:
             frame = sys._getframe(1)
-            while frame.f_back and frame.f_code.co_filename.startswith(_RUNTIME):
+            while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PASSING_ON):
                 frame = frame.f_back
-            self.has_taken_address |= not frame.f_code.co_filename.startswith(_RAWGUARD)
+            self.has_taken_address |= not frame.f_globals.get("__name__", "").startswith(
+                ("rawguard.", "torch.")
+            )
             return take(*args, **kwargs)
 
         return noting

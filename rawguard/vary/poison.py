@@ -24,10 +24,20 @@ def verdicts(judge: Judge, base: Way, rules: set[str]) -> Iterator[Verdict]:
 def _weighed(judge: Judge, fault: Fault, wrong: Wrong) -> Fault:
     if fault.rule == "out-of-bounds":
         return fault._replace(verb="reads outside an array")
-    if not _is_never_written(wrong):
-        return fault._replace(verb="reads unwritten memory")
-    is_sure = wrong.name.endswith(".grad") or not _may_be_padding(judge, fault.way, wrong)
-    return fault._replace(verb="returns unwritten memory", is_sure=is_sure)
+    is_blank = _is_never_written(wrong)
+    is_spare = not wrong.name.endswith(".grad") and (is_blank or _is_a_tail(wrong))
+    return fault._replace(
+        verb="returns unwritten memory" if is_blank else "reads unwritten memory",
+        is_sure=not (is_spare and _may_be_padding(judge, fault.way, wrong)),
+    )
+
+
+def _is_a_tail(wrong: Wrong) -> bool:
+    """Tell whether a result starts right and ends wrong, as a buffer does that is filled to some count."""
+    if wrong.difference.wrong is None or not wrong.expected.shape:
+        return False
+    rows = wrong.difference.wrong.reshape(len(wrong.expected), -1)
+    return bool(rows[-1].any() and not rows[0].any())
 
 
 def _is_never_written(wrong: Wrong) -> bool:

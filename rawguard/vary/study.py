@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from dataclasses import replace
 
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 from rawguard.runtime.views import library_of
@@ -72,7 +73,7 @@ class Study:
         for array in arrays[:_MOST_ARRAYS]:
             if (yield from self._all_pass(self._strides_for(base, array))):
                 sound.append(array)
-        for way in (*self._overlaps(plain), *ways.on_gpus(base, self._call.home)):
+        for way in (*self._overlaps(plain), *self._on_gpus(base)):
             if way.rule in self._rules and not (yield from self._all_pass([way])):
                 self._rules.discard(way.rule)
         yield from (skipped(risk, "an earlier call has failed so") for risk in self._avoids)
@@ -135,8 +136,9 @@ class Study:
         if self._rules.isdisjoint({"unchecked-strides", "lost-write"}):
             return []
         arrays = [each for each in (*self._call.movable, *self._call.gradients.values()) if each.size]
-        if not self._judge.is_strict and not plain.runs_own_kernels:  # Only PyTorch can be reading those.
-            arrays = [each for each in arrays if not each.is_pytorchs]
+        if not self._judge.is_strict and not plain.runs_own_kernels:
+            # Only PyTorch's own kernels read these, and a project cannot mend those.
+            arrays = [each for each in arrays if not each.is_pytorchs and each in self._call.movable]
         parameters = {re.sub(r"\d+", "", each.name): each for each in reversed(arrays) if each.is_parameter}
         return [*(each for each in arrays if not each.is_parameter), *reversed(parameters.values())]
 
@@ -164,6 +166,12 @@ class Study:
                 and allowances.is_output(output, plain)
             ):
                 yield from ways.overlapping(output, alike)
+
+    def _on_gpus(self, base: Way) -> Iterator[Way]:
+        has_cupy = any(array.view.library == "cupy" for array in self._call.arrays)
+        for way in ways.on_gpus(base, self._call.home):
+            is_callers_job = way.current_device is not None and has_cupy and not self._judge.is_strict
+            yield replace(way, lacks="with CuPy the caller selects the device") if is_callers_job else way
 
     def _all_pass(self, some_ways: Iterable[Way]) -> Generator[Verdict, None, bool]:
         """Try ways until one shows a fault, and return whether none has."""

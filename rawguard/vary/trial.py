@@ -58,13 +58,12 @@ class Trial:
                 self.error = error
             finally:
                 self._arena.release()
+            if self.error and (ending := errors.ending_of_cuda(self.error)):
+                raise errors.CudaLostError from ending
             try:
                 self._synchronize()
             except CudaCallError as error:
-                is_told = self.error is not None and errors.ends_cuda(self.error)
-                raise errors.CudaLostError from self.error if is_told else error
-            if self.error and errors.ends_cuda(self.error):
-                raise errors.CudaLostError from self.error
+                raise errors.CudaLostError from error
 
     @property
     def runs_own_kernels(self) -> bool:
@@ -114,7 +113,9 @@ class Trial:
                 results, {each: leaf for each, (_, leaf) in dressed.items() if leaf is not None}
             )
             self.is_random = not way.rule and call.random_states.have_changed()
-        if way.fresh is Fill.ZERO and not way.nudge and (found := self._arena.stray_write()):
+        # Adding 0 to a neighbour, as atomics on pairs of halves do, is harmless but changes a NaN's bits.
+        is_guarded = way.fresh is Fill.ZERO and way.margins is not Fill.NAN and not way.nudge
+        if is_guarded and (found := self._arena.stray_write()):
             self.stray_write = found[0].addresses, found[1]
 
     def _write(self, places: Sequence[Place], values: Iterable[Any]) -> None:

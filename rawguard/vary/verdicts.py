@@ -76,7 +76,12 @@ def fault_of(
         return buffer is not None and any(address in buffer for address in launch.addresses)
 
     def doubt(launch: Launch) -> tuple[bool, ...]:
-        return not got(launch, varied), not (varied and launch.is_strided), not got(launch, near)
+        return (
+            not got(launch, varied),
+            not (varied and launch.is_strided),
+            not got(launch, near),
+            not launch.addresses,
+        )
 
     in_pass = [each for each in launches if each.is_backward == is_backward] or launches
     return Fault(way.rule, way, verb, words, way.cure, sorted(in_pass, key=doubt))

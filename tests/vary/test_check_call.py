@@ -309,6 +309,26 @@ def test_unwritten_memory_is_a_warning_only_where_it_may_be_padding():
         check_call(lambda x: head(x, 5), [torch.rand(8)])
 
 
+def test_a_tail_that_is_computed_from_spare_room_may_be_padding():
+    def compacted(x):
+        room = torch.empty(20)
+        room[: (count := int((x > 0).sum()))] = x[x > 0]
+        return room + 1, count
+
+    with pytest.warns(UserWarning, match="reads unwritten memory"):
+        check_call(compacted, [torch.tensor([1.0, -1, 2])])
+
+
+def test_a_batch_is_not_resized_if_another_argument_describes_it():
+    def scan(x, ends):
+        sums = torch.empty_like(x)
+        sums[: ends[-1]] = x[: ends[-1]].cumsum(0)
+        return sums, 2 * x
+
+    ways = check_call(scan, [torch.rand(5), torch.tensor([2, 5])])
+    assert not any("rows" in way for way in ways.passed) and "on another batch" in ways.skipped[-1]
+
+
 def test_a_random_function_is_judged_by_what_it_reads():
     assert check_call(torch.nn.functional.dropout, [torch.rand(8, 8)]).refused == ()
     with pytest.raises(CallCheckError, match="x stepped"):

@@ -31,6 +31,7 @@ class Reporter:
         self._refusals: dict[str, str] = {}  # the first for each rule
         self._skips: dict[str, None] = {}
         self._faults: list[Fault] = []
+        self._is_finished = False
 
     def take(self, verdict: Verdict) -> None:
         way, kind, reason, fault = verdict
@@ -54,6 +55,9 @@ class Reporter:
 
     def finish(self) -> None:
         self.run.muted, self.run.circumstance = frozenset(), ""
+        if self._is_finished:
+            return
+        self._is_finished = True
         if self._counts.total() > self._counts["skipped"]:
             reasons = [*self._refusals.values()], [*self._skips]
             tally.add(self.run, tally.Varied(self.title, dict(self._counts), *reasons))

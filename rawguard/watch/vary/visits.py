@@ -208,10 +208,11 @@ def _study(run: session.Session, key: str, call: Call, reporter: Reporter) -> No
     except RawguardError as error:
         reporter.give_up(str(error).replace(call.title, "it", 1))
     except Exception as error:  # The test must not fail for this.
-        if isinstance(error, errors.CudaLostError) or errors.ends_cuda(error):
-            crashes.after_losing_cuda(study, reporter, error.__cause__ or error)
+        if ending := errors.ending_of_cuda(error):
+            crashes.after_losing_cuda(study, reporter, ending)
         reporter.give_up(f"rawguard failed on it, with {errors.in_words(error)}")
-    reporter.finish()
+    finally:  # What was found before an interrupt still counts.
+        reporter.finish()
 
 
 @contextlib.contextmanager
