@@ -19,7 +19,7 @@ _TOLERANCES = {
     **dict.fromkeys(("float64", "complex128"), (1e-7, 1e-7)),
 }
 _SAMPLE = 1024
-_STEADY = 0.02  # the share by which a repeated result may change, in the mean
+STEADY = 0.02  # the share by which a repeated result may change, in the mean
 # Noise explains a difference unless that is this much larger, in this many times more elements.
 _LARGER, _MORE = 8, 4
 _LEVELS = 12
@@ -78,10 +78,10 @@ def is_steady(expected: Any, again: Any) -> bool:
     if not _are_comparable(expected, again):
         return False
     if library_of(expected) == "other":
-        return bool(_gap_of_numbers(expected, again) <= _STEADY * abs(expected))
+        return bool(_gap_of_numbers(expected, again) <= STEADY * abs(expected))
     if not is_inexact(libraries.dtype_of(expected)):
-        return int((expected != again).sum()) <= _STEADY * math.prod(expected.shape)
-    return float(_gaps(expected, again).sum()) <= _STEADY * float(_finite_sizes(expected).sum())
+        return int((expected != again).sum()) <= STEADY * math.prod(expected.shape)
+    return float(_gaps(expected, again).sum()) <= STEADY * float(_finite_sizes(expected).sum())
 
 
 def is_noise(expected: Any, found: Any, wrong: Any, others: Sequence[Any]) -> bool:

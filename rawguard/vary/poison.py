@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from rawguard.vary import libraries, ways
+from rawguard.vary import compare, libraries, ways
 from rawguard.vary.judge import Judge
 from rawguard.vary.verdicts import Fault, Verdict, Wrong
 from rawguard.vary.ways import Way
@@ -41,12 +41,16 @@ def _is_a_tail(wrong: Wrong) -> bool:
 
 
 def _is_never_written(wrong: Wrong) -> bool:
-    """Tell whether the wrong elements hold the fill alone, and nothing that was computed from the inputs."""
+    """Tell whether the wrong elements hold the fill alone, and nothing that was computed from the inputs.
+
+    A few may hold other values, since rows that threads append come in another order each time.
+    """
     mask = wrong.difference.wrong
     if mask is None:
         return False
     expected, found = (libraries.widened(each.reshape(-1))[mask] for each in (wrong.expected, wrong.found))
-    return not expected.any() and bool(((found == found[0]) | (found != found)).all())
+    is_blank = (expected == 0) & ((found == found[-1]) | (found != found))
+    return int((~is_blank).sum()) <= compare.STEADY * len(found)
 
 
 def _may_be_padding(judge: Judge, way: Way, wrong: Wrong) -> bool:

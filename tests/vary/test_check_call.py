@@ -319,6 +319,16 @@ def test_a_tail_that_is_computed_from_spare_room_may_be_padding():
         check_call(compacted, [torch.tensor([1.0, -1, 2])])
 
 
+def test_rows_that_come_in_any_order_may_be_followed_by_padding():
+    def appended(x):
+        room = torch.empty(4096, dtype=torch.int32)
+        room[: len(x)] = x.flip(0) if room.any() else x  # Stands for threads that race.
+        return room, len(x)
+
+    with pytest.warns(UserWarning, match="returns unwritten memory"):
+        check_call(appended, [torch.tensor([3, 4, 5, 6], dtype=torch.int32)])
+
+
 def test_a_batch_is_not_resized_if_another_argument_describes_it():
     def scan(x, ends):
         sums = torch.empty_like(x)

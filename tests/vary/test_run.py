@@ -121,7 +121,8 @@ def test_sound_code_gives_no_error_and_its_tests_see_what_they_would_have_seen(p
 
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_plain_pytorch_layers_give_nothing(project, on_gpu):
-    found, output = project.faults("tests/layer_cases.py", status=0, on_gpu=on_gpu)
+    flags = ["--elsewhere"] if on_gpu else []
+    found, output = project.faults("tests/layer_cases.py", status=0, flags=flags, on_gpu=on_gpu)
     assert not found and "rawguard failed" not in output
     assert int(re.search(r"varied (\d+) calls", output)[1]) >= 40
 
