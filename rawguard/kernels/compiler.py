@@ -13,19 +13,22 @@ import tempfile
 from pathlib import Path
 
 from rawguard.cache import cache_folder
-from rawguard.kernels.variants import Variant
+from rawguard.kernels.variants import AnyVariant
 from rawguard.runtime.launch.nvrtc import Program, compile_for_driver, nvrtc_version
 
 HEADERS = Path(__file__).with_name("cuda")
-_IN_ORDER = ("hardware", "elements", "parameters", "extrema", "moments", "teams", "walks", "spans", "tiles")
+_IN_ORDER = (
+    *("hardware", "elements", "parameters", "extrema", "moments", "teams", "walks", "spans", "tiles"),
+    *("gradients", "boxes"),
+)
 _OPTIONS = ("--std=c++17",)
 
 
-def source(variant: Variant) -> str:
+def source(variant: AnyVariant) -> str:
     return f"#define GENERAL {int(variant.general)}\n{_headers()}\n{variant.entry_point()}"
 
 
-def machine_code(variant: Variant, architecture: int) -> bytes:
+def machine_code(variant: AnyVariant, architecture: int) -> bytes:
     """The cubin for an architecture such as 90, or PTX if the device is newer than NVRTC."""
     program = Program(source(variant), _OPTIONS)
     key = hashlib.sha256(repr((program, architecture, nvrtc_version())).encode()).hexdigest()[:32]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rawguard.kernels import launcher, libraries
 from rawguard.kernels.geometry import Placement
+from rawguard.kernels.parameters import POINTERS
 from rawguard.kernels.plan import make_plan
-from rawguard.kernels.problem import ITEMSIZES, Problem
+from rawguard.kernels.problem import WITH_TIES, Problem
 from rawguard.runtime.devices import DeviceGuard
 from rawguard.runtime.launch.nvrtc import import_cupy
 from rawguard.runtime.launch.streams import is_capturing, ordered
@@ -17,57 +18,95 @@ from rawguard.runtime.views import View, dense_strides
 # Takes the input's view, and the outputs' if they were given. Returns new results if they were not.
 Reducer = Callable[[View, tuple[View, ...]], Any]
 
+_pack_pointers, _queue = POINTERS.pack, launcher.queue
+
 
 def prepare(problem: Problem, x: View, outputs: tuple[View, ...]) -> Reducer:
     """A function that solves the problem for any arrays laid out like these."""
     import_cupy("reductions of CUDA arrays")
-    assert x.device is not None
     guard = DeviceGuard(x.device)
-    placements = [Placement(view.strides, view.pointer % 16) for view in (x, *outputs)]
-    if not outputs:
-        shape = problem.result_shape
-        placements += [Placement(dense_strides(shape, ITEMSIZES[dtype])) for dtype in problem.result_dtypes]
-        new_first, new_second = (libraries.allocator(x, shape, dtype) for dtype in problem.result_dtypes)
     with guard:
-        device = launcher.device_properties(x.device)
-        plan = make_plan(problem, placements[0], placements[1], placements[2], device)
-        run = launcher.make_runner(plan, x.device, device.overlaps_launches)
-    if plan.scratch_bytes:
-        run = _with_scratch(run, x, plan.scratch_bytes)
-    current_stream, address = libraries.stream_getter(x), libraries.address_getter(x)
+        assert x.device is not None
+        solver = Solver(
+            problem, [(view.strides, view.pointer % 16) for view in (x, *outputs)], x.library, x.device
+        )
+    solve: Callable[..., Any] = solver.write if outputs else solver.make
+    current_stream = libraries.stream_getter(x)
     one_library = x.library in ("torch", "cupy") and all(view.library == x.library for view in outputs)
 
     def reduce(x: View, outputs: tuple[View, ...]) -> Any:
+        addresses = (x.pointer, outputs[0].pointer, outputs[1].pointer) if outputs else (x.pointer,)
         with guard:
-            if outputs:
-                results, first, second = None, outputs[0].pointer, outputs[1].pointer
-            else:
-                results = new_first(), new_second()
-                first, second = address(results[0]), address(results[1])
             stream = current_stream()
             if one_library:
-                run(stream, x.pointer, first, second, 0)
-            else:
-                views = (x, *outputs)
-                with ordered(stream, views, libraries.current_streams(views)):
-                    run(stream, x.pointer, first, second, 0)
-        return results
+                return solve(stream, *addresses)
+            with ordered(stream, (x, *outputs), libraries.current_streams((x, *outputs))):
+                return solve(stream, *addresses)
 
     return reduce
 
 
-def _with_scratch(run: launcher.Runner, view: View, size: int) -> launcher.Runner:
-    """Each call gets its own, from the library's pool, which reuses memory only on the same stream."""
-    new_scratch, address = libraries.allocator(view, (size,), "uint8"), libraries.address_getter(view)
-    # PyTorch's pool sets aside what a graph uses. CuPy's would hand it out again while the graph lives.
-    pool_knows_graphs = view.library == "torch"
+class Solver:
+    """The launches for one layout. Its device must be current when they are queued.
 
-    def run_with_scratch(stream: int, x: int, first: int, second: int, _: int) -> None:
-        if pool_knows_graphs or not is_capturing(stream):
-            scratch = new_scratch()
-            run(stream, x, first, second, address(scratch))
+    Thousands are kept where shapes change, so it is one object and no closure: those wake the collector.
+    """
+
+    __slots__ = (
+        "first_dtype",
+        "memory",
+        "scratch_bytes",
+        "second_dtype",
+        "shape",
+        "shifts",
+        "steps",
+        "strides",
+        "ties_dtype",
+    )
+
+    def __init__(self, problem: Problem, placements: Sequence[Placement], library: str, index: int) -> None:
+        """See `simplify` for the placements."""
+        plan = make_plan(problem, placements, launcher.device_properties(index))
+        self.shifts, self.scratch_bytes = plan.shifts, plan.scratch_bytes
+        self.steps: tuple[launcher.Step, ...] = ()
+        for launch in plan.launches:
+            self.steps += (launcher.load(launch, index),)
+        self.memory = memory = libraries.memory_of(library)
+        if len(placements) == 1:
+            self.shape, (first, second) = problem.result_shape, problem.result_dtypes
+            self.strides = dense_strides(self.shape, 1)
+            self.first_dtype, self.second_dtype = memory.dtype(first), memory.dtype(second)
+            self.ties_dtype = memory.dtype(problem.ties_dtype) if problem.operation in WITH_TIES else None
+
+    def make(self, stream: int, x: int) -> Any:
+        """New results, for the input at this address."""
+        new, address, _, _ = self.memory
+        first, second = (
+            new(self.shape, self.strides, self.first_dtype),
+            new(self.shape, self.strides, self.second_dtype),
+        )
+        if self.ties_dtype is None:
+            self.write(stream, x, address(first), address(second))
+            return first, second
+        ties = new((*self.shape, 2), dense_strides((*self.shape, 2), 1), self.ties_dtype)
+        self.write(stream, x, address(first), address(second), address(ties))
+        return first, second, ties
+
+    def write(self, stream: int, x: int, first: int, second: int, ties: int = 0, scratch: int = 0) -> None:
+        if self.scratch_bytes and not scratch:
+            return self._write_through_scratch(stream, x, first, second, ties)
+        x_shift, first_shift, second_shift = self.shifts
+        pointers = _pack_pointers(x + x_shift, first + first_shift, second + second_shift, ties, scratch)
+        for step in self.steps:
+            _queue(step, stream, pointers)
+        return None
+
+    def _write_through_scratch(self, stream: int, x: int, first: int, second: int, ties: int) -> None:
+        """Each call gets its own, from the library's pool, which reuses memory only on the same stream."""
+        memory = self.memory
+        if memory.knows_graphs or not is_capturing(stream):
+            scratch = memory.new((self.scratch_bytes,), (1,), memory.dtype("uint8"))
+            self.write(stream, x, first, second, ties, memory.address(scratch))
         else:
-            with launcher.graph_memory(size, stream) as scratch:
-                run(stream, x, first, second, scratch)
-
-    return run_with_scratch
+            with launcher.graph_memory(self.scratch_bytes, stream) as address:
+                self.write(stream, x, first, second, ties, address)

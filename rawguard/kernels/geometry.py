@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
@@ -15,12 +15,9 @@ SHORT_RUN = 8  # elements; a run shorter than this costs more to find than to re
 NARROW_AXES = 6  # besides the run
 NARROW_COUNT = 2**31  # leaves a 32-bit position room to step past the end
 
-
-class Placement(NamedTuple):
-    """Where an array lies: its byte strides, and its address modulo 16."""
-
-    strides: tuple[int, ...]
-    residue: int = 0
+_new = tuple.__new__  # fills a named tuple without a call into Python
+# Where an array lies: its byte strides, and its address modulo 16.
+Placement = tuple[Sequence[int], int]
 
 
 class Axis(NamedTuple):
@@ -32,7 +29,7 @@ class Axis(NamedTuple):
     second: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Geometry:
     """Each result is over one `run` at every position of `outer`. Axes are listed fastest first."""
 
@@ -44,33 +41,28 @@ class Geometry:
     residue: int  # of the shifted input
     misaligned: bool  # some element of the three arrays is not at a multiple of its size
     indices: int  # how many there are, which counts the repeats along an expanded axis; 0 if none is written
+    results: int = field(init=False)
+    runs: int = field(init=False)
+    count: int = field(
+        init=False
+    )  # the elements read for each result. Repeats along an expanded axis are not
+    elements: int = field(init=False)
+    general: bool = field(init=False)  # whether only the general variants can take it
 
-    @property
-    def results(self) -> int:
-        return math.prod(axis.size for axis in self.kept)
-
-    @property
-    def runs(self) -> int:
-        return math.prod(axis.size for axis in self.outer)
-
-    @property
-    def count(self) -> int:
-        """The elements read for each result. Repeats along an expanded axis are not."""
-        return self.runs * self.run.size
-
-    @property
-    def elements(self) -> int:
-        return self.results * self.count
+    def __post_init__(self) -> None:
+        results = runs = 1
+        for axis in self.kept:
+            results *= axis.size
+        for axis in self.outer:
+            runs *= axis.size
+        count = runs * self.run.size
+        self.results, self.runs, self.count, self.elements = results, runs, count, results * count
+        too_many = self.indices > NARROW_COUNT or count > NARROW_COUNT or results > NARROW_COUNT
+        self.general = self.misaligned or too_many or len(self.kept) + len(self.outer) > NARROW_AXES
 
     def divisor(self, problem: Problem) -> float:
         """What the squared deviations are divided by. Skipping an expanded axis leaves fewer of them."""
         return max(problem.count - problem.correction, 0) / (problem.count // self.count)
-
-    @property
-    def general(self) -> bool:
-        """Whether only the general variants can take it."""
-        too_many = max(self.indices, self.count, self.results) > NARROW_COUNT
-        return self.misaligned or too_many or len(self.kept) + len(self.outer) > NARROW_AXES
 
     @property
     def is_plain(self) -> bool:
@@ -97,10 +89,18 @@ class Geometry:
     @property
     def has_whole_vectors(self) -> bool:
         """Whether the fastest reduced axis is dense, and made of aligned vectors of 16 bytes."""
-        run, *others = sorted((self.run, *self.outer), key=lambda axis: abs(axis.input))
-        steps = (axis.input for axis in (*self.kept, *others))
-        aligned = math.gcd(self.residue, run.size * self.itemsize, *steps) % 16 == 0
-        return aligned and run.input == self.itemsize and not self.misaligned
+        run, steps = self.run, self.residue
+        for axis in self.outer:
+            if abs(axis.input) < abs(run.input):
+                run, axis = axis, run
+            steps |= axis.input
+        for axis in self.kept:
+            steps |= axis.input
+        return (
+            (steps | run.size * self.itemsize) % 16 == 0
+            and run.input == self.itemsize
+            and not self.misaligned
+        )
 
     @property
     def written_run(self) -> int:
@@ -139,63 +139,72 @@ def written_order(geometry: Geometry, stride: int) -> Geometry:
     return dataclasses.replace(geometry, kept=(*leading, *(axis for axis in axes if axis not in leading)))
 
 
-def simplify(problem: Problem, x: Placement, first: Placement, second: Placement) -> Geometry:
-    with_index = problem.operation in WITH_INDEX
-    shifts = [0, 0, 0]
+def simplify(problem: Problem, placements: Sequence[Placement]) -> Geometry:
+    """The placements are those of the input and both outputs, or of the input alone if the results are new.
 
-    def forwards(axis: Axis) -> Axis:
-        if axis.input >= 0:
-            return axis
-        for position, stride in enumerate(axis[1:]):
-            shifts[position] += (axis.size - 1) * stride
-        return Axis(axis.size, -axis.input, -axis.first, -axis.second)
+    This runs for each new shape, so it is written as plain loops.
+    """
+    with_index, itemsize = problem.operation in WITH_INDEX, ITEMSIZES[problem.dtype]
+    first_size, second_size = ITEMSIZES[problem.result_dtypes[0]], ITEMSIZES[problem.result_dtypes[1]]
+    shape, axes, (x_strides, residue) = problem.shape, problem.axes, placements[0]
+    # These gather the low bits of every address in each array.
+    x_bits, first_bits, second_bits = residue, 0, 0
+    if has_outputs := len(placements) > 1:
+        (first_strides, first_bits), (second_strides, second_bits) = placements[1:]
+    kept, reduced, result_axis = [], [], len(problem.result_shape)
+    results = indices = 1  # along the axes after this one
+    x_shift = first_shift = second_shift = 0
+    for position in range(len(shape) - 1, -1, -1):
+        size, stride, is_kept = shape[position], x_strides[position], position not in axes
+        result_axis -= is_kept or problem.keepdims
+        if size == 1:
+            continue
+        x_bits |= stride
+        if not is_kept:
+            first, second, indices = indices * with_index, 0, indices * size
+        elif has_outputs:
+            first, second = first_strides[result_axis], second_strides[result_axis]
+            first_bits, second_bits = first_bits | first, second_bits | second
+        else:
+            first, second, results = results * first_size, results * second_size, results * size
+        # The first index wins ties, so an axis that has an index keeps its direction.
+        if stride < 0 and (is_kept or not with_index):
+            x_shift += (size - 1) * stride
+            first_shift += (size - 1) * first
+            second_shift += (size - 1) * second
+            stride, first, second = -stride, -first, -second
+        if is_kept:
+            kept.append(_new(Axis, (size, stride, first, second)))
+        elif stride:
+            reduced.append(_new(Axis, (size, stride, first, second)))
 
-    kept, reduced = [], []
-    result_axis = 0
-    for position, (size, stride) in enumerate(zip(problem.shape, x.strides, strict=True)):
-        if position not in problem.axes:
-            if size > 1:
-                kept.append(
-                    forwards(Axis(size, stride, first.strides[result_axis], second.strides[result_axis]))
-                )
-        elif size > 1 and stride:
-            # The first index wins ties, so an axis that has an index keeps its direction.
-            weight = math.prod(problem.shape[later] for later in problem.axes if later > position)
-            reduced.append(Axis(size, stride, weight) if with_index else forwards(Axis(size, stride)))
-        result_axis += problem.keepdims or position not in problem.axes
-
-    kept, reduced = _merged(kept) or [Axis(1, 0)], _merged(reduced) or [Axis(1, 0)]
+    kept, reduced = _merged(kept), _merged(reduced)
     run = reduced[0]
-    if run.size < SHORT_RUN or 0 < kept[0].input < abs(run.input):
+    if len(reduced) > 1 and (run.size < SHORT_RUN or 0 < kept[0].input < abs(run.input)):
         run = max(reduced, key=lambda axis: axis.size)
     reduced.remove(run)
-
-    itemsize = ITEMSIZES[problem.dtype]
-    first_size, second_size = (ITEMSIZES[dtype] for dtype in problem.result_dtypes)
-    misaligned = (
-        math.gcd(x.residue, *(axis.input for axis in (*kept, run, *reduced))) % itemsize
-        or math.gcd(first.residue, *(axis.first for axis in kept)) % first_size
-        or math.gcd(second.residue, *(axis.second for axis in kept)) % second_size
-    )
-    residue = (x.residue + shifts[0]) % 16
     return Geometry(
         itemsize,
         tuple(kept),
         run,
         tuple(reduced),
-        (shifts[0], shifts[1], shifts[2]),
-        residue,
-        bool(misaligned),
+        (x_shift, first_shift, second_shift),
+        (residue + x_shift) % 16,
+        bool(x_bits % itemsize or first_bits % first_size or second_bits % second_size),
         problem.count * with_index,
     )
 
 
-def _merged(axes: Iterable[Axis]) -> list[Axis]:
+def _merged(axes: list[Axis]) -> list[Axis]:
     """Sorted by input stride, expanded axes last, and joined wherever all three strides continue."""
-    merged: list[Axis] = []
-    for axis in sorted(axes, key=lambda axis: (abs(axis.input) or math.inf, abs(axis.first))):
-        if merged and axis[1:] == tuple(merged[-1].size * stride for stride in merged[-1][1:]):
-            merged[-1] = merged[-1]._replace(size=merged[-1].size * axis.size)
+    if len(axes) < 2:
+        return axes or [Axis(1, 0)]
+    axes.sort(key=lambda axis: (abs(axis.input) or math.inf, abs(axis.first)))
+    merged = axes[:1]
+    for axis in axes[1:]:
+        size, stride, first, second = merged[-1]
+        if axis[1:] == (size * stride, size * first, size * second):
+            merged[-1] = Axis(size * axis.size, stride, first, second)
         else:
             merged.append(axis)
     return merged

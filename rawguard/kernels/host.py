@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from rawguard.kernels.geometry import Axis, Geometry, Placement, simplify
+from rawguard.kernels.geometry import Axis, Geometry, simplify
 from rawguard.kernels.libraries import numpy_dtype
 from rawguard.kernels.problem import MOMENTS, WITH_INDEX, Problem
 from rawguard.runtime.errors import InvalidTypeError
@@ -38,7 +38,7 @@ def prepare(problem: Problem) -> Callable[[View, tuple[View, ...]], Any]:
 
 
 def _solve(problem: Problem, x: View, *outputs: View) -> None:
-    geometry = simplify(problem, *(Placement(view.strides) for view in (x, *outputs)))
+    geometry = simplify(problem, [(view.strides, 0) for view in (x, *outputs)])
     reduced = (geometry.run, *geometry.outer)
     # Results that repeat along an expanded axis are found once.
     axes = [*(axis if axis.input else Axis(1, 0) for axis in geometry.kept), *reduced]

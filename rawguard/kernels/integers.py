@@ -1,4 +1,4 @@
-"""Rounding, for the code that plans launches."""
+"""Rounding and division, for the code that plans launches."""
 
 from __future__ import annotations
 
@@ -21,9 +21,24 @@ def floor_power(n: int) -> int:
     return 1 << max(n, 1).bit_length() - 1
 
 
+def rough(n: int) -> int:
+    """n, rounded up to three significant bits."""
+    return n if n < 8 else (n - 1 | (1 << n.bit_length() - 3) - 1) + 1
+
+
 def even_part(size: int, most: int, multiple: int) -> int:
     """An extent of up to `most` that cuts `size` evenly; a multiple, if that reads little twice."""
     count = ceil_div(size, most)
     even = ceil_div(size, count)
     rounded = round_up(even, multiple)
     return rounded if rounded <= min(most, size) and rounded * count <= 1.03 * size else even
+
+
+def inverse(size: int) -> int:
+    """What a kernel multiplies by, in 64 bits, to divide by `size`."""
+    return (2**64 - 1) // size + 1 if size > 1 else 0
+
+
+def small_divisor(size: int) -> tuple[int, int]:
+    """The `SmallDivisor` of parameters.cuh."""
+    return size, ceil_div(2**31, size or 1)

@@ -10,20 +10,22 @@ from collections.abc import Callable, Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 from rawguard.kernels.compiler import machine_code
-from rawguard.kernels.parameters import POINTERS
-from rawguard.kernels.plan import Launch, Plan
+from rawguard.kernels.plan import Launch
 from rawguard.kernels.tuning import Device
-from rawguard.kernels.variants import Variant
+from rawguard.kernels.variants import AnyVariant
 from rawguard.runtime import driver
 from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 
-# Takes the stream, then the addresses of the input, the two outputs and the scratch memory.
-Runner = Callable[[int, int, int, int, int], None]
+# A launch that lacks only its stream and its pointers: its kernel's number, its sizes and its parameters.
+# The garbage collector need not watch such a tuple.
+Step = tuple[int, bytes, bytes]
 
 _PROCESSORS, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR, _SHARED_BYTES = 16, 39, 75, 76, 81  # CUdevice_attribute
-_CONFIG = struct.Struct("<7I4xQQI4x")  # CUlaunchConfig
+# CUlaunchConfig holds the sizes, the stream and the attributes.
+_SIZES, _pack_config, _ATTRIBUTES = struct.Struct("<7I"), struct.Struct("<32sQ16s").pack, struct.Struct("<QI")
 # One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, set to 1.
 _OVERLAP = ctypes.create_string_buffer(struct.pack("<I4xi60x", 6, 1))
+_loaded: dict[int, tuple[Callable[..., int], c_void_p, bytes]] = {}
 
 
 @functools.cache
@@ -40,23 +42,20 @@ def device_properties(index: int) -> Device:
     return Device(processors, threads, overlaps, _attribute(_SHARED_BYTES, index))
 
 
-def make_runner(plan: Plan, index: int, overlap: bool) -> Runner:
-    """Does all that can be done once, since the runner's own time is most of a small reduction's."""
-    steps = [
-        (_kernel(launch.variant, _architecture(index)), _config_maker(launch, overlap), launch.parameters)
-        for launch in plan.launches
-    ]
-    launch_kernel, pack_pointers = driver.library().cuLaunchKernelEx, POINTERS.pack
-    x_shift, first_shift, second_shift = plan.shifts
+def load(launch: Launch, index: int) -> Step:
+    """Does all that can be done once, since the time of `queue` is most of a small reduction's."""
+    x, y, z = launch.grid
+    sizes = _SIZES.pack(x, y, z, launch.threads, 1, 1, launch.shared_bytes)
+    return _kernel(launch.variant, index), sizes, launch.parameters
 
-    def run(stream: int, x: int, first: int, second: int, scratch: int) -> None:
-        pointers = pack_pointers(x + x_shift, first + first_shift, second + second_shift, scratch)
-        for kernel, config, parameters in steps:
-            status = launch_kernel(config(stream), kernel, byref(c_char_p(pointers + parameters)), None)
-            if status:
-                raise CudaCallError(f"launching a reduction failed with {driver.error_name(status)}")
 
-    return run
+def queue(step: Step, stream: int, pointers: bytes) -> None:
+    number, sizes, parameters = step
+    launch_kernel, kernel, attributes = _loaded[number]
+    if status := launch_kernel(
+        _pack_config(sizes, stream, attributes), kernel, byref(c_char_p(pointers + parameters)), None
+    ):
+        raise CudaCallError(f"launching a reduction failed with {driver.error_name(status)}")
 
 
 @contextlib.contextmanager
@@ -70,20 +69,16 @@ def graph_memory(size: int, stream: int) -> Iterator[int]:
         driver.call("cuMemFreeAsync", address, c_void_p(stream))
 
 
-def _config_maker(launch: Launch, overlap: bool) -> Callable[[int], bytes]:
-    sizes = (*launch.grid, launch.threads, 1, 1, launch.shared_bytes)
-    attributes = ctypes.addressof(_OVERLAP)
-    return functools.lru_cache(64)(lambda stream: _CONFIG.pack(*sizes, stream, attributes, overlap))
-
-
 @functools.cache
-def _kernel(variant: Variant, architecture: int) -> c_void_p:
-    """Loaded as a library, which serves every context. The code is copied, and stays loaded for good."""
+def _kernel(variant: AnyVariant, index: int) -> int:
+    """The number of a loaded kernel. Its library serves every context, and stays loaded for good."""
     library, kernel = c_void_p(), c_void_p()
-    code = machine_code(variant, architecture)
+    code = machine_code(variant, _architecture(index))
     driver.call("cuLibraryLoadData", byref(library), code, None, None, 0, None, None, 0)
     driver.call("cuLibraryGetKernel", byref(kernel), library, variant.name.encode())
-    return kernel
+    attributes = _ATTRIBUTES.pack(ctypes.addressof(_OVERLAP), device_properties(index).overlaps_launches)
+    _loaded[id(kernel)] = driver.library().cuLaunchKernelEx, kernel, attributes
+    return id(kernel)
 
 
 @functools.cache

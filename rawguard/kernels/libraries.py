@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 from rawguard.runtime.launch.nvrtc import import_cupy
 from rawguard.runtime.launch.streams import torch_stream_getter
-from rawguard.runtime.views import View, dense_strides
+from rawguard.runtime.views import View
 
 
 def stream_getter(view: View) -> Callable[[], int]:
@@ -27,24 +27,30 @@ def current_streams(views: tuple[View, ...]) -> list[int]:
     return [stream_getter(view)() for view in views if view.library in ("torch", "cupy")]
 
 
-def allocator(view: View, shape: tuple[int, ...], dtype: str) -> Callable[[], Any]:
-    """Makes dense CUDA arrays: PyTorch's for its tensors, CuPy's for the rest. Call it under the guard."""
-    if view.library != "torch":
-        return functools.partial(import_cupy().ndarray, shape, numpy_dtype(dtype))
+class Memory(NamedTuple):
+    new: Callable[[Any, Any, Any], Any]  # of a shape, its dense strides and a dtype, on the current device
+    address: Callable[[Any], int]
+    dtype: Callable[[str], Any]
+    knows_graphs: bool  # whether its pool sets aside what a CUDA graph uses
+
+
+@functools.cache
+def memory_of(library: str) -> Memory:
+    """How to make CUDA arrays: PyTorch's for its tensors, and CuPy's for the rest."""
+    if library != "torch":
+        ndarray = import_cupy().ndarray
+        return Memory(
+            lambda shape, _, dtype: ndarray(shape, dtype), lambda array: array.data.ptr, numpy_dtype, False
+        )
     torch = sys.modules["torch"]
     # What torch.compile's generated code allocates with: it skips the dispatcher.
-    if direct := getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None):
-        return functools.partial(direct, shape, dense_strides(shape, 1), getattr(torch, dtype))
-    return functools.partial(torch.empty, shape, dtype=getattr(torch, dtype), device=f"cuda:{view.device}")
+    new = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None) or (
+        lambda shape, _, dtype: torch.empty(shape, dtype=dtype, device="cuda")
+    )
+    return Memory(new, torch.Tensor.data_ptr, vars(torch).__getitem__, True)
 
 
-def address_getter(view: View) -> Callable[[Any], int]:
-    """Reads the address of an array from `allocator`."""
-    if view.library == "torch":
-        return sys.modules["torch"].Tensor.data_ptr  # type: ignore[no-any-return]
-    return lambda array: array.data.ptr
-
-
+@functools.cache
 def numpy_dtype(name: str) -> Any:
     import numpy
 

@@ -6,25 +6,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
-from rawguard.kernels import composite, reducers
+from rawguard.kernels import backward, composite, reducers, tensors
 from rawguard.kernels.autograd import Reduction
-from rawguard.kernels.problem import WITH_INDEX, Problem, check_output, pose
+from rawguard.kernels.interception import OPERANDS
+from rawguard.kernels.problem import WITH_INDEX, WITH_TIES, Problem, check_output, pose
 from rawguard.kernels.signatures import MinAndMax, StdAndMean, ValuesAndIndices, VarAndMean
 from rawguard.runtime.aliasing.checks import check_outputs
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 
-# Plain tensors, and what tracers put in their place. Any other subclass knows only PyTorch's own operators.
-_OPERANDS = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _ARGUMENTS = "Tensor x, str operation, int[]? axes, bool keepdims, float correction"
 
 
 def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
     """Calls the operator. PyTorch's compiler traces this function."""
     axes = None if axis is None else list(axis) if isinstance(axis, tuple) else [axis]
+    if operation in WITH_TIES:
+        return torch.ops.rawguard.counted_minmax(x, operation, axes, keepdims, 0.0)
     if out is None:
         results = torch.ops.rawguard.reduce(x, operation, axes, keepdims, float(correction))
         return results[0], results[1]
@@ -34,7 +33,7 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
 
 def reduce_subclass(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
     """Takes any tensor, without showing an operator of ours to a subclass that cannot know it."""
-    if all(type(each) in _OPERANDS for each in (x, *(out or ()))):
+    if all(type(each) in OPERANDS for each in (x, *(out or ()))):
         return reduce(operation, x, axis, keepdims, out, correction)
     problem = _problem(x, operation, axis, keepdims, correction)
     if out is None:
@@ -94,13 +93,23 @@ def _copy(results: Sequence[Any], out: Sequence[Any]) -> Sequence[Any]:
 def _run(x: Any, operation: str, axes: Any, keepdims: bool, correction: float, *out: Any) -> Any:
     if out:
         _check_overlap(x, *out)
-    return tuple(reducers.reduce(operation, x, _axis(operation, axes), keepdims, None, correction))
+    axis = _axis(operation, axes)
+    results = x.is_cuda and tensors.reduce_on_current_device(operation, x, axis, keepdims, correction)
+    return results or tuple(reducers.reduce(operation, x, axis, keepdims, None, correction))
 
 
 def _empty_results(x: Any, *arguments: Any) -> Any:
     problem = _problem(x, *arguments[:4])
-    dtypes = (getattr(torch, dtype) for dtype in problem.result_dtypes)
-    return tuple(x.new_empty(problem.result_shape, dtype=dtype) for dtype in dtypes)
+    kinds = [(problem.result_shape, dtype) for dtype in problem.result_dtypes]
+    if problem.operation in WITH_TIES:
+        kinds.append(((*problem.result_shape, 2), problem.ties_dtype))
+    return tuple(x.new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in kinds)
+
+
+def _empty_gradient(
+    operation: str, shape: Any, axes: Any, correction: float, order: Any, saved: Any, *incoming: Any
+) -> Any:
+    return backward.empty_gradient(shape, order, *incoming)
 
 
 def _decomposed(x: Any, *arguments: Any) -> Any:
@@ -108,7 +117,7 @@ def _decomposed(x: Any, *arguments: Any) -> Any:
 
 
 def _with_gradient(x: Any, *arguments: Any) -> Any:
-    if type(x) not in _OPERANDS or forward_ad.unpack_dual(x).tangent is not None:
+    if type(x) not in OPERANDS or forward_ad.unpack_dual(x).tangent is not None:
         return _decomposed(x, *arguments)
     if x.requires_grad and torch.is_grad_enabled():
         return Reduction.apply(x, _problem(x, *arguments[:4]), reduce)
@@ -133,6 +142,18 @@ torch.library.register_fake("rawguard::reduce", _empty_results, lib=_library)
 _library.define(f"reduce_into({_ARGUMENTS}, Tensor(a!) first, Tensor(b!) second) -> ()")
 _library.impl("reduce_into", _into, "CompositeImplicitAutograd")
 _library.impl("reduce_into", _into, "FuncTorchDynamicLayerFrontMode")
+
+# Only `Reduction` calls these two.
+_library.define(f"counted_minmax({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)")
+_library.impl("counted_minmax", _run, "CUDA")
+torch.library.register_fake("rawguard::counted_minmax", _empty_results, lib=_library)
+
+_library.define(
+    "gradient(str operation, SymInt[] shape, int[] axes, float correction, int[] order, Tensor[] saved, "
+    "Tensor? for_first, Tensor? for_second) -> Tensor"
+)
+_library.impl("gradient", backward.gradient, "CUDA")
+torch.library.register_fake("rawguard::gradient", _empty_gradient, lib=_library)
 
 # A saved program can return only the named tuples that have a name here.
 if _register := getattr(torch.utils._pytree, "_register_namedtuple", None):

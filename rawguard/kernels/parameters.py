@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
+import array
 import math
 import struct
 
 from rawguard.kernels.geometry import NARROW_AXES, Geometry
-from rawguard.kernels.integers import ceil_div
-from rawguard.kernels.problem import Problem
+from rawguard.kernels.integers import ceil_div, inverse, small_divisor
+from rawguard.kernels.problem import BYTE_TIES, MOMENTS, WITH_TIES, Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import CHUNK, LONGEST_SHORT_RUN, SEGMENT_SIDES, Side, Tiles
 from rawguard.kernels.variants import flip_mask
@@ -18,8 +18,8 @@ GENERAL_AXES = 64
 # unevenly. That costs a large reduction up to a quarter of its time, and saves a small one a microsecond.
 ADMITS_NEXT_BELOW = 2**23
 
-POINTERS = struct.Struct("<4Q")  # they change with every call, and the rest follows them
-_SCALARS = struct.Struct("<3Q2qQ24sI6B3?3x")
+POINTERS = struct.Struct("<5Q")  # they change with every call, and the rest follows them
+_SCALARS = struct.Struct("<3Q2qQ32sI4s2B4?2x")
 _AXIS = struct.Struct("<Q4q")
 _CUT = struct.Struct("<Q4Iq")
 _SPANS = struct.Struct("<Q2q14I")
@@ -29,30 +29,41 @@ _SIDE = struct.Struct("<8I")
 _COUNTS = struct.Struct("<5I3?x64I")
 
 
-def common(
-    problem: Problem, geometry: Geometry, splits: int, powers: tuple[int, ...] = (1, 1, 1, 1)
-) -> bytes:
+def common(problem: Problem, geometry: Geometry, splits: int, powers: bytes = b"") -> bytes:
     """`Parameters`, after the pointers. `powers` are the four sizes that it holds as logarithms."""
-    divisor = geometry.divisor(problem)
-    scales = (1 / geometry.count, divisor, 1 / divisor if divisor else math.inf)
-    if problem.dtype in ("float16", "bfloat16", "float32"):
-        packed_scales = bytes((ctypes.c_float * 3)(*scales))
-    else:
-        packed_scales = bytes((ctypes.c_double * 3)(*scales))
-    scalars = _SCALARS.pack(
-        *(geometry.results, geometry.runs, geometry.run.size, geometry.run.input, geometry.run.first),
+    scales, run = b"", geometry.run
+    if problem.operation in MOMENTS or problem.operation in WITH_TIES:
+        divisor, count = geometry.divisor(problem), geometry.count
+        scales = packed_reals(
+            problem.dtype, 1 / count, divisor, 1 / divisor if divisor else math.inf, problem.count // count
+        )
+    packed = _SCALARS.pack(
+        geometry.results,
+        geometry.runs,
+        run.size,
+        run.input,
+        run.first,
         flip_mask(problem.operation, problem.dtype),
-        packed_scales,
+        scales,
         splits,
-        *(power.bit_length() - 1 for power in powers),
-        *(len(geometry.kept), len(geometry.outer), problem.operation == "std_mean", geometry.misaligned),
+        powers,
+        len(geometry.kept),
+        len(geometry.outer),
+        problem.operation == "std_mean",
+        geometry.misaligned,
         geometry.elements < ADMITS_NEXT_BELOW,
+        problem.operation == BYTE_TIES,
     )
-    axes = b"".join(
-        _AXIS.pack(_inverse(axis.size), axis.size, axis.first, axis.second, axis.input)
-        for axis in (*geometry.kept, *geometry.outer)
+    for size, stride, first, second in geometry.kept + geometry.outer:
+        packed += _AXIS.pack(inverse(size), size, first, second, stride)
+    return packed.ljust(
+        _SCALARS.size + _AXIS.size * (GENERAL_AXES if geometry.general else NARROW_AXES), b"\0"
     )
-    return scalars + axes.ljust(_AXIS.size * (GENERAL_AXES if geometry.general else NARROW_AXES), b"\0")
+
+
+def packed_reals(dtype: str, *numbers: float) -> bytes:
+    """Numbers in the precision in which elements of this dtype are summed."""
+    return array.array("f" if dtype in ("float16", "bfloat16", "float32") else "d", numbers).tobytes()
 
 
 def of_spans(geometry: Geometry, spans: Spans) -> bytes:
@@ -63,7 +74,7 @@ def of_spans(geometry: Geometry, spans: Spans) -> bytes:
     divisors = (spans.vectors, spans.width, spans.inner, period)
     return _cut(spans.neighbours, spans.width, spans.neighbours, 0) + _SPANS.pack(
         *(max(0, geometry.reach - block_reach), spans.folds * run.input, spans.layers.input),
-        *(number for size in divisors for number in _small_divisor(size)),
+        *(number for size in divisors for number in small_divisor(size)),
         *(spans.folds, run.size, spans.rows, safe_steps // spans.folds, spans.team),
         min(spans.threads // spans.width, ceil_div(spans.team * spans.folds * spans.inner, 4)),
     )
@@ -82,12 +93,12 @@ def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int) -> bytes:
     in_input = in_copy = copied  # how far each has come after `copied` bytes
     for side in (*copy.sides, *[Side()] * (SEGMENT_SIDES - len(copy.sides))):
         jumps = (side.axis.input - in_input) % 2**32, (side.pitch - in_copy) % 2**32
-        skips += _SKIP.pack(*_small_divisor(copied), *jumps)
+        skips += _SKIP.pack(*small_divisor(copied), *jumps)
         copied, in_input, in_copy = (side.extent * each for each in (copied, side.axis.input, side.pitch))
 
     sides = b"".join(
         _SIDE.pack(
-            *(*_small_divisor(side.spacing), *_small_divisor(side.threads)),
+            *(*small_divisor(side.spacing), *small_divisor(side.threads)),
             *(side.extent, side.pitch, side.threads * side.pitch, side.weight),
         )
         for side in (run, outer, *tiles.kept)
@@ -111,12 +122,4 @@ def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int) -> bytes:
 
 def _cut(size: int, extent: int, weight: int, stride: int) -> bytes:
     count = ceil_div(size, extent)
-    return _CUT.pack(_inverse(count), count, extent, size - extent, weight, stride)
-
-
-def _inverse(size: int) -> int:
-    return ceil_div(2**64, size) % 2**64
-
-
-def _small_divisor(size: int) -> tuple[int, int]:
-    return size, ceil_div(2**31, size)
+    return _CUT.pack(inverse(count), count, extent, size - extent, weight, stride)

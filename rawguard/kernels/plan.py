@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rawguard.kernels import parameters
@@ -12,47 +14,49 @@ from rawguard.kernels.problem import Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import Tiles
 from rawguard.kernels.tuning import MAX_THREADS, Device, Tiling
-from rawguard.kernels.variants import SHARED_BYTES, WARP, Variant, Walk, variant_for
+from rawguard.kernels.variants import FEW, SHARED_BYTES, WARP, AnyVariant, Variant, Walk, variant_for
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Launch:
-    variant: Variant
+    variant: AnyVariant
     grid: tuple[int, int, int]
     threads: int
     shared_bytes: int
     parameters: bytes  # what follows the pointers
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Plan:
     launches: tuple[Launch, ...]  # none if there are no results, two if the grid splits them
     shifts: tuple[int, int, int] = (0, 0, 0)  # added to the pointers of the input and the outputs
     scratch_bytes: int = 0
 
 
-def make_plan(problem: Problem, x: Placement, first: Placement, second: Placement, device: Device) -> Plan:
+def make_plan(problem: Problem, placements: Sequence[Placement], device: Device) -> Plan:
+    """See `simplify` for the placements."""
     if 0 in problem.shape:
         return Plan(())
-    geometry = simplify(problem, x, first, second)
-    state_bytes = _variant(problem, geometry, "partials").state_bytes
-    return plan_with(problem, geometry, *choose(geometry, device, state_bytes))
+    geometry = simplify(problem, placements)
+    state_bytes = variant_for(problem.operation, problem.dtype, "partials", geometry.general).state_bytes
+    walk, staged = choose(geometry, device, state_bytes)
+    return plan_with(problem, geometry, walk, staged)
 
 
 def plan_with(
     problem: Problem, geometry: Geometry, tiling: Tiling | Spans | Tiles, staged: bool = False
 ) -> Plan:
     """If `staged`, a second launch writes the results even where the grid does not split them."""
-    if isinstance(tiling, Tiles):
-        main = _tiled_launch(problem, geometry, tiling, staged)
+    if isinstance(tiling, Tiling):
+        main = _launch(problem, geometry, tiling, tiling.run_splits * tiling.outer_splits)
     elif isinstance(tiling, Spans):
         main = _span_launch(problem, geometry, tiling)
     else:
-        main = _launch(problem, geometry, tiling, tiling.run_splits * tiling.outer_splits)
+        main = _tiled_launch(problem, geometry, tiling, staged)
     splits = main.grid[1] * main.grid[2]
     if splits == 1 and not staged:
         return Plan((main,), geometry.shifts)
-    stride = splits * main.variant.state_bytes
+    stride = splits * _variant(problem, geometry, "partials").state_bytes
     team = min(ceil_power(splits), WARP if splits <= 2 * WARP else MAX_THREADS)
     threads = 4 * WARP
     if geometry.results >= 2**15:
@@ -63,21 +67,34 @@ def plan_with(
 
 
 def _variant(problem: Problem, geometry: Geometry, walk: Walk, short_run: int = 0) -> Variant:
-    return variant_for(problem.operation, problem.dtype, walk, geometry.general, short_run, geometry.count)
+    return variant_for(
+        problem.operation, problem.dtype, walk, geometry.general, short_run, geometry.count < FEW
+    )
 
 
 def _launch(problem: Problem, geometry: Geometry, tiling: Tiling, splits: int) -> Launch:
     short_run = geometry.count if tiling.walk == "short columns" else 0
-    variant = _variant(problem, geometry, tiling.walk, short_run)
+    variant, threads, shared_bytes, results_per_block, powers = _block(
+        tiling, problem.operation, problem.dtype, geometry.general, short_run, geometry.count < FEW
+    )
+    grid = (ceil_div(geometry.results, results_per_block), tiling.run_splits, tiling.outer_splits)
+    return Launch(variant, grid, threads, shared_bytes, parameters.common(problem, geometry, splits, powers))
+
+
+@functools.lru_cache(4096)
+def _block(
+    tiling: Tiling, operation: str, dtype: str, general: bool, short_run: int, few: bool
+) -> tuple[Variant, int, int, int, bytes]:
+    """The kernel, a block's threads, shared memory and results, and the logarithms for `Parameters`."""
+    variant = variant_for(operation, dtype, tiling.walk, general, short_run, few)
     teams, team = tiling.teams, tiling.run_threads * tiling.outer_threads
     while (shared_bytes := _shared_bytes(variant, teams, team)) > SHARED_BYTES:
         teams //= 2  # the same threads, in more blocks
     threads = teams * team
-    results_per_block = teams * (variant.lanes if variant.walk.endswith("columns") else 1)
-    helpers = floor_power(min(threads // results_per_block, threads // max(teams, WARP) // 2))
-    packed = parameters.common(problem, geometry, splits, (team, tiling.run_threads, teams, helpers))
-    grid = (ceil_div(geometry.results, results_per_block), tiling.run_splits, tiling.outer_splits)
-    return Launch(variant, grid, threads, shared_bytes, packed)
+    results = teams * (variant.lanes if variant.walk.endswith("columns") else 1)
+    helpers = floor_power(min(threads // results, threads // max(teams, WARP) // 2))
+    powers = bytes(size.bit_length() - 1 for size in (team, tiling.run_threads, teams, helpers))
+    return variant, threads, shared_bytes, results, powers
 
 
 def _shared_bytes(variant: Variant, teams: int, team: int) -> int:

@@ -6,7 +6,7 @@ import contextlib
 import math
 import numbers
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
@@ -21,11 +21,13 @@ ITEMSIZES = {
 }
 WITH_INDEX = ("min", "max")
 MOMENTS = ("var_mean", "std_mean")
+# Forms of minmax with a third result: the counts of ties that its gradient needs.
+BYTE_TIES, FLOAT_TIES = WITH_TIES = ("minmax with ties as bytes", "minmax with ties as floats")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Problem:
-    """`axes` are the reduced ones, in order and counted from 0."""
+    """`axes` are the reduced ones, in order and counted from 0. Like a `View`, it is never changed."""
 
     operation: str
     dtype: str
@@ -33,32 +35,35 @@ class Problem:
     axes: tuple[int, ...]
     keepdims: bool = False
     correction: float = 0
+    count: int = field(init=False)  # the elements behind each result
+    result_shape: tuple[int, ...] = field(init=False)
+    result_dtypes: tuple[str, str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        count, result_shape = 1, list(self.shape)
+        for axis in reversed(self.axes):
+            count *= result_shape.pop(axis)
+            if self.keepdims:
+                result_shape.insert(axis, 1)
+        self.count, self.result_shape = count, tuple(result_shape)
+        dtype = "float64" if self.operation in MOMENTS and "float" not in self.dtype else self.dtype
+        self.result_dtypes = dtype, "int64" if self.operation in WITH_INDEX else dtype
 
     @property
     def axis(self) -> int | tuple[int, ...] | None:
         """The axes as a caller would name them."""
-        return (
-            None if len(self.axes) == len(self.shape) else self.axes[0] if len(self.axes) == 1 else self.axes
-        )
+        if len(self.axes) == len(self.shape):
+            return None
+        return self.axes[0] if len(self.axes) == 1 else self.axes
 
     @property
-    def count(self) -> int:
-        """The elements behind each result."""
-        return math.prod(self.shape[axis] for axis in self.axes)
+    def ties_dtype(self) -> str:
+        return "uint8" if self.operation == BYTE_TIES else "float64" if self.dtype == "float64" else "float32"
 
-    @property
-    def result_shape(self) -> tuple[int, ...]:
-        if self.keepdims:
-            return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
-        return tuple(size for axis, size in enumerate(self.shape) if axis not in self.axes)
 
-    @property
-    def result_dtypes(self) -> tuple[str, str]:
-        if self.operation in WITH_INDEX:
-            return self.dtype, "int64"
-        if self.operation in MOMENTS and "float" not in self.dtype:
-            return "float64", "float64"
-        return self.dtype, self.dtype
+def with_ties(problem: Problem) -> str:
+    """The form of minmax whose counts take least room. A tracer's symbolic count could be any."""
+    return BYTE_TIES if type(problem.count) is int and problem.count < 256 else FLOAT_TIES
 
 
 def plain_axis(operation: str, axis: Any) -> int | tuple[int, ...]:
@@ -95,22 +100,30 @@ def pose(
     if dtype not in ITEMSIZES:
         raise InvalidTypeError(f"{operation} does not take dtype {dtype}; it takes {', '.join(ITEMSIZES)}")
     rank = len(shape)
-    given = range(rank) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    if axis == ():
-        raise InvalidValueError(
-            "axis is an empty tuple; name the axes to reduce, or pass None for all of them"
-        )
-    span = max(rank, 1)  # as in PyTorch, a scalar may be reduced along axis 0
-    for each in given:
-        if not -span <= each < span:
-            raise InvalidValueError(f"axis {each} is out of range for x of shape {shape}")
-    if len({each % span for each in given}) < len(given):
-        raise InvalidValueError(f"axis {axis} names an axis twice")
-    axes = tuple(sorted(each % span for each in given)) if rank else ()
+    axes = (axis % rank,) if type(axis) is int and -rank <= axis < rank else _axes(axis, shape)
     for each in axes:
         if shape[each] == 0:
             raise InvalidValueError(f"axis {each} of x is empty (shape {shape}), so it has no {operation}")
     return Problem(operation, dtype, shape, axes, keepdims, correction)
+
+
+def _axes(axis: int | tuple[int, ...] | None, shape: tuple[int, ...]) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(len(shape)))
+    if axis == ():
+        raise InvalidValueError(
+            "axis is an empty tuple; name the axes to reduce, or pass None for all of them"
+        )
+    given = axis if isinstance(axis, tuple) else (axis,)
+    span = len(shape) or 1  # as in PyTorch, a scalar may be reduced along axis 0
+    axes = set()
+    for each in given:
+        if not -span <= each < span:
+            raise InvalidValueError(f"axis {each} is out of range for x of shape {shape}")
+        axes.add(each % span)
+    if len(axes) < len(given):
+        raise InvalidValueError(f"axis {axis} names an axis twice")
+    return tuple(sorted(axes)) if shape else ()
 
 
 def check_output(problem: Problem, position: int, dtype: str, shape: tuple[int, ...]) -> None:

@@ -15,7 +15,7 @@ from rawguard.runtime.views import View, describe, library_of
 
 CACHE_ENTRIES = 4096
 _reducers: dict[tuple[object, ...], Callable[[View, tuple[View, ...]], Any]] = {}
-_disjoint: set[tuple[object, int, int]] = set()
+_disjoint: dict[tuple[object, int, int], None] = {}
 
 
 def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
@@ -42,9 +42,7 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
     reducer = _reducers.get(key)
     if reducer is None:
         reducer = _prepare(operation, view, axis, keepdims, correction, outputs)
-        if len(_reducers) >= CACHE_ENTRIES:
-            _reducers.clear()
-        _reducers[key] = reducer
+        remember(_reducers, key, reducer)
 
     if outputs:
         _check_overlap(key, view, *outputs)
@@ -56,12 +54,19 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
     return [libraries.adopt(x, result) for result in reducer(view, ())]
 
 
+def remember(cache: dict[Any, Any], key: object, value: object) -> None:
+    if len(cache) >= CACHE_ENTRIES:
+        cache.clear()
+    cache[key] = value
+
+
 def check_untracked(tensor: Any, name: str) -> None:
     """Refuses a tensor that has a gradient to lose, in a call with `out`."""
     torch = sys.modules["torch"]
+    forward = torch.autograd.forward_ad
     if tensor.requires_grad and torch.is_grad_enabled():
         cause = "requires grad"
-    elif torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    elif forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
         cause = "has a forward-mode tangent"
     else:
         return
@@ -89,9 +94,7 @@ def _check_overlap(key: tuple[object, ...], x: View, first: View, second: View) 
     arrangement = key, first.pointer - x.pointer, second.pointer - x.pointer
     if arrangement not in _disjoint:
         check_views([("out[0]", first), ("out[1]", second)], [("x", x)])
-        if len(_disjoint) >= CACHE_ENTRIES:
-            _disjoint.clear()
-        _disjoint.add(arrangement)
+        remember(_disjoint, arrangement, None)
 
 
 def _layout(view: View) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rawguard.kernels.geometry import Axis, Geometry
-from rawguard.kernels.integers import ceil_div, even_part, round_up
+from rawguard.kernels.integers import ceil_div, ceil_power, even_part, round_up
 from rawguard.kernels.variants import LARGEST_STATE, SHARED_BYTES, WARP, Walk
 
 CHUNK = 16  # bytes that are copied at once
@@ -163,7 +163,7 @@ def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]
     sides = [*written, *(side for side in kept if side not in written)][:KEPT_SIDES]
     for side in sorted(sides, key=_stride):
         room *= side.threads
-        side.threads = even_part(side.axis.size, room, WARP)
+        side.threads = even_part(side.axis.size, min(room, _enough_threads(side, sides, shape, most)), WARP)
         room //= side.threads
     for side in sides:
         side.extent = side.threads
@@ -172,6 +172,15 @@ def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]
         side = max(sorted(sides, key=_stride), key=lambda side: min(2 * side.tiles, turns))
         side.extent = even_part(side.axis.size, side.threads * turns, side.threads)
     return sides
+
+
+def _enough_threads(side: Side, sides: list[Side], shape: TileShape, most: int) -> int:
+    """Few threads take many turns along a row that is too long for all, so that a tile holds it whole."""
+    turns, size = most // shape.threads, side.axis.size
+    continues = side is sides[0] and len(sides) > 1 and sides[1].axis.first == size * side.axis.first
+    if not continues or shape.written_run > 1 or turns < 2 or size <= shape.threads:
+        return shape.threads
+    return max(ceil_power(ceil_div(side.axis.size, turns)), WARP)
 
 
 def _spread_elements(reduced: list[Side], room: int, team: int, width: int) -> tuple[Side, Side]:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from rawguard.kernels.geometry import Geometry
-from rawguard.kernels.integers import ceil_div, ceil_power, floor_power
+from rawguard.kernels.integers import ceil_div, ceil_power, floor_power, rough
 from rawguard.kernels.variants import LINE, SECTOR, WARP, Walk, loads
 
 MAX_THREADS = 1024
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
 BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
 LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
+LONG_RUN = 256  # loads. With shorter runs, starting each one decides how they are best shared out
 LONGEST_SHORT_COLUMN = 8  # elements
 SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     processors: int
     threads_per_processor: int
     overlaps_launches: bool  # programmatic dependent launch
@@ -34,8 +35,7 @@ class Device:
         return self.processors * (min(self.threads_per_processor, RESIDENT_THREADS) // threads)
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     """A block is `teams` teams of `run_threads * outer_threads` threads; all three are powers of two.
 
     A block has at least a warp. In rows, a team of more than a warp is alone in its block. In short columns,
@@ -52,16 +52,11 @@ class Tiling:
 
 def possible_walks(geometry: Geometry) -> list[Walk]:
     walks: list[Walk] = ["strided rows"]
-    if geometry.run.input == geometry.itemsize and not geometry.misaligned:
+    if _has_dense_run(geometry):
         walks.append("dense rows")
     if geometry.results > 1:
         walks.append("strided columns")
-        lanes, _ = loads("packed columns", geometry.itemsize)
-        inner, *others = geometry.kept
-        steps = [axis.input for axis in (*others, geometry.run, *geometry.outer)]
-        aligned = math.gcd(geometry.residue, *steps) % (lanes * geometry.itemsize) == 0
-        packed = inner.input == geometry.itemsize and inner.size % lanes == 0
-        if packed and aligned and not geometry.misaligned:
+        if _has_packed_columns(geometry):
             walks.append("packed columns")
         is_short = geometry.count <= LONGEST_SHORT_COLUMN and not geometry.outer
         if is_short and geometry.is_plain and geometry.has_even_outputs:
@@ -69,8 +64,19 @@ def possible_walks(geometry: Geometry) -> list[Walk]:
     return walks
 
 
-@dataclass(frozen=True)
-class _Work:
+def _has_dense_run(geometry: Geometry) -> bool:
+    return geometry.run.input == geometry.itemsize and not geometry.misaligned
+
+
+def _has_packed_columns(geometry: Geometry) -> bool:
+    lanes, inner = loads("packed columns", geometry.itemsize)[0], geometry.kept[0]
+    if inner.input != geometry.itemsize or inner.size % lanes or geometry.misaligned:
+        return False
+    steps = [axis.input for axis in (*geometry.kept[1:], geometry.run, *geometry.outer)]
+    return math.gcd(geometry.residue, *steps) % (lanes * geometry.itemsize) == 0
+
+
+class _Work(NamedTuple):
     """What there is to share out: `jobs` for the teams, of `loads` loads each."""
 
     in_columns: bool
@@ -83,66 +89,98 @@ class _Work:
     wave: int  # threads that the device runs at once
 
 
-def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
-    walk = _choose_walk(geometry)
-    lanes, depth = loads(walk, geometry.itemsize)
+def choose_tiling(geometry: Geometry, device: Device, roughly: bool = False) -> Tiling:
+    """If `roughly`, sizes that are close share a tiling, which is then found once."""
+    results, run, runs = geometry.results, geometry.run.size, geometry.runs
+    if roughly:
+        results, run, runs = rough(results), rough(run), rough(runs)
+    return _tiling(_choose_walk(geometry), geometry.itemsize, results, run, runs, device)
+
+
+@functools.lru_cache(4096)
+def _tiling(walk: Walk, itemsize: int, results: int, run: int, runs: int, device: Device) -> Tiling:
+    lanes, depth = loads(walk, itemsize)
     in_columns = walk.endswith("columns")
-    jobs = ceil_div(geometry.results, lanes) if in_columns else geometry.results
-    length = geometry.run.size if in_columns else ceil_div(geometry.run.size, lanes)
+    jobs = ceil_div(results, lanes) if in_columns else results
+    length = run if in_columns else ceil_div(run, lanes)
     wave = device.wave
     work = _Work(
         in_columns=in_columns,
         jobs=jobs,
-        loads=length * geometry.runs,
-        load_bytes=lanes * geometry.itemsize,
-        written_bytes=(lanes if in_columns else 1) * (geometry.itemsize + 8),
+        loads=length * runs,
+        load_bytes=lanes * itemsize,
+        written_bytes=(lanes if in_columns else 1) * (itemsize + 8),
         depth=depth,
         processors=device.processors,
         wave=wave,
     )
 
+    if not in_columns and (runs == 1 or length >= LONG_RUN) and jobs * work.loads >= LONG_WORK // 2 * wave:
+        return _long_rows(walk, work, length, runs)
     teams, team = _columns_block(work) if in_columns else (1, _rows_team(work))
     splits = 1
     # Small blocks spread evenly, and half a wave of them keeps memory busy. Large ones leave gaps.
     idle = 1 - jobs * team / wave
     underfilled = idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH
     narrow = in_columns and teams < jobs and teams * work.load_bytes < LINE and _is_long(work)
-    if not in_columns and 64 <= jobs <= wave // 128 and (idle > 0.13 or geometry.outer) and _is_long(work):
-        # A warp for each piece fills the wave more finely than a block for each row.
-        teams, team = 8, WARP
-        splits = device.blocks(teams * team) // ceil_div(jobs, teams)
-    elif underfilled or narrow:
+    if underfilled or narrow:
         split = _split(work)
         if split[2] > 1:
             teams, team, splits = split
     if in_columns or (team <= WARP and splits == 1):
         teams = _widened(work, teams, team)
 
-    run_threads = min(team, ceil_power(ceil_div(length, depth))) if geometry.outer else team
-    if geometry.outer and not in_columns:
+    run_threads = min(team, ceil_power(ceil_div(length, depth))) if runs > 1 else team
+    if runs > 1 and not in_columns:
         # Starting a run costs as much as a batch, so long runs go to few threads if there are enough for all.
-        few = max(floor_power(length // (8 * depth)), ceil_power(ceil_div(4 * team, geometry.runs)))
+        few = max(floor_power(length // (8 * depth)), ceil_power(ceil_div(4 * team, runs)))
         run_threads = min(run_threads, max(few, min(ceil_power(length // (2 * depth)), WARP), 4))
+    return _shared_out(walk, teams, team, run_threads, splits, runs)
+
+
+def _shared_out(walk: Walk, teams: int, team: int, run_threads: int, splits: int, runs: int) -> Tiling:
     outer_threads = team // run_threads
-    outer_splits = max(1, min(splits, geometry.runs // outer_threads))
+    outer_splits = max(1, min(splits, runs // outer_threads))
     return Tiling(walk, teams, run_threads, outer_threads, splits // outer_splits, outer_splits)
 
 
+def _long_rows(walk: Walk, work: _Work, length: int, runs: int) -> Tiling:
+    """Many waves of short work are fastest, since a processor that memory serves slowly takes fewer."""
+    batches, splits = work.loads // work.depth, 1
+    # A narrow team reads lines in pieces, which costs more than giving each thread fewer batches.
+    team = max(min(floor_power(batches // least), widest) for least, widest in ((5, 128), (2, WARP), (1, 4)))
+    if work.jobs * team < 2 * work.wave:  # a second wave would be mostly empty
+        team = min(floor_power(work.wave // work.jobs), MAX_THREADS)
+    if 2 * work.jobs <= work.processors:
+        # Runs rarely divide evenly, which a second wave hides.
+        team, waves = (128, 2) if runs > 1 else (MAX_THREADS, 1)
+        splits = waves * work.wave // team // work.jobs
+    teams = max(1, 2 * WARP // team)
+
+    def time(tiling: Tiling) -> float:
+        along, across = tiling.run_threads * tiling.run_splits, tiling.outer_threads * tiling.outer_splits
+        each_run = ceil_div(length, work.depth * along) + 0.3  # starting one costs a part of a batch
+        return ceil_div(runs, across) * each_run * (1 + 3 / tiling.run_threads)
+
+    shares = range(team.bit_length()) if runs > 1 else (0,)
+    return min((_shared_out(walk, teams, team, team >> bits, splits, runs) for bits in shares), key=time)
+
+
 def _choose_walk(geometry: Geometry) -> Walk:
-    walks = possible_walks(geometry)
-    whole_vectors = "dense rows" in walks and geometry.has_whole_vectors
-    if "strided columns" in walks:
-        if 0 < geometry.kept[0].input < abs(geometry.run.input):
-            # Packed results need a pass through shared memory to be written side by side.
-            mostly_writes = geometry.count < 16 and geometry.itemsize >= 4
-            return "packed columns" if "packed columns" in walks and not mostly_writes else "strided columns"
-        # One short row is too little for a thread to have in flight, so it takes several.
-        short = geometry.count * geometry.itemsize <= SECTOR if whole_vectors else geometry.count < WARP
-        if short:
-            return "strided columns"
+    if 0 < geometry.kept[0].input < abs(geometry.run.input):
+        # Packed results need a pass through shared memory to be written side by side.
+        mostly_writes = geometry.count < 16 and geometry.itemsize >= 4
+        return "packed columns" if not mostly_writes and _has_packed_columns(geometry) else "strided columns"
+    is_dense = _has_dense_run(geometry)
+    if is_dense and geometry.run.size > WARP:
+        return "dense rows"
+    whole_vectors = is_dense and geometry.has_whole_vectors
+    # One short row is too little for a thread to have in flight, so it takes several.
+    short = geometry.count * geometry.itemsize <= SECTOR if whole_vectors else geometry.count < WARP
+    if short and geometry.results > 1:
+        return "strided columns"
     # The ends of a dense run are read one element at a time, so a short one gains nothing.
-    dense = whole_vectors or ("dense rows" in walks and geometry.run.size >= WARP)
-    return "dense rows" if dense else "strided rows"
+    return "dense rows" if whole_vectors or (is_dense and geometry.run.size == WARP) else "strided rows"
 
 
 def _is_long(work: _Work) -> bool:

@@ -168,11 +168,11 @@ def outside_graph(function: Function) -> Function:
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     """The byte strides of a C-contiguous array."""
-    strides = []
-    for size in reversed(shape):
-        strides.append(itemsize)
+    strides: tuple[int, ...] = ()
+    for size in shape[::-1]:
+        strides = (itemsize, *strides)
         itemsize *= size or 1
-    return tuple(reversed(strides))
+    return strides
 
 
 def _nested_reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int] | None:

@@ -156,7 +156,7 @@ inline unsigned shared_start() { return 0; }
 
 template <class T>
 T& shared_at(unsigned place) {
-  if (place % sizeof(T) || place + sizeof(T) > emulator::shared_size)
+  if (place % alignof(T) || place + sizeof(T) > emulator::shared_size)
     emulator::fault = "a stray access to shared memory", place = 0;
   return *reinterpret_cast<T*>(emulator::shared + place);
 }
@@ -186,6 +186,11 @@ void store_once(char* address, Bits bits) {
   memcpy(address, &bits, sizeof(bits));
 }
 
+inline void store_once(char* address, Chunk chunk) {
+  if (uintptr_t(address) % sizeof(chunk)) emulator::fault = "a misaligned store";
+  memcpy(address, &chunk, sizeof(chunk));
+}
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   unsigned result = 0;
   for (int i = 0; i < 4; i++)
@@ -207,6 +212,12 @@ inline unsigned short float_to_half(float value) {
 inline unsigned short float_to_bfloat(float value) {
   const unsigned bits = __builtin_bit_cast(unsigned, value), rest = bits & 0xffff, below = bits >> 16;
   return isnan(value) ? 0x7fff : below + (rest > 0x8000 || (rest == 0x8000 && below % 2));
+}
+
+template <bool BFLOAT>
+unsigned floats_to_pair(float low, float high) {
+  const auto narrow = BFLOAT ? float_to_bfloat : float_to_half;
+  return unsigned(narrow(high)) << 16 | narrow(low);
 }
 
 // The general variants stand for the devices that have no pairs.
@@ -234,6 +245,7 @@ float number_in(unsigned short bits) {
 PAIR_INSTRUCTION(smaller_pair, isunordered(x, y) ? 0x7fff : x < y ? a : b)
 PAIR_INSTRUCTION(larger_pair, isunordered(x, y) ? 0x7fff : x > y ? a : b)
 PAIR_INSTRUCTION(where_less_or_nan, x >= y ? 0 : 0xffff)
+PAIR_INSTRUCTION(where_equal, x == y ? 0xffff : 0)
 PAIR_INSTRUCTION(where_numbers, isunordered(x, y) ? 0 : 0xffff)
 
 inline float rough_reciprocal(float value) {

@@ -8,9 +8,10 @@ import numpy as np
 
 from rawguard.kernels import compiler
 from rawguard.kernels.parameters import POINTERS
-from rawguard.kernels.variants import all_variants
+from rawguard.kernels.variants import GradientVariant, all_gradient_variants, all_variants
 
 COMPILER = ("g++", "-std=c++17", "-O0", "-w", "-fPIC", "-fno-gnu-unique", "-U_FORTIFY_SOURCE")
+EVERYTHING = (0, 2**64 - 1)
 
 
 class Emulator:
@@ -22,43 +23,45 @@ class Emulator:
             "#pragma once\n" + Path(__file__).with_name("emulated_hardware.h").read_text()
         )
 
-    def run(self, plan, *addresses, readable=(0, 2**64 - 1)):
+    def run(self, plan, *addresses, ties=0, readable=EVERYTHING):
         """`readable` is the range of addresses that the input's allocation is taken to have."""
         scratch = np.full(plan.scratch_bytes + 64, 0xFF, np.uint8)
         shifted = (address + shift for address, shift in zip(addresses, plan.shifts, strict=True))
-        pointers = POINTERS.pack(*shifted, scratch.ctypes.data if plan.scratch_bytes else 0)
+        pointers = POINTERS.pack(*shifted, ties, scratch.ctypes.data if plan.scratch_bytes else 0)
         for launch in plan.launches:
-            library = self.library(launch.variant)
-            sizes = (ctypes.c_uint * 5)(*launch.grid, launch.threads, launch.shared_bytes)
-            parameters = pointers + launch.parameters
-            run = getattr(library, f"run_{launch.variant.name}")
-            run.restype = ctypes.c_char_p
-            fault = run(sizes, parameters, len(parameters), *map(ctypes.c_size_t, readable))
-            assert fault is None, (fault, launch)
+            self.launch(launch, pointers, readable)
         assert (scratch[plan.scratch_bytes :] == 0xFF).all()
 
+    def launch(self, launch, pointers, readable=EVERYTHING):
+        sizes = (ctypes.c_uint * 5)(*launch.grid, launch.threads, launch.shared_bytes)
+        parameters = pointers + launch.parameters
+        run = getattr(self.library(launch.variant), f"run_{launch.variant.name}")
+        run.restype = ctypes.c_char_p
+        fault = run(sizes, parameters, len(parameters), *map(ctypes.c_size_t, readable))
+        assert fault is None, (fault, launch)
+
     def library(self, variant):
-        """The variants that do not depend on a length are built together, and each of the others alone."""
-        name = variant.name if variant.short_run else f"kernels{variant.general:d}"
-        if name not in self.libraries:
-            together = [each for each in all_variants() if each.general == variant.general]
-            source, built = (self.folder / f"{name}.{suffix}" for suffix in ("cpp", "so"))
+        """The variants that do not depend on a length are built in a few groups, and each other one alone."""
+        if variant not in self.libraries:
+            if isinstance(variant, GradientVariant):
+                together = [each for each in all_gradient_variants() if each.element == variant.element]
+            else:
+                together = [each for each in all_variants() if each.general == variant.general]
+            together = together if variant in together else [variant]
+            source, built = (self.folder / f"{variant.name}.{suffix}" for suffix in ("cpp", "so"))
             source.write_text(
                 f'#include "{self.header(variant.general).name}"\n'
-                + "".join(
-                    f"{each.entry_point()}EXPORT({each.name})\n"
-                    for each in ([variant] if variant.short_run else together)
-                )
+                + "".join(f"{each.entry_point()}EXPORT({each.name})\n" for each in together)
             )
             subprocess.run([*COMPILER, "-shared", "-Wl,-Bsymbolic", source, "-o", built], check=True)
-            self.libraries[name] = ctypes.CDLL(str(built))
-        return self.libraries[name]
+            self.libraries |= dict.fromkeys(together, ctypes.CDLL(str(built)))
+        return self.libraries[variant]
 
     def header(self, general):
         """All the kernels' headers, precompiled."""
         path = self.folder / f"all{general:d}.h"
         if not path.exists():
-            includes = "".join(f'#include "{name}.cuh"\n' for name in ("moments", "spans", "tiles"))
+            includes = "".join(f'#include "{name}.cuh"\n' for name in ("moments", "spans", "tiles", "boxes"))
             path.write_text(f"#define GENERAL {general:d}\n{includes}")
             subprocess.run([*COMPILER, path], check=True)
         return path

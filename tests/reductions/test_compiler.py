@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from rawguard.kernels import compiler
-from rawguard.kernels.variants import all_variants, variant_for
+from rawguard.kernels.variants import all_gradient_variants, all_variants, variant_for
 from rawguard.runtime import CudaUnavailableError
 
 nvrtc = pytest.importorskip("cupy").cuda.nvrtc
@@ -34,6 +34,7 @@ def covering_variants():
             chosen.append(each)
     lengths = {"short columns": 3, "dense tiles": 50, "strided tiles": 23}
     kinds = (("max", "uint8"), ("minmax", "float32"), ("var_mean", "bfloat16"))
+    chosen += all_gradient_variants()[::11]
     return chosen + [variant_for(*kind, walk, False, lengths[walk]) for walk in lengths for kind in kinds]
 
 

@@ -1,31 +1,23 @@
 """The kernels and their plans together, on the CPU."""
 
 import random
-import shutil
 
 import numpy as np
 import pytest
+import torch
 
-from rawguard.kernels.geometry import Placement, simplify
+from rawguard.kernels.geometry import simplify
 from rawguard.kernels.plan import make_plan, plan_with
-from rawguard.kernels.problem import Problem
+from rawguard.kernels.problem import Problem, with_ties
 from rawguard.kernels.spans import lay_out_spans
 from rawguard.kernels.tuning import Device
 from tests.reductions.cases import DTYPES, OPERATIONS, random_case
-from tests.reductions.emulator import Emulator
-from tests.reductions.oracle import assert_solved
+from tests.reductions.oracle import TOLERANCES, assert_solved, tensor_of
 from tests.reductions.walks import FAMILIES, random_choice
-
-pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-
-
-@pytest.fixture(scope="module")
-def emulator(tmp_path_factory):
-    return Emulator(tmp_path_factory.mktemp("emulator"))
 
 
 def placements(case):
-    return [Placement(array.strides, array.address % 16) for array in (case.x, *case.outputs)]
+    return [(array.strides, array.address % 16) for array in (case.x, *case.outputs)]
 
 
 def run_and_check(emulator, case, plan):
@@ -42,9 +34,32 @@ def test_any_walk_gives_the_right_answer(emulator, dtype, family):
         choice = None
         while not choice:
             case = random_case(rng, operation, dtype)
-            geometry = simplify(case.problem, *placements(case))
+            geometry = simplify(case.problem, placements(case))
             choice = random_choice(rng, geometry, [family])
         run_and_check(emulator, case, plan_with(case.problem, geometry, *choice))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_any_walk_counts_the_ties(emulator, dtype, family):
+    rng = random.Random(dtype + family)
+    for _ in range(25):
+        choice = None
+        while not choice:
+            case = random_case(rng, "minmax", dtype)
+            problem = Problem(
+                with_ties(case.problem), dtype, case.problem.shape, case.problem.axes, keepdims=True
+            )
+            geometry = simplify(problem, placements(case)[:1])
+            choice = min(case.x.strides, default=0) >= 0 and random_choice(rng, geometry, [family])
+        x = tensor_of(case.x)
+        low, high = x.new_empty(problem.result_shape), x.new_empty(problem.result_shape)
+        ties = torch.empty(*problem.result_shape, 2, dtype=getattr(torch, problem.ties_dtype))
+        plan = plan_with(problem, geometry, *choice)
+        emulator.run(plan, case.x.address, low.data_ptr(), high.data_ptr(), ties=ties.data_ptr())
+        for got, counts, find in zip((low, high), ties.unbind(-1), (torch.amin, torch.amax), strict=True):
+            torch.testing.assert_close(got, find(x, problem.axes, True), rtol=0, atol=0, equal_nan=True)
+            assert torch.equal(counts.long(), (x == got).sum(problem.axes, True)), str(case)
 
 
 @pytest.mark.parametrize("device", [Device(1, 1024, False), Device(16, 1536, False), Device(132, 2048, True)])
@@ -52,14 +67,14 @@ def test_the_chosen_tiling_gives_the_right_answer(emulator, device):
     rng = random.Random(device.processors)
     for _ in range(150):
         case = random_case(rng, elements=rng.choice((1000, 60_000)))
-        run_and_check(emulator, case, make_plan(case.problem, *placements(case), device))
+        run_and_check(emulator, case, make_plan(case.problem, placements(case), device))
 
 
 def test_blocks_that_share_results_do_not_race_to_write_other_bits(emulator):
     """The last block starts early, and reads its last rows in another way than its neighbour."""
     x = np.random.default_rng(0).standard_normal((64, 1001), "float32")
     problem = Problem("var_mean", "float32", x.shape, (0,))
-    geometry = simplify(problem, Placement(x.strides, x.ctypes.data % 16), Placement((4,)), Placement((4,)))
+    geometry = simplify(problem, [(x.strides, x.ctypes.data % 16)])
     out = np.empty((2, 1001), "float32")
     plan = plan_with(problem, geometry, lay_out_spans(geometry, 128, 32))
     emulator.run(plan, x.ctypes.data, out[0].ctypes.data, out[1].ctypes.data)
@@ -69,8 +84,8 @@ def test_blocks_that_share_results_do_not_race_to_write_other_bits(emulator):
 def reduce_emulated(emulator, operation, x, axis):
     problem = Problem(operation, x.dtype.name, x.shape, (axis,), correction=1)
     arrays = [x, *(np.empty(problem.result_shape, dtype) for dtype in problem.result_dtypes)]
-    places = (Placement(each.strides, each.ctypes.data % 16) for each in arrays)
-    emulator.run(make_plan(problem, *places, Device(1, 1024, False)), *(each.ctypes.data for each in arrays))
+    places = [(x.strides, x.ctypes.data % 16)]
+    emulator.run(make_plan(problem, places, Device(1, 1024, False)), *(each.ctypes.data for each in arrays))
     return arrays[1:]
 
 

@@ -160,6 +160,12 @@ def test_the_same_bits_on_every_run(shape, axis):
     x = torch.randn(shape, device="cuda")
     first, *rest = (torch.stack(kernels.var_mean(x, axis)).view(torch.int32) for _ in range(30))
     assert all(torch.equal(first, each) for each in rest)
+    for function in (kernels.max, kernels.minmax, kernels.std_mean):
+        x = x.detach().round().requires_grad_()
+        first, *rest = (
+            torch.autograd.grad(function(x, axis)[0].sum(), x)[0].view(torch.int32) for _ in range(10)
+        )
+        assert all(torch.equal(first, each) for each in rest)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

@@ -3,12 +3,11 @@
 import itertools
 import math
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from rawguard.kernels.geometry import Placement, simplify
+from rawguard.kernels.geometry import simplify
 from rawguard.kernels.parameters import POINTERS
 from rawguard.kernels.plan import make_plan
 from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
@@ -38,7 +37,7 @@ def test_the_geometry_pairs_the_same_addresses_as_the_arrays():
     for _ in range(600):
         case = random_case(rng, elements=300)
         problem, arrays = case.problem, (case.x, *case.outputs)
-        geometry = simplify(problem, *(Placement(each.strides, each.address % 16) for each in arrays))
+        geometry = simplify(problem, [(each.strides, each.address % 16) for each in arrays])
         with_index = problem.operation in WITH_INDEX
 
         # For each pair of output addresses: the input addresses, each with the first index that has it.
@@ -85,10 +84,7 @@ def large_problem(rng):
 
 
 def plan_for(problem, strides, device):
-    outputs = (
-        Placement(dense_strides(problem.result_shape, ITEMSIZES[each])) for each in problem.result_dtypes
-    )
-    return make_plan(problem, Placement(strides), *outputs, device)
+    return make_plan(problem, [(strides, 0)], device)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -102,7 +98,7 @@ def test_every_plan_can_be_launched_and_covers_the_results(device):
             if variant.walk == "short columns":
                 assert variant.short_run in range(1, 9) and not variant.general
             else:
-                assert replace(variant, short_run=0) in compiled
+                assert variant._replace(short_run=0) in compiled
                 assert variant.short_run <= (64 if variant.walk.endswith("tiles") else 0)
             assert 32 <= launch.threads <= 1024 and launch.threads % 32 == 0
             assert min(launch.grid) >= 1 and launch.grid[0] < 2**31 and max(launch.grid[1:]) < 2**16
@@ -169,7 +165,5 @@ def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, wal
 def test_a_permuted_dense_array_is_read_as_one_run():
     for order in itertools.permutations(range(3)):
         x = np.empty((4, 5, 6), "float32").transpose(order)[::-1]
-        geometry = simplify(
-            Problem("minmax", "float32", x.shape, (0, 1, 2)), Placement(x.strides), *[Placement(())] * 2
-        )
+        geometry = simplify(Problem("minmax", "float32", x.shape, (0, 1, 2)), [(x.strides, 0)])
         assert (geometry.run.size, geometry.run.input, geometry.outer) == (120, 4, ())

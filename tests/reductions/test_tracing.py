@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from rawguard import kernels
+from rawguard.kernels import launcher
 from rawguard.runtime import OverlapError
 from tests.reductions.cases import OPERATIONS
 from tests.reductions.oracle import DEVICES, pytorchs
@@ -72,6 +73,38 @@ def test_an_exported_program_keeps_its_batch_size_open(operation, strict, device
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_a_gradient_sets_no_limit_on_the_reduced_size(operation, device):
+    function = lambda x: getattr(kernels, operation)(x, 0)  # noqa: E731
+    example, batch = (
+        torch.randn(5, 6, device=device, requires_grad=True),
+        {"x": {0: torch.export.Dim("batch")}},
+    )
+    program = torch.export.export(Module(function), (example,), dynamic_shapes=batch)
+    x = torch.randint(0, 2, (700, 6), device=device).float()
+    assert_same_with_gradients(program.module(), lambda x: pytorchs(operation, x, 0), x)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_the_backward_pass_is_one_launch(operation, is_compiled, monkeypatch):
+    function = lambda x: getattr(kernels, operation)(x, 1)  # noqa: E731
+    x = torch.randn(30, 2000, 40, device="cuda", dtype=torch.bfloat16).permute(2, 0, 1).requires_grad_()
+    results = [
+        each for each in (compiled(function, "cuda") if is_compiled else function)(x) if each.requires_grad
+    ]
+    launches, queue = [], launcher.queue
+    monkeypatch.setattr(launcher, "queue", lambda *arguments: launches.append(queue(*arguments)))
+    incoming = list(map(torch.randn_like, results))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    torch.autograd.backward(results, incoming)
+    assert len(launches) == 1 and x.grad.stride() == x.stride()
+    assert torch.cuda.max_memory_allocated() - before < 1.5 * x.nbytes  # no second array of this size
+
+
+@pytest.mark.parametrize("device", DEVICES)
 def test_fields_defaults_and_integer_inputs(device):
     def function(x):
         return (
@@ -107,6 +140,7 @@ def test_outputs_that_overlap_only_in_a_later_call_are_refused(device):
     assert not table.any()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="its compiler raises")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_arrays_of_other_libraries_break_the_graph():
     out = np.zeros((2, 4), "float32")

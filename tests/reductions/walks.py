@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from rawguard.kernels.choice import Choice
+from rawguard.kernels.boxes import BoxShape
 from rawguard.kernels.spans import lay_out_spans
 from rawguard.kernels.tiles import TileShape, lay_out_tiles
 from rawguard.kernels.tuning import Tiling, possible_walks
@@ -34,10 +34,17 @@ def random_tiles(rng, geometry):
     return lay_out_tiles(geometry, shape, blocks)
 
 
+def random_box_shape(rng):
+    elements, results = (round(2 ** rng.uniform(*powers)) for powers in ((3, 13), (0, 10)))
+    return BoxShape(
+        rng.choice((32, 96, 256)), elements, results, *(2 ** rng.uniform(-3, 8) for _ in range(3))
+    )
+
+
 FAMILIES = {"direct": random_tiling, "spans": random_spans, "tiles": random_tiles}
 
 
 def random_choice(rng, geometry, families=tuple(FAMILIES)):
     """A walk of one of these families, or None if the layout has none."""
     walks = [walk for family in families if (walk := FAMILIES[family](rng, geometry))]
-    return Choice(rng.choice(walks), staged=rng.random() < 0.2) if walks else None
+    return (rng.choice(walks), rng.random() < 0.2) if walks else None

@@ -69,6 +69,25 @@ DEVICE Bits<T> to_bits(Widened<T> value) {
   }
 }
 
+template <class T>
+constexpr int PER_CHUNK = sizeof(Chunk) / sizeof(T);
+
+// Stores one element, or an aligned chunk of them.
+template <class T, int WIDTH>
+DEVICE void store_values(char* address, const Widened<T> (&values)[WIDTH]) {
+  if constexpr (WIDTH == 1) {
+    store_once(address, to_bits<T>(values[0]));
+  } else if constexpr (sizeof(T) == 2) {
+    Chunk chunk;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+      chunk.word[i] = floats_to_pair<SAME<T, bf16>>(values[2 * i], values[2 * i + 1]);
+    store_once(address, chunk);
+  } else {
+    store_once(address, bit_cast<Chunk>(values));
+  }
+}
+
 // Where one element of a result goes.
 struct Target {
   char* address;

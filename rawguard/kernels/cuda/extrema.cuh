@@ -24,6 +24,11 @@ DEVICE V larger(V a, V b) {
   return a >= b || a != a ? a : b;
 }
 
+template <class V>
+DEVICE V is_equal(V a, V b) {
+  return a == b ? V(1) : V(0);
+}
+
 // Strictly smaller, where NaN is the smallest of all.
 template <class V>
 DEVICE bool beats(V a, V b) {
@@ -231,5 +236,82 @@ struct MinAndMax {
     if constexpr (BELOW == 0) return vector.get(i, FLOATING<T> ? 0 : flip);
     // Only the sign is ever flipped, and an addition does that within the instruction that shifts.
     else return (vector.word[i * sizeof(T) / 4] << (BELOW - i * sizeof(T) % 4 * 8)) + (u32(flip) & 1u << 31);
+  }
+};
+
+// MinAndMax of floats, which also counts the elements that equal each extreme, for the gradient to share.
+// It serves PyTorch, so no stride is negative, and the results are new and dense. `p.ties` gets a pair of
+// counts for each: bytes if `p.byte_ties`, and else floats.
+template <class T>
+struct CountedMinAndMax {
+  using Real = Widened<T>;
+  struct State {
+    Real low, high, lows, highs;
+  };
+
+  static DEVICE State empty() { return {highest<Real>(), -highest<Real>(), 0, 0}; }
+
+  static DEVICE State merge(State a, State b) {
+    const Real low = smaller(a.low, b.low), high = larger(a.high, b.high);
+    return {low, high, is_equal(a.low, low) * a.lows + is_equal(b.low, low) * b.lows,
+            is_equal(a.high, high) * a.highs + is_equal(b.high, high) * b.highs};
+  }
+
+  template <bool IN_ORDER, class B, int COUNT>
+  static DEVICE void fold(State& state, const B& batch, Share<COUNT> share, const Parameters& p) {
+    if constexpr (IN_PAIRS<T, B>) {
+#pragma unroll
+      for (int i = 0; i < COUNT && i < 2; i++)
+        state = merge(state, of_halves(batch, share, (share.first + i) % 2));
+    } else {
+      typename MinAndMax<T>::State range = {state.low, state.high};
+      MinAndMax<T>::template fold<IN_ORDER>(range, batch, share, p);
+      state = {range.low, range.high, is_equal(state.low, range.low) * state.lows,
+               is_equal(state.high, range.high) * state.highs};
+#pragma unroll
+      for (int k = 0; k < B::DEPTH; k++) {
+        if (!batch.has(k)) continue;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+          state.lows += is_equal(batch.vector[k].get(share.first + i), range.low);
+          state.highs += is_equal(batch.vector[k].get(share.first + i), range.high);
+        }
+      }
+    }
+  }
+
+  static DEVICE void store(State state, Target low, Target high, const Parameters& p) {
+    MinAndMax<T>::store({state.low, state.high}, low, high, p);
+    const u64 result = u64(low.address - p.first) / sizeof(T);
+    const Real repeats = scales_of<Real>(p).repeats, lows = state.lows * repeats,
+               highs = state.highs * repeats;
+    if (p.byte_ties) return store_once(p.ties + 2 * result, u16(u32(lows + 256 * highs)));
+    store_once(p.ties + 2 * result * sizeof(Real), to_bits<Real>(lows));
+    store_once(p.ties + (2 * result + 1) * sizeof(Real), to_bits<Real>(highs));
+  }
+
+ private:
+  // The state of the elements in one half of each word.
+  template <class B, int COUNT>
+  static DEVICE State of_halves(const B& batch, Share<COUNT> share, int half) {
+    u32 low = 0, high = 0, lows = 0, highs = 0;
+    for_each_word<T>(batch, share, [&](u32 word, u32 ordinal) {
+      low = ordinal ? smaller_pair<PAIR_OF<T>>(low, word) : word;
+      high = ordinal ? larger_pair<PAIR_OF<T>>(high, word) : word;
+    });
+    for_each_word<T>(batch, share, [&](u32 word, u32) {
+      lows -= where_equal<PAIR_OF<T>>(word, low);
+      highs -= where_equal<PAIR_OF<T>>(word, high);
+    });
+    // Subtracting ones from the lower half adds 1 to it, and borrows 1 from the upper half.
+    const auto count = [&](u32 both) {
+      return small_integer_to_float(half ? both * 0x10001 >> 16 : both & 0xffff);
+    };
+    return {Vector<T, 2>{{low}}.get(half), Vector<T, 2>{{high}}.get(half), count(lows), count(highs)};
+  }
+
+  // A conversion would take four times as long as these two steps.
+  static DEVICE f32 small_integer_to_float(u32 number) {
+    return bit_cast<f32>(0x4b000000 | number) - 0x1p23f;
   }
 };

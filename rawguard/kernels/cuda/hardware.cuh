@@ -52,6 +52,11 @@ struct alignas(16) Chunk {
   unsigned word[4];
 };
 
+DEVICE void store_once(char* address, Chunk chunk) {
+  __stcs(reinterpret_cast<uint4*>(address),
+         uint4{chunk.word[0], chunk.word[1], chunk.word[2], chunk.word[3]});
+}
+
 // A place is an address in shared memory's own space, which takes 32 bits.
 DEVICE unsigned shared_start() { return __cvta_generic_to_shared(shared_memory()); }
 
@@ -93,12 +98,26 @@ DEVICE unsigned short float_to_half(float value) {
 // To nearest, ties to even.
 DEVICE unsigned short float_to_bfloat(float value) {
 #if __CUDA_ARCH__ >= 800
-  unsigned short bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
+  unsigned pair;  // converting a single value takes a slower unit
+  asm("cvt.rn.bf16x2.f32 %0, 0f00000000, %1;" : "=r"(pair) : "f"(value));
+  return pair;
 #else
   const unsigned bits = __float_as_uint(value);
   return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// Both halves of a word at once.
+template <bool BFLOAT>
+DEVICE unsigned floats_to_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned pair;
+  if constexpr (BFLOAT) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return BFLOAT ? float_to_bfloat(high) << 16 | float_to_bfloat(low)
+                : float_to_half(high) << 16 | float_to_half(low);
 #endif
 }
 
@@ -135,8 +154,9 @@ enum class Pair { HALVES, BFLOATS, SHORTS };
   }
 PAIR_INSTRUCTION(smaller_pair, "min.NaN", "min")
 PAIR_INSTRUCTION(larger_pair, "max.NaN", "max")
-// These two are for floats, and fill each half with ones where the comparison holds.
+// These are for floats, and fill each half with ones where the comparison holds.
 PAIR_INSTRUCTION(where_less_or_nan, "set.ltu.u32", "")
+PAIR_INSTRUCTION(where_equal, "set.eq.u32", "")
 PAIR_INSTRUCTION(where_numbers, "set.num.u32", "")
 
 // The smaller and the larger of two floats, or NaN if either is.

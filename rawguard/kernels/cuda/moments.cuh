@@ -46,9 +46,7 @@ struct PivotedMoments {
   }
 
   static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
-    Scales<Real> scales;
-    if constexpr (SAME<Real, f32>) scales = p.narrow_scales;
-    else scales = p.wide_scales;
+    const Scales<Real> scales = scales_of<Real>(p);
     const Real rest = state.sum * scales.inverse_count;
     Real squares = state.squares - state.sum * rest;
     if (!is_finite(squares)) squares = is_finite(rest) ? highest<Real>() : rest - rest;  // overflow, or NaN

@@ -12,6 +12,7 @@ struct Axis {
 template <class Real>
 struct Scales {
   Real inverse_count, divisor, inverse_divisor;
+  Real repeats;  // of each element, along the expanded axes that are skipped
 };
 
 // The reduced axes are one "run", which the inner loop walks, and the outer axes, which count runs.
@@ -21,6 +22,7 @@ struct Parameters {
   const char* input;
   char* first;
   char* second;
+  char* ties;      // see extrema.cuh
   char* partials;  // the states for a second launch, or null if there is none
   u64 results, runs, run_length;
   i64 run_stride, run_weight;
@@ -35,9 +37,15 @@ struct Parameters {
   u8 column_bits;  // log2 of the teams in a block
   u8 helper_bits;  // log2 of the threads that merge one column of the table in teams.cuh
   u8 kept_rank, outer_rank;
-  bool root, misaligned, admit_next;
+  bool root, misaligned, admit_next, byte_ties;
   Axis axes[GENERAL ? 64 : 6];  // the kept ones, then the outer ones; each kind fastest first
 };
+
+template <class Real>
+DEVICE Scales<Real> scales_of(const Parameters& p) {
+  if constexpr (SAME<Real, f32>) return p.narrow_scales;
+  else return p.wide_scales;
+}
 
 // Exact for any 32-bit position: the rounding adds less than 2^-32 to the quotient.
 template <class Divisor>
