@@ -11,6 +11,7 @@ All times are medians, in microseconds.
 import argparse
 import contextlib
 import dataclasses
+import functools
 import json
 import math
 import statistics
@@ -23,7 +24,7 @@ import numpy
 import torch
 
 from rawguard import kernels
-from rawguard.kernels import launcher, reducers
+from rawguard.kernels import backward, launcher, tensors
 
 OTHERS = ("max", "minmax", "var_mean", "std_mean")
 
@@ -75,6 +76,15 @@ PLAIN_READ = cupy.RawKernel(
     }""",
     "plain_read",
 )
+PLAIN_WRITE = cupy.RawKernel(
+    """
+    extern "C" __global__ void plain_write(float4* data, long long count, float*) {
+      const long long threads = 1ll * gridDim.x * blockDim.x;
+      for (long long at = 1ll * blockIdx.x * blockDim.x + threadIdx.x; at < count; at += threads)
+        __stcs(data + at, make_float4(at, 1, 2, 3));
+    }""",
+    "plain_write",
+)
 
 
 def rotation(size, make):
@@ -82,7 +92,8 @@ def rotation(size, make):
     return [make() for _ in range(min(16, math.ceil(400e6 / size)))]
 
 
-def gpu_time(call, inputs):
+def gpu_time(call, inputs, host_cycles=600_000):
+    """`host_cycles` is more than the time that the host takes to queue one call, in cycles of the GPU."""
     queue = [inputs[i % len(inputs)] for i in range(max(8, len(inputs)))]
     for x in inputs[:2]:
         call(x)
@@ -90,7 +101,7 @@ def gpu_time(call, inputs):
     samples = []
     for _ in range(5):
         before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        torch.cuda._sleep(6_000_000)
+        torch.cuda._sleep(host_cycles * len(queue))
         before.record()
         for x in queue:
             call(x)
@@ -113,12 +124,12 @@ def wall_times(calls, x):
     return {name: statistics.median(each) for name, each in samples.items()}
 
 
-def floor_time(size):
+def floor_time(size, kernel=PLAIN_READ):
     buffers = rotation(size, lambda: torch.randn(size // 4, device="cuda"))
     never, processors = cupy.empty(1, "float32"), launcher.device_properties(0).processors
 
     def reader(blocks):
-        return lambda x: PLAIN_READ(
+        return lambda x: kernel(
             (blocks,), (512,), (numpy.uint64(x.data_ptr()), numpy.int64(size // 16), never)
         )
 
@@ -128,10 +139,12 @@ def floor_time(size):
 @contextlib.contextmanager
 def without_overlap():
     """Launches as on a GPU before Hopper, and as the floor and the peers do: each once the last has ended."""
-    device = dataclasses.replace(launcher.device_properties(0), overlaps_launches=False)
+    device = launcher.device_properties(0)._replace(overlaps_launches=False)
     with (
         mock.patch.object(launcher, "device_properties", lambda _: device),
-        mock.patch.object(reducers, "_reducers", {}),
+        mock.patch.object(launcher, "_kernel", launcher._kernel.__wrapped__),
+        mock.patch.object(tensors, "_solvers", {}),
+        mock.patch.object(backward, "_step", functools.cache(backward._step.__wrapped__)),
     ):
         yield
 

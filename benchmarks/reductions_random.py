@@ -1,20 +1,30 @@
-"""Times rawguard.kernels on layouts drawn at random, beside PyTorch, Inductor and a plain read of memory.
+"""Times rawguard.kernels on layouts drawn at random, beside PyTorch, Inductor and the floor.
 
-    python benchmarks/reductions_random.py SEED [--count 60] [--no-inductor]
-    python benchmarks/reductions_random.py --awkward
+    python benchmarks/reductions_random.py SEED [--count 60] [--training] [--no-inductor] [--beside PACKAGE]
+    python benchmarks/reductions_random.py --awkward [--training]
 
 A list of cases can be tuned to, and a fresh seed cannot. Inputs hold about 64 to 256 MiB. `--awkward` times
 everyday layouts that are hard to read. The method is that of reductions.py; times are in microseconds.
+
+`--training` times the forward and the backward pass, with a gradient for every result that has one. Its floor
+adds a plain write of the input's gradient, and the bytes that the backward pass must read at the speed of the
+plain read. `--beside` also times another version, from a copy in which every "rawguard" was renamed.
+Processes compile side by side, and take turns on the GPU.
 """
 
 import argparse
 import dataclasses
+import functools
+import importlib
 import math
+import multiprocessing
+import os
 import random
 import statistics
 
 import torch
-from reductions import floor_time, gpu_time, machine, rotation, without_overlap
+import torch._inductor.config
+from reductions import PLAIN_WRITE, floor_time, gpu_time, machine, rotation, without_overlap
 
 from rawguard import kernels
 
@@ -42,15 +52,17 @@ class Layout:
     def axis(self):
         return self.axes if len(self.axes) > 1 else self.axes[0]
 
-    def ours(self, x):
-        return getattr(kernels, self.operation)(x, self.axis)
+    def ours(self, x, package=kernels):
+        return getattr(package, self.operation)(x, self.axis)
 
-    def pytorchs(self):
+    def pytorchs(self, training):
         axis, operation = self.axis, self.operation
         if operation != "minmax":
             return lambda x: getattr(torch, operation)(x, axis)
         return (
-            (lambda x: (x.amin(axis), x.amax(axis))) if len(self.axes) > 1 else lambda x: x.aminmax(dim=axis)
+            (lambda x: (x.amin(axis), x.amax(axis)))
+            if len(self.axes) > 1 or training
+            else lambda x: x.aminmax(dim=axis)
         )
 
 
@@ -66,12 +78,19 @@ AWKWARD = [
 ]
 
 
-def random_layout(rng):
-    dtype = rng.choice(DTYPES)
-    operation = rng.choice(("max", "minmax", "var_mean") if "float" in dtype else ("max", "minmax"))
+AWKWARD_IN_TRAINING = [
+    *(Layout(operation, "bfloat16", (32768, 4096), (1,)) for operation in ("max", "minmax", "var_mean")),
+    *(layout for layout in AWKWARD if "float" in layout.dtype),
+]
+
+
+def random_layout(rng, training):
+    dtype = rng.choice([each for each in DTYPES if "float" in each or not training])
+    operations = ("max", "minmax", "var_mean") if "float" in dtype else ("max", "minmax")
+    operation = rng.choice(("min", *operations, "std_mean") if training else operations)
     shape = random_shape(rng, rng.randint(2**26, 2**28) // getattr(torch, dtype).itemsize)
     every = range(len(shape))
-    axes = sorted(rng.sample(every, 1 if operation == "max" else rng.randint(1, len(shape) - 1)))
+    axes = sorted(rng.sample(every, 1 if operation in ("min", "max") else rng.randint(1, len(shape) - 1)))
     order = rng.sample(every, len(shape)) if rng.random() < 0.3 else ()
     cropped = [axis for axis in every if shape[axis] > 64 and rng.random() < 0.15]
     return Layout(operation, dtype, *map(tuple, (shape, axes, order, cropped)))
@@ -89,24 +108,79 @@ def random_shape(rng, elements):
     return sizes
 
 
-def measure(layout, with_inductor):
-    x, calls = layout.make(), {"rawguard": layout.ours, "PyTorch": layout.pytorchs()}
-    results = layout.ours(x)
-    torch.testing.assert_close(tuple(results), tuple(calls["PyTorch"](x)))
-    if with_inductor:
-        torch.compiler.reset()
-        calls["Inductor"] = torch.compile(calls["PyTorch"], dynamic=False)
-    times = {"floor": floor_time(x.nbytes + results[0].nbytes + results[1].nbytes)}
-    inputs = rotation(x.nbytes, layout.make)
-    times |= {name: gpu_time(call, inputs) for name, call in calls.items()}
-    with without_overlap():
-        times["not overlapped"] = gpu_time(layout.ours, inputs)
-    print(
-        f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
-        f"strides {x.stride()} axis {layout.axis}:",
-        *(f"{name} {time:.1f}" for name, time in times.items()),
-        flush=True,
-    )
+def start_worker(lock, started):
+    global gpu
+    gpu = lock
+    torch._inductor.config.compile_threads = 1
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    torch.compile(torch.sin, backend="aot_eager")(torch.ones(1))  # the imports take seconds
+    torch.cuda.synchronize()
+    started.wait()  # a process that starts CUDA disturbs the others' timings
+
+
+def workers():
+    context, count = multiprocessing.get_context("spawn"), min(os.cpu_count(), 12)
+    return context.Pool(count, start_worker, (context.Lock(), context.Barrier(count)))
+
+
+def inductor(graph, example):
+    """Compiles while others use the GPU. It tunes itself in its first run, when they do not."""
+    gpu.release()
+    try:
+        return torch._inductor.compile(graph, example)
+    finally:
+        gpu.acquire()
+
+
+def step(forward, incoming):
+    return lambda x: torch.autograd.grad(tuple(forward(x))[: len(incoming)], x, incoming)[0]
+
+
+def measure(options, layout):
+    torch.compiler.reset()
+    with gpu:
+        make = lambda: layout.make().requires_grad_(options.training)  # noqa: E731
+        x, calls = make(), {"rawguard": layout.ours, "PyTorch": layout.pytorchs(options.training)}
+        results = layout.ours(x)
+        torch.testing.assert_close(tuple(results), tuple(calls["PyTorch"](x)))
+        if not options.no_inductor:
+            calls["Inductor"] = torch.compile(calls["PyTorch"], dynamic=False, backend=inductor)
+            if options.training:
+                calls["compiled"] = torch.compile(
+                    layout.ours, dynamic=False, backend=inductor, fullgraph=True
+                )
+        if options.beside:
+            package = importlib.import_module(f"{options.beside}.kernels")
+            calls[options.beside] = functools.partial(layout.ours, package=package)
+        read = x.nbytes + results[0].nbytes + results[1].nbytes
+        if options.training:
+            incoming = [torch.randn_like(each) for each in results if each.requires_grad]
+            # In 16 bits PyTorch's own gradient of a long variance underflows.
+            wide = x.detach().double().requires_grad_()
+            exact = step(calls["PyTorch"], [each.double() for each in incoming])(wide)
+            calls = {name: step(call, incoming) for name, call in calls.items()}
+            assert (calls["rawguard"](x) - exact).norm() <= 0.05 * exact.norm(), layout
+            del wide, exact
+        for call in calls.values():
+            call(x)
+
+        times = {"floor": floor_time(read)}
+        if options.training:
+            read_again = (read if len(incoming) == 2 else results[1].nbytes) + sum(g.nbytes for g in incoming)
+            read_again -= results[0].nbytes if layout.operation == "var_mean" else 0
+            times["floor"] += times["floor"] * read_again / read + floor_time(x.nbytes, PLAIN_WRITE)
+        inputs, host_cycles = rotation(x.nbytes, make), 2_000_000 if options.training else 600_000
+        times |= {name: gpu_time(call, inputs, host_cycles) for name, call in calls.items()}
+        with without_overlap():
+            times["not overlapped"] = gpu_time(calls["rawguard"], inputs, host_cycles)
+        print(
+            f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
+            f"strides {x.stride()} axis {layout.axis}:",
+            *(f"{name} {time:.1f}" for name, time in times.items()),
+            flush=True,
+        )
+        del inputs
+        torch.cuda.empty_cache()
     return times
 
 
@@ -116,15 +190,30 @@ def main():
     which.add_argument("seed", type=int, nargs="?")
     which.add_argument("--awkward", action="store_true")
     parser.add_argument("--count", type=int, default=60)
+    parser.add_argument("--training", action="store_true")
     parser.add_argument("--no-inductor", action="store_true", help="it takes seconds to compile each layout")
+    parser.add_argument("--beside", metavar="PACKAGE")
     options = parser.parse_args()
     rng = random.Random(options.seed)
-    layouts = AWKWARD if options.awkward else [random_layout(rng) for _ in range(options.count)]
+    layouts = [random_layout(rng, options.training) for _ in range(options.count)]
+    if options.awkward:
+        layouts = AWKWARD_IN_TRAINING if options.training else AWKWARD
+    with workers() as pool:
+        rows = pool.map(functools.partial(measure, options), layouts, chunksize=1)
     print(machine())
-    rows = [measure(layout, not options.no_inductor) for layout in layouts]
-    for name in (name for name in rows[0] if name != "rawguard"):
-        ratios = [row[name] / row["rawguard"] for row in rows]
-        print(f"{name} / rawguard: mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.3f}")
+    summarise(rows)
+
+
+def summarise(rows):
+    for name in (name for name in rows[0] if name != "floor"):
+        shares, ratios = (
+            [row[top] / row[bottom] for row in rows] for top, bottom in (("floor", name), (name, "rawguard"))
+        )
+        print(
+            f"{name}: share of the floor, mean {statistics.geometric_mean(shares):.1%},",
+            f"least {min(shares):.1%};",
+            f"time over rawguard's, mean {statistics.geometric_mean(ratios):.3f}, least {min(ratios):.3f}",
+        )
 
 
 if __name__ == "__main__":
