@@ -12,8 +12,8 @@ from typing import Any
 from rawguard.runtime import driver
 from rawguard.runtime.errors import InvalidTypeError
 from rawguard.runtime.launch.nvrtc import import_cupy
-from rawguard.runtime.protocols import make_ready
 from rawguard.runtime.views import LEGACY_STREAM, View
+from rawguard.runtime.views.protocols import make_ready
 
 # The libraries among a launch's arrays, as bits.
 CUPY = 1

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
-from rawguard.runtime.views import View, library_of, parts
+from rawguard.runtime.errors import InvalidTypeError
+from rawguard.runtime.views.tensors import describe_tensor, lacks_memory
+from rawguard.runtime.views.view import View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _SPARSE_COMPONENTS = {
     "torch.sparse_coo": ("_values", "_indices"),
@@ -16,12 +21,16 @@ _SPARSE_COMPONENTS = {
 }
 
 
-def parts_of(tensor: Any, name: str, *, lacks_memory: bool) -> list[tuple[str, View]] | None:
-    """What `views.parts` returns for such a tensor. None if its data cannot be reached."""
-    components = _components(tensor)
-    if components is None:
-        return _made_up(tensor, name) if lacks_memory else None
-    found = [part for label, inner in components for part in parts(inner, name + label)]
+def parts_of(tensor: Any, name: str) -> list[tuple[str, View]]:
+    """What `views.parts` returns for any tensor. Raises InvalidTypeError if its data cannot be reached."""
+    try:
+        return [(name, describe_tensor(tensor, name))]
+    except InvalidTypeError:
+        if (components := _components(tensor)) is None:
+            if lacks_memory(tensor):
+                return _made_up(tensor, name)
+            raise
+    found = [part for label, inner in components for part in parts_of(inner, name + label)]
     functorch = sys.modules["torch"]._C._functorch
     if functorch.is_batchedtensor(tensor):
         for _, view in found:
@@ -37,7 +46,7 @@ def _components(tensor: Any) -> list[tuple[str, Any]] | None:
         return [(".values()", tensor.values())]  # ragged tensors share their offsets by design
     if hasattr(tensor, "__tensor_flatten__"):
         inner = ((f".{label}", getattr(tensor, label)) for label in tensor.__tensor_flatten__()[0])
-        return [(label, value) for label, value in inner if library_of(value) == "torch"]
+        return [(label, value) for label, value in inner if isinstance(value, sys.modules["torch"].Tensor)]
     if functorch.is_functorch_wrapped_tensor(tensor):
         # What a functional view wraps goes stale with each write. Its own layout stays true, if it has one.
         is_view = functorch.is_functionaltensor(tensor) and _functionalize_keeps_views(functorch)

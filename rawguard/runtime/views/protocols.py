@@ -22,8 +22,11 @@ from ctypes import (
 )
 from typing import Any
 
+from rawguard.runtime.devices.counting import require_device
+from rawguard.runtime.devices.selection import get_device
+from rawguard.runtime.driver import library
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
-from rawguard.runtime.views import LEGACY_STREAM, UNKNOWN_DEVICE, View, dense_strides
+from rawguard.runtime.views.view import LEGACY_STREAM, UNKNOWN_DEVICE, View, dense_strides
 
 
 def describe_export(array: Any, name: str, for_use: bool) -> View:
@@ -114,9 +117,6 @@ def _device_of(array: Any, view: View, name: str) -> int:
     """The CUDA array interface does not say."""
     if hasattr(array, "__dlpack_device__"):
         return int(array.__dlpack_device__()[1])
-    from rawguard.runtime.devices import get_device, require_device
-    from rawguard.runtime.driver import library
-
     if 0 in view.shape:  # it has no memory, so any device will do
         return get_device()
     require_device()
