@@ -24,7 +24,7 @@ import numpy
 import torch
 
 from rawguard import kernels
-from rawguard.kernels import backward, launcher, tensors
+from rawguard.kernels import backward, launcher, shortcut
 
 OTHERS = ("max", "minmax", "var_mean", "std_mean")
 
@@ -143,7 +143,7 @@ def without_overlap():
     with (
         mock.patch.object(launcher, "device_properties", lambda _: device),
         mock.patch.object(launcher, "_kernel", launcher._kernel.__wrapped__),
-        mock.patch.object(tensors, "_solvers", {}),
+        mock.patch.object(shortcut, "_solvers", {}),
         mock.patch.object(backward, "_step", functools.cache(backward._step.__wrapped__)),
     ):
         yield

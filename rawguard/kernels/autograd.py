@@ -51,9 +51,9 @@ def _gradient(context: Any, incoming: Sequence[Any]) -> Any:
     order = _gradient_order(problem, context.strides)
     arguments = (context.operation, problem.shape, problem.axes, float(problem.correction), order, saved)
     if torch.compiler.is_compiling() or is_intercepted() or any(type(each) not in PLAIN for each in saved):
-        from rawguard.kernels import operators  # noqa: F401  # it registers this one
+        from rawguard.kernels import gradient_operator
 
-        return torch.ops.rawguard.gradient(*arguments, *incoming)
+        return gradient_operator.gradient(*arguments, *incoming)
     return backward.gradient(*arguments, *incoming)
 
 

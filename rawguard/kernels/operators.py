@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from rawguard.kernels import backward, composite, reducers, tensors
+from rawguard.kernels import composite, gradient_operator, reducers  # noqa: F401  # A saved graph may name it.
 from rawguard.kernels.autograd import Reduction
 from rawguard.kernels.interception import OPERANDS
 from rawguard.kernels.problem import WITH_INDEX, WITH_TIES, Problem, check_output, pose
+from rawguard.kernels.shortcut import reduce_on_current_device
 from rawguard.kernels.signatures import MinAndMax, StdAndMean, ValuesAndIndices, VarAndMean
 from rawguard.runtime.aliasing.checks import check_outputs
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
@@ -94,7 +95,7 @@ def _run(x: Any, operation: str, axes: Any, keepdims: bool, correction: float, *
     if out:
         _check_overlap(x, *out)
     axis = _axis(operation, axes)
-    results = x.is_cuda and tensors.reduce_on_current_device(operation, x, axis, keepdims, correction)
+    results = x.is_cuda and reduce_on_current_device(operation, x, axis, keepdims, correction)
     return results or tuple(reducers.reduce(operation, x, axis, keepdims, None, correction))
 
 
@@ -104,12 +105,6 @@ def _empty_results(x: Any, *arguments: Any) -> Any:
     if problem.operation in WITH_TIES:
         kinds.append(((*problem.result_shape, 2), problem.ties_dtype))
     return tuple(x.new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in kinds)
-
-
-def _empty_gradient(
-    operation: str, shape: Any, axes: Any, correction: float, order: Any, saved: Any, *incoming: Any
-) -> Any:
-    return backward.empty_gradient(shape, order, *incoming)
 
 
 def _decomposed(x: Any, *arguments: Any) -> Any:
@@ -132,7 +127,7 @@ def _into(x: Any, *arguments: Any) -> None:
     _copy(torch.ops.rawguard.reduce(x, *arguments), (first, second))
 
 
-_library = torch.library.Library("rawguard", "DEF")
+_library = torch.library.Library("rawguard", "FRAGMENT")
 _library.define(f"reduce({_ARGUMENTS}, Tensor? first=None, Tensor? second=None) -> (Tensor, Tensor)")
 _library.impl("reduce", _run, "CompositeExplicitAutograd")
 _library.impl("reduce", _with_gradient, "Autograd")
@@ -143,17 +138,10 @@ _library.define(f"reduce_into({_ARGUMENTS}, Tensor(a!) first, Tensor(b!) second)
 _library.impl("reduce_into", _into, "CompositeImplicitAutograd")
 _library.impl("reduce_into", _into, "FuncTorchDynamicLayerFrontMode")
 
-# Only `Reduction` calls these two.
+# Only `Reduction` calls this one.
 _library.define(f"counted_minmax({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)")
 _library.impl("counted_minmax", _run, "CUDA")
 torch.library.register_fake("rawguard::counted_minmax", _empty_results, lib=_library)
-
-_library.define(
-    "gradient(str operation, SymInt[] shape, int[] axes, float correction, int[] order, Tensor[] saved, "
-    "Tensor? for_first, Tensor? for_second) -> Tensor"
-)
-_library.impl("gradient", backward.gradient, "CUDA")
-torch.library.register_fake("rawguard::gradient", _empty_gradient, lib=_library)
 
 # A saved program can return only the named tuples that have a name here.
 if _register := getattr(torch.utils._pytree, "_register_namedtuple", None):
