@@ -1,4 +1,4 @@
-# rawguard: ignore-file[unguarded-launch, unchecked-output]: these are the faults that a run must find
+# rawguard: ignore-file[unguarded-launch]: these are the faults that a run must find
 import torch
 import triton
 import triton.language as tl
