@@ -1,6 +1,6 @@
 """The linter beside grep, ast-grep and semgrep on a corpus: precision, recall, time and memory.
 
-    python benchmarks/lint.py CORPUS EXPECTED.tsv [--one-file PATH ...]
+    python benchmarks/lint.py CORPUS EXPECTED.tsv [--one-file PROJECT [--files N]]
 
 EXPECTED.tsv has rows of path, line, rule and perhaps `optional`; an optional row counts neither way.
 ast-grep and semgrep are run if they are on PATH. Times are medians of runs with a warm file cache.
@@ -9,6 +9,7 @@ ast-grep and semgrep are run if they are on PATH. Times are medians of runs with
 import argparse
 import json
 import os
+import random
 import re
 import shutil
 import statistics
@@ -24,6 +25,8 @@ import lint_peers
 
 RAWGUARD = str(Path(sys.executable).with_name("rawguard"))
 RAW_RULES = "raw-set-device,raw-get-device,raw-device-count,eager-restore"
+
+SUFFIXES = (".py", ".cu", ".cuh", ".cpp", ".h", ".hpp")
 
 Places = set[tuple[str, int]]
 
@@ -73,6 +76,7 @@ def compare(corpus: Path, table: Path, scratch: Path) -> float:
     tools: list[tuple[str, list[str], Callable[[str], Places] | None, int]] = [
         ("grep -rnE", lint_peers.GREP, lint_peers.from_grep, 7),
         ("rawguard, these rules", [*check, "--no-cache", "--select", RAW_RULES], from_json, 7),
+        ("rawguard, default rules, cold", [*check, "--no-cache"], None, 1),
         ("rawguard, every rule, cold", [*check, "--select", "all"], None, 1),
         ("rawguard, every rule, warm", [*check, "--select", "all"], None, 5),
     ]
@@ -94,28 +98,30 @@ def compare(corpus: Path, table: Path, scratch: Path) -> float:
     return unit
 
 
-def one_changed_file(corpus: Path, name: str, unit: float) -> None:
-    """As in a pre-commit hook. One edit changes the facts of the file, and one only moves them."""
-    path, command = corpus / name, [RAWGUARD, "check", "--format=json", name]
-    original = path.read_bytes()
-    # A function that names a guard is one that a rule starts from.
-    python = b"\ndef added%d(x):\n    with torch.cuda.device(x): pass\n"
-    function = python if name.endswith(".py") else b"\nvoid added%d(int x) { CUDAGuard guard(x); }\n"
-    edits = {
-        "new lines": lambda count: b"\n" * count + original,
-        "a new guard": lambda count: original + function % count,
-    }
-    timed(command, corpus, 1)
-    try:
-        for what, edit in edits.items():
-            runs = []
-            for count in range(1, 4):
-                path.write_bytes(edit(count))
-                runs.append(timed(command, corpus, 1))
-            seconds = statistics.median(run.seconds for run in runs)
-            print(f"{name}, {what}: {seconds:.2f} s, {seconds / unit:.1f} times grep")
-    finally:
-        path.write_bytes(original)
+def one_file(project: Path, count: int, unit: float) -> None:
+    """Time files alone with no cache, as a hook in CI checks them, and hold each against the whole project.
+
+    Half are drawn from all sources, and half from those in which a finding has a place, which take longer.
+    """
+    check = [RAWGUARD, "check", "--format=json", "--select=all"]
+    whole = json.loads(timed(check, project, 1).output)
+    places = [{place["path"] for place in (each, *each.get("related", ()))} for each in whole]
+    sources = (path.relative_to(project) for path in project.rglob("*") if path.suffix in SUFFIXES)
+    rng = random.Random(0)
+    for what, names in (("any file", map(str, sources)), ("a file with findings", set().union(*places))):
+        runs, differing = {}, 0
+        for name in rng.sample(sorted(names), count // 2):
+            run = runs[name] = timed([*check, "--no-cache", name], project, 1)
+            expected = [each for each, paths in zip(whole, places, strict=True) if name in paths]
+            differing += json.loads(run.output) != expected
+        median, worst = statistics.median(run.seconds for run in runs.values()), max(runs, key=runs.get)
+        print(
+            f"{project.name}, {what}, cold, in greps: median {median / unit:.1f}, "
+            f"worst {runs[worst].seconds / unit:.1f} ({worst}); "
+            f"{max(run.mebibytes for run in runs.values()):.0f} MiB; "
+            f"{differing} of {len(runs)} differ from the whole project's findings",
+            flush=True,
+        )
 
 
 def start_up(scratch: Path) -> None:
@@ -157,14 +163,15 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("expected", type=Path)
     parser.add_argument(
-        "--one-file", nargs="*", default=[], help="files of the corpus to edit and check alone"
+        "--one-file", metavar="PROJECT", help="a folder of the corpus, whose files to check alone"
     )
+    parser.add_argument("--files", type=int, default=120, help="how many of them")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["RAWGUARD_CACHE_DIR"] = str(Path(scratch, "cache"))
         unit = compare(options.corpus, options.expected, Path(scratch))
-        for name in options.one_file:
-            one_changed_file(options.corpus, name, unit)
+        if options.one_file:
+            one_file(options.corpus / options.one_file, options.files, unit)
         start_up(Path(scratch))
         scaling(Path(scratch))
 

@@ -1,10 +1,11 @@
-"""Writes docs/rules, or the folder given, from the pages that the rules carry."""
+"""Writes docs/rules, or the folder given, from the pages that the rules carry, and the rules' index."""
 
 import sys
 from pathlib import Path
 
+from rawguard.lint import catalog
 from rawguard.lint.commands.rule import page_of
-from rawguard.lint.rules import all_rules
+from rawguard.lint.rules import all_rules, catalog_with_pages, index_text
 
 INDEX = """\
 # Rules
@@ -20,7 +21,7 @@ INDEX = """\
 def main(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     rows = []
-    for rule in all_rules().values():
+    for rule in map(all_rules().get, catalog_with_pages()):
         (folder / f"{rule.name}.md").write_text(page_of(rule), encoding="utf-8")
         summary = f"{rule.severity} | {rule.summary}"
         rows.append(f"| {rule.group or '(always)'} | [{rule.name}]({rule.name}.md) | {summary} |\n")
@@ -28,4 +29,8 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("rules"))
+    if len(sys.argv) > 1:
+        main(Path(sys.argv[1]))
+    else:
+        main(Path(__file__).with_name("rules"))
+        Path(catalog.INDEX).write_text(index_text(), encoding="utf-8")

@@ -13,7 +13,7 @@ import rawguard
 
 TYPE_CHECKING = False  # `rawguard run` should not pay for importing typing.
 if TYPE_CHECKING:
-    from rawguard.lint.workspace.settings import Flags
+    from rawguard.lint.engine.settings import Flags
 
 _FORMATS = ("text", "concise", "json", "sarif", "github", "gitlab")
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
@@ -71,16 +71,26 @@ def _give_up(message: str, status: int) -> int:
     return status
 
 
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """argparse would import shutil, and three compressors with it, to ask for the terminal's width."""
+    columns = os.get_terminal_size().columns if os.isatty(1) else 0
+    return argparse.HelpFormatter(prog, width=(columns or 80) - 2)
+
+
 def _parser() -> argparse.ArgumentParser:
     summary = (rawguard.__doc__ or "").partition("\n")[0]
-    parser = argparse.ArgumentParser("rawguard", description=summary, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "rawguard", description=summary, allow_abbrev=False, formatter_class=_formatter
+    )
     parser.add_argument("--version", action="version", version=f"rawguard {rawguard.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(
         name: str, handler: Callable[[argparse.Namespace], int], text: str
     ) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        subparser = commands.add_parser(
+            name, help=text, description=text, allow_abbrev=False, formatter_class=_formatter
+        )
         subparser.set_defaults(handler=handler, refuse=subparser.error)
         return subparser
 
@@ -127,6 +137,7 @@ def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no-baseline", action="store_true", help="report and fix the baseline's findings too")
     add("--stdin-filename", metavar="NAME", help="check standard input as if it were this file")
     add("--statistics", action="store_true", help="count the findings of each rule")
+    add("--show-gaps", action="store_true", help="list the code that could not be judged")
     add("--jobs", type=_at_least(1), metavar="N", help="processes to use; by default, as many as pay")
     add("--no-cache", action="store_true", help="neither read nor write the cache")
 
@@ -183,7 +194,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _flags(options: argparse.Namespace) -> Flags:
-    from rawguard.lint.workspace.settings import Flags
+    from rawguard.lint.engine.settings import Flags
 
     return Flags(*(getattr(options, name) for name in Flags._fields))
 
@@ -209,8 +220,8 @@ def _lintrunner(options: argparse.Namespace) -> int:
 
 
 def _rule(options: argparse.Namespace) -> int:
+    from rawguard.lint.catalog import catalog
     from rawguard.lint.commands.rule import explain
-    from rawguard.lint.rules import catalog
     from rawguard.watch.session.rules import CATALOG
 
     if options.name in CATALOG and options.name not in catalog():

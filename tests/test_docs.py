@@ -104,4 +104,4 @@ def test_rule_pages_are_up_to_date(tmp_path):
 
 def test_the_architecture_quotes_the_rule_as_it_is():
     (quoted,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
-    assert quoted in (ROOT / "rawguard/lint/rules/late_guard/program.py").read_text()
+    assert quoted in (ROOT / "rawguard/lint/rules/late_guard.py").read_text()

@@ -21,5 +21,5 @@ def test_no_module_imports_one_that_imports_it():
             elif isinstance(node, ast.ImportFrom):
                 inside = (f"{node.module}.{alias.name}" for alias in node.names)
                 graph[module] |= {name if name in paths else node.module for name in inside} & paths.keys()
-    assert "rawguard.lint.scan" in graph["rawguard.lint.engine"]
+    assert "rawguard.lint.engine.judge" in graph["rawguard.lint.engine.workspace"]
     graphlib.TopologicalSorter(graph).prepare()

@@ -1,61 +1,67 @@
-"""Git's path patterns, for `.gitignore` files and for the config.
-
-Patterns are matched on every run, and importing pathspec takes longer than checking a file does.
-"""
+"""Git's path patterns, for `.gitignore` files and for the config. pathspec does the matching."""
 
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterable
-
-_MEMBER = r"\[:[^\]]*:\]|(?:\\.|[^\\])(?:-(?:\\.|[^\\\]]))?"
-# A `]` that comes first in brackets is a member.
-_PARTS = rf"(?<![^/])\*\*+(?:/|\Z)|\*+|\[[!^]?+(?>{_MEMBER})(?:(?!\])(?>{_MEMBER}))*+\]|\\.|."
-_CLASSES = {
-    "alnum": "0-9A-Za-z",
-    "alpha": "A-Za-z",
-    "blank": r" \t",
-    "cntrl": r"\x00-\x1f\x7f",
-    "digit": "0-9",
-    "graph": "!-~",
-    "lower": "a-z",
-    "print": " -~",
-    "punct": r"!-/:-@\[-`{-~",
-    "space": r" \t\n\r",
-    "upper": "A-Z",
-    "xdigit": "0-9A-Fa-f",
-}
-_NOTHING = "(?!)"  # what a malformed pattern matches
+from contextlib import suppress
+from functools import cache
+from typing import Any
 
 
 class Globs:
     """The lines of a `.gitignore`. The last that matches decides, and a line with `!` takes a path back.
 
-    Paths are relative, with forward slashes.
+    Paths are relative, with forward slashes. A folder's ends with one.
     """
 
     def __init__(self, lines: Iterable[str]) -> None:
-        self.lines = tuple(line for line in lines if line.removeprefix("!").strip("/"))
-        # One group for each line, the last line first.
-        groups = (f"({_translate_line(line.removeprefix('!'))})" for line in reversed(self.lines))
-        self._pattern = re.compile("|".join(groups) or _NOTHING, re.DOTALL)
+        self.lines = tuple(line for line in lines if line.strip("!/ ") and not line.startswith("#"))
+        self._pieces = [(_plain_piece(line), line) for line in self.lines]
         self._folders = {"": False}
 
     def __repr__(self) -> str:
         return f"Globs({self.lines})"
 
-    def verdict(self, path: str, *, is_folder: bool) -> bool | None:
+    def verdict(self, path: str) -> bool | None:
         """Return whether the lines name this very path or take it back, or None if none matches it."""
-        match = self._pattern.match(f"{'d' if is_folder else 'f'}{path.rpartition('/')[2]}//{path}")
-        return self.lines[-match.lastindex][0] != "!" if match and match.lastindex else None
+        # pathspec takes longer to import than a file takes to check, so most lines never get there.
+        name = path.rstrip("/").rpartition("/")[2]
+        for line in reversed([line for piece, line in self._pieces if piece in name]):
+            found = (pattern := _compiled(line)) and pattern.match_file(path)
+            # It would also match whatever lies in a folder that the line names.
+            if found and found.match.end() == len(path):
+                return not line.startswith("!")
+        return None
 
     def covers(self, path: str) -> bool:
-        """Tell whether the lines name the path or a folder above it. A folder's path ends with a slash."""
+        """Tell whether the lines name the path or a folder above it."""
         folder, _, name = path.rpartition("/")
         if folder not in self._folders:
             parent = folder[: folder.rfind("/") + 1]
-            self._folders[folder] = self.covers(parent) or bool(self.verdict(folder, is_folder=True))
-        return self._folders[folder] or bool(name and self.verdict(path, is_folder=False))
+            self._folders[folder] = self.covers(parent) or bool(self.verdict(f"{folder}/"))
+        return self._folders[folder] or bool(name and self.verdict(path))
+
+
+def _plain_piece(line: str) -> str:
+    """Return some text that is in the name of whatever a line matches."""
+    last = re.sub(r"\[.*\]|\\.", "*", line.removeprefix("!")).strip().rstrip("/").rpartition("/")[2]
+    return max(re.split(r"[*?]", last), key=len)
+
+
+@cache
+def _compiled(line: str) -> Any:
+    """Return pathspec's pattern for a line, or None if the line is malformed, which in git matches
+    nothing.
+    """
+    from pathspec import GitIgnoreSpec
+
+    # To pathspec, a last part of only stars is the rest of the path, however long or empty.
+    line = re.sub(r"(?<![^/!])(?:(\*\*)\*?|\*)(?=/?$)", lambda stars: "**/?*" if stars[1] else "?*", line)
+    with suppress(ValueError, re.error), warnings.catch_warnings(action="ignore"):
+        return next(iter(GitIgnoreSpec.from_lines([line], backend="simple").patterns), None)
+    return None
 
 
 def config_globs(patterns: Iterable[str]) -> Globs:
@@ -64,38 +70,4 @@ def config_globs(patterns: Iterable[str]) -> Globs:
     if not any(line.startswith("!") for line in lines):
         # As nothing is taken back, the folder of `a/**` need not be entered, nor its config be read.
         lines = [re.sub(r"^/?(.+)/\*\*$", r"/\1/", line) for line in lines]
-    return Globs(lines)
-
-
-def _translate_line(line: str) -> str:
-    """Return a regex for "d" (a folder) or "f", the name, "//" and the path. Most lines fail on the name."""
-    kind = "d" if line.endswith("/") else "."
-    line = line.removesuffix("/")
-    parts = re.findall(_PARTS, line.removeprefix("/"), re.DOTALL)
-    if "/" not in line:
-        return f"{kind}{''.join(map(_translate_part, parts))}//"
-    if re.search(r"(?<![^/])\*\*+\Z", line):  # everything inside
-        return f"{kind}[^/]*+//{''.join(map(_translate_part, parts[:-1]))}."
-    return rf"{kind}[^/]*+//{''.join(map(_translate_part, parts))}\Z"
-
-
-def _translate_part(part: str) -> str:
-    if part.startswith("*"):
-        return "(?:.*/)?" if part.endswith("/") else "[^/]*"
-    if part == "?":
-        return "[^/]"
-    if part in ("[", "\\"):
-        return _NOTHING
-    if not part.startswith("["):
-        return re.escape(part[-1])
-    is_negated = part[1] in "!^"
-    members = ""
-    for member in re.findall(_MEMBER, part[1 + is_negated : -1], re.DOTALL):
-        if not member.startswith("[:"):
-            characters = re.findall(r"\\?(.)", member, re.DOTALL)
-            members += f"{re.escape(characters[0])}-{re.escape(max(characters[0], characters[-1]))}"
-        elif member[2:-2] in _CLASSES:
-            members += _CLASSES[member[2:-2]]
-        else:
-            return _NOTHING
-    return f"(?!/)[{'^' * is_negated}{members}]"
+    return Globs(f"\\{line}" if line.startswith("#") else line for line in lines)

@@ -34,7 +34,11 @@ def directives_in(source: Source, comments: Iterable[Span]) -> Iterator[Directiv
         for marker in _MARKER.finditer(source.data[comment.start : comment.end]):
             start = comment.start + marker.start(1)
             match = _DIRECTIVE.match(source.data, start, comment.end)
-            names = tuple(dict.fromkeys(re.findall(r"[^\s,]+", match[2].decode()))) if match else ()
+            names = (
+                tuple(dict.fromkeys(re.findall(r"[^\s,]+", match[2].decode(errors="replace"))))
+                if match
+                else ()
+            )
             length = len(
                 match[0] if match and names else source.data[start : comment.end].splitlines()[0].rstrip()
             )

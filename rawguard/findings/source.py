@@ -30,13 +30,6 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
 )
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_CODING_COOKIE = rb"(?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*([-\w.]+)"
-# Python takes these with any ending, such as Emacs' `-unix`.
-_CODING_FAMILIES = r"(utf-8|latin-1|iso-8859-1|iso-latin-1)-.*"
-# Two-byte characters, whose second byte may be that of a backslash. A lone accented letter is none.
-_SHIFT_JIS_PAIR = r"[\x81-\x9f\xe0-\xfc]."
-_BIG5_OR_GBK_PAIR = r"[\x81-\xfe]."
-_LATIN_LETTER = r"(?<![\x80-\xff])[\xc0-\xff](?=\\)"
 
 
 def suffix_of(path: str) -> str:
@@ -58,27 +51,45 @@ class Span(NamedTuple):
 
 
 class Source:
-    """Offsets everywhere in the linter are into `data`: UTF-8 with no mark, line ends untouched."""
+    """Offsets everywhere in the linter are into `data`: UTF-8 with no mark, line ends untouched.
+
+    A file that declares no encoding is taken as it is, so `data` may hold bytes that are not valid.
+    """
 
     def __init__(self, path: str, data: bytes, encoding: str = "utf-8", mark: bytes = b"") -> None:
         self.path = path
         self.data = data
         self.encoding = encoding
         self.mark = mark
+        self._has: dict[str, bool] = {}
 
     def with_data(self, data: bytes) -> Source:
         return Source(self.path, data, self.encoding, self.mark)
 
     def encoded(self) -> bytes:
-        return self.mark + self.data.decode().encode(self.encoding)
+        return self.mark + (
+            self.data if self.encoding == "utf-8" else self.data.decode().encode(self.encoding)
+        )
+
+    @property
+    def is_utf8(self) -> bool:
+        return self.encoding == "utf-8" and self._shown == self.data
+
+    def has(self, text: str) -> bool:
+        if text not in self._has:
+            self._has[text] = text.encode(errors="surrogateescape") in self.data
+        return self._has[text]
 
     @cached_property
     def parseable(self) -> bytes:
-        """`data` with the same offsets, less what derails a parser: NUL, a lone CR, a false backslash."""
+        """`data` with the same offsets, less what derails a parser: NUL, and a lone CR."""
         data = self.data.replace(b"\0", b" ")
-        if self.encoding == "latin-1" and re.search(rb"\\(?<=[\x80-\xbf]\\)", data):
-            data = _without_false_backslashes(data.decode()).encode()
         return re.sub(rb"\r(?!\n)", b"\n", data) if b"\r" in data else data
+
+    @cached_property
+    def _shown(self) -> bytes:
+        """`data` with a question mark for each byte that is not valid."""
+        return self.data.decode(errors="surrogateescape").encode(errors="replace")
 
     @cached_property
     def newline(self) -> str:
@@ -99,7 +110,7 @@ class Source:
         return min(self._line_starts[self.line_of(offset)], len(self.data))
 
     def line_text(self, offset: int) -> str:
-        line = self.data[self.line_start(offset) : self.next_line_start(offset)]
+        line = self._shown[self.line_start(offset) : self.next_line_start(offset)]
         return line.decode(errors="replace").rstrip("\r\n")
 
     def column_of(self, offset: int) -> int:
@@ -107,12 +118,12 @@ class Source:
 
     def _characters_before(self, offset: int) -> int:
         index, rest = divmod(offset, _STRIDE)
-        return self._character_counts[index] + _count_characters(self.data[offset - rest : offset])
+        return self._character_counts[index] + _count_characters(self._shown[offset - rest : offset])
 
     @cached_property
     def _character_counts(self) -> list[int]:
         """Counting from the start of the line each time would be quadratic in a very long line."""
-        strides = (self.data[start : start + _STRIDE] for start in range(0, len(self.data), _STRIDE))
+        strides = (self._shown[start : start + _STRIDE] for start in range(0, len(self.data), _STRIDE))
         return list(accumulate(map(_count_characters, strides), initial=0))
 
     def position_of(self, offset: int) -> tuple[int | None, int, int]:
@@ -123,24 +134,14 @@ class Source:
     def excerpt_at(self, offset: int) -> tuple[int, str]:
         """Return the line, or of a very long one the part around the offset, and where that starts."""
         start = max(self.line_start(offset), offset - _EXCERPT_REACH)
-        while start < offset and self.data[start] in _CONTINUATION_BYTES:
+        while start < offset and self._shown[start] in _CONTINUATION_BYTES:
             start += 1
         end = min(self.next_line_start(offset), offset + _EXCERPT_REACH)
-        return start, self.data[start:end].decode(errors="replace").rstrip("\r\n")
+        return start, self._shown[start:end].decode(errors="replace").rstrip("\r\n")
 
     def indent_at(self, offset: int) -> str:
         line = self.excerpt_at(self.line_start(offset))[1]
         return line[: len(line) - len(line.lstrip(" \t"))]
-
-
-def _without_false_backslashes(text: str) -> str:
-    """Blank the backslashes that end two-byte characters, in text that was read as Latin-1."""
-    try:
-        text.encode("latin-1").decode("cp932")
-        pair = _SHIFT_JIS_PAIR
-    except UnicodeError:
-        pair = _BIG5_OR_GBK_PAIR
-    return re.sub(f"{_LATIN_LETTER}|{pair}", lambda match: match[0].replace("\\", "_"), text)
 
 
 def _count_characters(data: bytes) -> int:
@@ -179,40 +180,29 @@ def refuse_if_too_large(size: int) -> None:
 
 
 def decode(path: str, raw: bytes) -> Source:
+    """A byte order mark or Python's coding line decides the encoding. Without either, it is UTF-8."""
     if raw.isascii() and b"\0" not in raw[:4]:
         return Source(path, raw)
-    mark, declared = next(((mark, name) for mark, name in _MARKS if raw.startswith(mark)), (b"", None))
+    mark, encoding = next(((mark, name) for mark, name in _MARKS if raw.startswith(mark)), (b"", ""))
+    if not mark and re.match(rb"\0?(?:[^\0]\0){8}", raw):
+        raise FileError("not text: every other byte is NUL; UTF-16 needs a byte order mark")
     body = raw[len(mark) :]
-    declared = declared or _unmarked_utf16(body) or _declared_in_python(path, body) or "utf-8"
     try:
-        text = body.decode(declared)
-        if declared == "utf-8":
-            return Source(path, body, declared, mark)
-        if text.encode(declared) == body:
-            return Source(path, text.encode(), declared, mark)
-    except (UnicodeError, LookupError) as error:
-        if declared.startswith(("utf-16", "utf-32")):
-            raise FileError(f"not valid {declared.upper()}") from error
-    # Latin-1 maps every byte to itself, so any ASCII-based encoding survives a fix.
-    return Source(path, body.decode("latin-1").encode(), "latin-1", mark)
+        encoding = encoding or ("utf-8" if language_of(path) == "cpp" else _coding_line(body))
+        return Source(path, body if encoding == "utf-8" else body.decode(encoding).encode(), encoding, mark)
+    except UnicodeError as error:
+        raise FileError(f"not valid {encoding.upper()}") from error
+    except (SyntaxError, LookupError) as error:
+        raise FileError(f"its coding line cannot be used: {error}") from error
 
 
-def _unmarked_utf16(body: bytes) -> str | None:
-    nuls = "".join("x" if byte else "0" for byte in body[:4])
-    return {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(nuls)
+def _coding_line(body: bytes) -> str:
+    from tokenize import detect_encoding
 
-
-def _declared_in_python(path: str, body: bytes) -> str | None:
-    cookie = re.match(_CODING_COOKIE, body[:1024]) if language_of(path) == "python" else None
-    if not cookie:
-        return None
-    name = re.sub(_CODING_FAMILIES, r"\1", cookie[1].decode().lower().replace("_", "-"))
-    try:
-        return codecs.lookup(name).name
-    except LookupError:
-        return None
+    lines = body[:1024].decode("ascii", errors="replace").encode().splitlines(keepends=True)
+    return codecs.lookup(detect_encoding(iter(lines).__next__)[0]).name
 
 
 def read_text(path: str) -> str:
-    """Read a config, a baseline or a list of paths, in whichever encoding an editor saved it."""
-    return decode(path, read_bytes(path)).parseable.decode()
+    """Read a config, a baseline or a list of paths."""
+    return decode(path, read_bytes(path)).parseable.decode(errors="surrogateescape")

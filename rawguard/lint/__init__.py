@@ -1,1 +1,1 @@
-"""The linter: files -> triggers -> parse -> rules -> ignores -> baseline -> report or fix."""
+"""The linter. docs/architecture.md follows a file through it, from discovery to report."""

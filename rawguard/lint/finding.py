@@ -1,16 +1,20 @@
-"""What a rule yields. Positions are byte offsets into a source's `data`."""
+"""What a rule is, and what it yields. Positions are byte offsets into a source's `data`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rawguard.findings.catalog import Severity
-from rawguard.findings.source import Source, Span
+from rawguard.findings.ignores import may_hold_directives
+from rawguard.findings.source import Span
+from rawguard.lint.model import Event, File, Function
+
+_MOST_FAULTS = 32
 
 
 class Edit(NamedTuple):
-    """Replaces a span. A line feed in `text` is written as the file's own line end."""
+    """An edit replaces a span. A line feed in `text` is written as the file's own line end."""
 
     span: Span
     text: str
@@ -36,33 +40,50 @@ class Fix(NamedTuple):
 
 
 class Label(NamedTuple):
-    """Another place that takes part in a finding, in `file` or else in the finding's own."""
+    """A place that takes part in a finding."""
 
+    file: File
     span: Span
-    text: str
-    file: ParsedFile | None = None
+    text: str = ""
     is_fault: bool = False  # It is itself wrong, and no mere step on the way.
 
 
+def at(place: Event | Function, text: str = "", *, is_fault: bool = False) -> Label:
+    """Return a label for an event, or for a function's name."""
+    function = place.function if isinstance(place, Event) else place
+    return Label(function.file, place.span, text, is_fault)
+
+
+def few(faults: Sequence[Event]) -> Sequence[Event]:
+    """Return the first of one function's faults, so that many findings that share them stay small.
+
+    An ignore comment may hide those, so a file that has one keeps them all.
+    """
+    is_all = len(faults) <= _MOST_FAULTS or may_hold_directives(faults[0].function.file.source.data)
+    return faults if is_all else faults[:_MOST_FAULTS]
+
+
 class Finding(NamedTuple):
-    rule: str
-    span: Span
+    place: Label  # where its fix goes
     message: str
     help: str
     fix: Fix | None = None
-    labels: tuple[Label, ...] = ()
-    caption: str = ""  # shown under the span itself
+    labels: Sequence[Label] = ()
     severity: Severity | None = None  # if it is not its rule's
-    file: ParsedFile | None = None  # where the span is, if not in the file being checked
     subject: tuple[str, str] | None = None  # what a baseline knows it by, if not the function and code there
     is_excused: bool = False  # It is not reported, but an ignore comment for it is not unused.
 
 
-class ParsedFile(Protocol):
-    """What the engine asks of a language's front end."""
+class Gap(NamedTuple):
+    """Code that the linter could not judge."""
 
-    @property
-    def source(self) -> Source: ...
+    path: str
+    line: int  # 0 for the whole file
+    cause: str
+    is_large: bool = False  # It is much of its file, which is then named whether or not the user asks.
+    is_closed: bool = False  # This is no gap after all, and cancels an equal one.
 
-    def identify(self, span: Span) -> tuple[str, str]:
-        """The enclosing function's name and the code at `span`, both free of layout."""
+    @staticmethod
+    def at(event: Event, cause: str) -> Gap:
+        file, span = event.function.file.place(event.span)
+        return Gap(file.path, file.source.line_of(span.start), cause)

@@ -90,13 +90,21 @@ class Workspace:
             self.write(name, MARK.sub("", code).encode())
         findings = self.findings("--select", rules, *arguments)
         found = {place for finding in findings for place in faults_of(finding)}
-        assert found == expected, f"invented {sorted(found - expected)}, missed {sorted(expected - found)}"
+        assert found == expected, (
+            f"invented {self._quoted(found - expected)}, missed {self._quoted(expected - found)}"
+        )
         with mock.patch.dict(os.environ, RAWGUARD_SCREENS="off"):
             assert self.findings("--select", rules, *arguments) == findings, (
                 "screens hid or changed a finding"
             )
         self._assert_comments_change_nothing(list(files), found, "--select", rules, *arguments)
         return findings
+
+    def _quoted(self, places):
+        return [
+            (name, line, (self.root / name).read_text().split("\n")[line - 1].strip())
+            for name, line in sorted(places)
+        ]
 
     def _assert_comments_change_nothing(self, names, found, *arguments):
         plain = {name: (self.root / name).read_text() for name in names if not name.endswith(".ipynb")}

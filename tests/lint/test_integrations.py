@@ -46,7 +46,7 @@ def repository(tmp_path_factory):
     """The working tree as a git repository of its own."""
     copy = tmp_path_factory.mktemp("repository")
     shutil.copytree(ROOT / "rawguard", copy / "rawguard", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "rawguard.pth", ".pre-commit-hooks.yaml"):
+    for name in ("pyproject.toml", "README.md", ".pre-commit-hooks.yaml", "rawguard.pth"):
         shutil.copy(ROOT / name, copy)
     commit_all(copy)
     return copy

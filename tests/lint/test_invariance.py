@@ -11,6 +11,7 @@ import time
 
 import pytest
 
+from rawguard.lint.engine import pool
 from rawguard.lint.rules import all_rules
 from tests.lint.harness import faults_of
 
@@ -43,6 +44,12 @@ def as_python(number, function):
     return f"pkg/m{number}.py", "\n".join([*lines, f"def entry(x): _f{number}(x)\n" * is_bound])
 
 
+def with_a_place_in(name, findings):
+    return [
+        each for each in findings if name in (place["path"] for place in (each, *each.get("related", ())))
+    ]
+
+
 def unguarded_by_brute_force(functions):
     reached = {number for number, (_, is_bound, guards, _) in enumerate(functions) if is_bound and not guards}
     for _ in functions:
@@ -69,9 +76,8 @@ def test_every_edit_updates_the_findings_in_other_files(project, write, seed):
         moved = rng.randrange(10)
         name, code = write(moved, functions[moved])
         project.write(name, b"\n" * rng.randrange(3) + code.encode())
-        # The edit is first seen by a check of some other file.
-        project.findings(write(rng.randrange(10), functions[0])[0])
-        findings = project.findings()
+        findings, alone = project.findings(), write(rng.randrange(10), functions[0])[0]
+        assert project.findings(alone) == with_a_place_in(alone, findings)
         assert findings == project.findings("--no-cache")
         launching = {int(re.search(r"\d+", path)[0]) for each in findings for path, _ in faults_of(each)}
         assert launching == unguarded_by_brute_force(functions)
@@ -99,10 +105,7 @@ def examples(project):
 def test_file_by_file(project, examples):
     for path in sorted(project.root.glob("*/*")):
         name = path.relative_to(project.root).as_posix()
-        here = [
-            each for each in examples if name in (place["path"] for place in (each, *each.get("related", ())))
-        ]
-        assert project.findings("--select", "all", name) == here
+        assert project.findings("--select", "all", name) == with_a_place_in(name, examples)
 
 
 @pytest.mark.parametrize("is_marked", [True, False])
@@ -121,6 +124,13 @@ def test_from_any_working_directory(project, examples, monkeypatch, is_marked):
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RAWGUARD_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_change_nothing_however_often_they_are_replaced(project, examples, monkeypatch, method):
+    monkeypatch.setattr(pool, "CAN_FORK", method == "fork")
+    monkeypatch.setattr(pool, "_MOST_OBJECTS", 0)
+    assert project.findings("--select", "all", "--no-cache", "--jobs", "3") == examples
 
 
 def test_a_damaged_or_unwritable_cache_costs_only_time(project, examples, cache):
@@ -162,15 +172,15 @@ def test_new_and_deleted_files_and_configs_are_seen(project, cache):
     project.write(".git/HEAD", "")
     entry, launcher = as_cpp(0, ([1], True, False, False)), as_cpp(1, ([], False, False, True))
     project.write(*entry)
-    assert project.findings(entry[0]) == []
+    assert project.findings() == []
     path = project.write(*launcher)
-    assert len(project.findings(entry[0])) == 1
+    assert len(project.findings()) == 1
     project.write("rawguard.toml", 'guards = ["f1"]')
-    assert project.findings(entry[0]) == []
+    assert project.findings() == []
     project.write("rawguard.toml", "")
-    assert len(project.findings(entry[0])) == 1
+    assert len(project.findings()) == 1
     path.unlink()
-    assert project.findings(entry[0]) == []
+    assert project.findings() == []
 
 
 def test_an_unrelated_faulty_config_is_no_error(project):

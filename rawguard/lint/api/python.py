@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import re
 import sys
 
-from rawguard.lint.api import array_names
-from rawguard.lint.api.roles import Role
+from rawguard.lint.api import arrays
+from rawguard.lint.api.cpp import RAW_CALLS
 from rawguard.lint.api.tables import word_set
+from rawguard.lint.roles import Role
 
 _STARTS = Role.STARTS_CUDA
 _WORKS = Role.STARTS_CUDA | Role.NEEDS_CONTEXT
 
-# The module, its names, and their roles. A `*` marks the roles' being about the current device only
-# when the first argument names no other.
+# Each row has a module, its names, and their roles. After a `*`, the roles are about the current device
+# only if the first argument names no other.
 _ROWS = (
     ("torch.cuda", "device device_of", Role.GUARD),
     ("torch.accelerator", "device_index", Role.GUARD),
-    ("cupy.cuda", "Device", Role.GUARD),
+    ("cupy.cuda", "Device", Role.GUARD | Role.RAW_DEVICE),
     ("rawguard.runtime", "DeviceGuard", Role.GUARD),
     ("torch.cuda", "stream StreamContext", Role.STREAM_GUARD),
     ("torch.cuda", "set_device", Role.SELECTS | _STARTS),
@@ -38,10 +38,15 @@ _ROWS = (
     ("cuda.bindings.runtime", "cudaGetDeviceProperties*", Role.READS_PROPERTIES | _STARTS),
     ("torch.cuda", "current_blas_handle", Role.READS_HANDLE | _WORKS),
     ("torch.cuda", "Stream*", Role.CREATES | _WORKS),
+    ("torch", "Stream", Role.CREATES | _WORKS),
+    ("torch.cuda", "current_device", Role.READS_INDEX | _WORKS),
+    ("torch.accelerator", "current_device_index current_device_idx", Role.READS_INDEX | _STARTS),
+    ("cupy.cuda", "runtime.getDevice get_device_id", Role.READS_INDEX | _STARTS),
+    ("rawguard.runtime", "get_device", Role.READS_INDEX),
     ("cupy.cuda", "Stream Event alloc runtime.malloc", Role.CREATES | _WORKS),
     (
         "torch.cuda",
-        "synchronize* mem_get_info* set_per_process_memory_fraction ipc_collect current_device",
+        "synchronize* mem_get_info* set_per_process_memory_fraction ipc_collect",
         _WORKS,
     ),
     ("torch.accelerator", "synchronize*", _WORKS),
@@ -59,11 +64,16 @@ _ROWS = (
         "torch.cuda",
         "is_available get_arch_list get_gencode_flags init cudart is_bf16_supported "
         "is_tf32_supported can_device_access_peer get_per_process_memory_fraction get_rng_state "
-        "get_rng_state_all initial_seed amp.autocast amp.GradScaler",
+        "get_rng_state_all initial_seed amp.autocast amp.GradScaler CUDAGraph MemPool",
         _STARTS,
     ),
-    ("torch.accelerator", "is_available current_device_index current_device_idx", _STARTS),
-    ("torch", "get_device_module utils._triton.has_triton amp.GradScaler amp.autocast autocast", _STARTS),
+    ("torch.accelerator", "is_available current_accelerator get_memory_info", _STARTS),
+    (
+        "torch",
+        "get_device_module backends.cudnn.version utils._triton.has_triton amp.GradScaler amp.autocast "
+        "autocast",
+        _STARTS,
+    ),
     ("triton.runtime.driver.active", "get_current_target get_current_device", _STARTS),
     ("triton.runtime.driver.active.utils", "get_device_properties*", Role.READS_PROPERTIES | _STARTS),
     ("numba.cuda", "is_available get_current_device current_context", _STARTS),
@@ -71,18 +81,18 @@ _ROWS = (
     ("cuda.bindings.runtime", "cudaGetDeviceCount cudaGetDevice cudaDeviceGetAttribute", _STARTS),
     ("cuda.bindings.runtime", "cudaMalloc cudaStreamCreate", Role.CREATES | _WORKS),
     ("cuda.bindings.runtime", "cudaFree cudaMemGetInfo cudaDeviceSynchronize", _WORKS),
-    ("cupy", " ".join({*array_names.ARRAY_FUNCTIONS, *array_names.SEVERAL}), _STARTS),
-    ("cupy", " ".join(array_names.BUILDERS), _WORKS),
+    ("cupy", " ".join({*arrays.ARRAY_FUNCTIONS, *arrays.SEVERAL}), _STARTS),
+    ("cupy", " ".join(arrays.BUILDERS), _WORKS),
     ("cupy", "is_available random.seed random.default_rng random.RandomState RawKernel().compile", _STARTS),
     ("cupy.RawModule()", "get_function get_global compile", _STARTS),
-    ("cupy.cuda", "is_available get_device_id alloc_pinned_memory Device().synchronize", _STARTS),
-    ("cupy.cuda.runtime", "getDeviceCount getDevice deviceGetAttribute deviceCanAccessPeer", _STARTS),
+    ("cupy.cuda", "is_available alloc_pinned_memory Device().synchronize", _STARTS),
+    ("cupy.cuda.runtime", "getDeviceCount deviceGetAttribute deviceCanAccessPeer", _STARTS),
     ("cupy.cuda.runtime", "deviceSynchronize memGetInfo", _WORKS),
     ("cutlass.cute", "compile", Role.COMPILES),
     ("cupy", "RawKernel RawModule", Role.COMPILES),
     ("cutlass.cute", "compile()", Role.LAUNCH),
     ("cupy", "RawKernel() RawModule().get_function()", Role.LAUNCH),
-    ("cuda.tile", "launch", Role.LAUNCH),
+    ("cuda", "tile.launch core.launch core.experimental.launch", Role.LAUNCH),
     ("torch.distributed", "init_process_group", Role.SCRIPT),
     ("typer", "run", Role.SCRIPT),
     ("tyro", "cli", Role.SCRIPT),
@@ -94,30 +104,43 @@ TAKE_A_DEVICE = frozenset(
 )
 # These start CUDA only for this kind of device, which is their first argument.
 TAKE_A_DEVICE_TYPE = {"torch.autocast": None, "torch.amp.autocast": None, "torch.amp.GradScaler": "cuda"}
-_SUBMODULES = re.compile(
-    r"(?<=^torch\.cuda\.)(memory|random|streams)\.|(?<=^cupy\.cuda\.)(stream|device|memory)\."
+_SUBMODULES = (
+    "torch.cuda.memory.",
+    "torch.cuda.random.",
+    "torch.cuda.streams.",
+    "cupy.cuda.stream.",
+    "cupy.cuda.device.",
+    "cupy.cuda.memory.",
 )
-
-
-CURRENT_DEVICE = word_set(
-    "torch.cuda.current_device torch.accelerator.current_device_index cupy.cuda.runtime.getDevice "
-    "cupy.cuda.get_device_id"
-)
-LIBRARIES = (b"cuda", b"cupy", b"torch", b"triton", b"rawguard")  # a file with a call above names one
 NOT_THE_PROJECTS = sys.stdlib_module_names | {"numpy"}
+
+CUPY_DEVICE = "cupy.cuda.Device"
+CUPY_SELECT = "use"  # This method of a Device makes a raw call.
+CUPY_RAW_CALLS = {"setDevice": Role.RAW_SET, "getDevice": Role.RAW_GET, "getDeviceCount": Role.RAW_COUNT}
+# Each row has a kind of owner of raw calls, a pattern for its name, and the calls. CuPy often arrives through
+# another module or as `xp`, so the tail `.cuda.runtime` is enough for a finding, though not for a safe fix.
+RAW_OWNERS = (
+    ("cupy", r"cupy\.cuda\.runtime", CUPY_RAW_CALLS),
+    ("cupy tail", r".*\.cuda\.runtime", CUPY_RAW_CALLS),
+    ("device", r"cupy\.cuda\.Device\(\)", {CUPY_SELECT: Role.RAW_SET}),
+    ("device tail", r"cupy\.cuda\.Device\(\)\.__enter__\(\)", {CUPY_SELECT: Role.RAW_SET}),
+    ("bindings", r"cuda\.bindings\.runtime|hip\.hip", RAW_CALLS),
+    ("handle", r"ctypes\.((C|Py|Win)DLL\(\)|(c|py|win)dll\.(LoadLibrary\(\)|\w+))", RAW_CALLS),
+    ("handle", r".*\.dlopen\(\)|torch\.cuda\.cudart\(\)|numpy\.ctypeslib\.load_library\(\)", RAW_CALLS),
+)
 
 
 def usual_name(name: str) -> str:
     """Return a name as the table has it: `torch.cuda.memory.f` is `torch.cuda.f`."""
-    return _SUBMODULES.sub("", name) if ".cuda." in name else name
+    if not name.startswith(_SUBMODULES):
+        return name
+    library, package, _, rest = name.split(".", 3)
+    return f"{library}.{package}.{rest}"
 
 
-def names_with(roles: int) -> frozenset[str]:
-    return frozenset(name for name, own in CALLS.items() if own & roles)
-
-
-# By their last name, whatever they belong to: projects choose `torch.cuda` or a look-alike at run time.
-SELECTOR = re.compile(r"_?(?:set|select)_\w*device")  # a project's own
+# These go by their last name, whatever they belong to: projects choose `torch.cuda` or a look-alike at run
+# time.
+SELECTOR = r"_?(?:set|select)_\w*device"  # a project's own
 SELECTING_METHODS = ("set_device", "set_device_index")
 METHODS = {
     "pin_memory": _WORKS,
@@ -128,9 +151,9 @@ METHODS = {
     ),
 }
 GUARD_METHODS = word_set("device device_of device_index")
-GUARD_LIKE = re.compile(r"(?i)(?<![a-z])device|device(?![a-z])|guard")  # of a context manager
-MOVES = word_set("cuda to") | array_names.TORCH_NEW_METHODS
-FACTORIES = array_names.TORCH_FACTORIES | array_names.TORCH_LIKE_FACTORIES
+GUARD_LIKE = r"(?i)(?<![a-z])device|device(?![a-z])|guard"  # of a context manager
+MOVES = word_set("cuda to") | arrays.TORCH_NEW_METHODS
+FACTORIES = arrays.TORCH_FACTORIES | arrays.TORCH_LIKE_FACTORIES
 DEVICE_QUERIES = word_set("compute_capability attributes mem_info pci_bus_id")  # of a CuPy Device
 TORCH_PROBE = "torch.cuda.is_available"
 CUPY_PROBES = ("cupy.is_available", "cupy.cuda.is_available")
@@ -148,27 +171,24 @@ THREAD_STARTERS = {
     },
 }
 
-# Decorators, by their text.
-KERNEL_DECORATOR = re.compile(rb"@\s*(?:(?!torch\b)[\w.]*\.)?(?:jit|kernel|autotune|heuristics)\b")
-OPERATOR_DECORATOR = re.compile(rb"@[\w.]*(?:custom_op|triton_op|register_kernel|\bimpl)\b")
-CACHE_DECORATOR = re.compile(rb"@[\w.]*\b(?:cache|lru_cache|memoize)\b")
+# Decorators go by their dotted names, or else by how they are written.
+KERNEL_DECORATOR = r"(?:(?!torch\b).*\W)?(?:jit|kernel|autotune|heuristics)"
+OPERATOR_DECORATOR = r"custom_op|triton_op|register_kernel|(?:^|\.)impl$"
+CACHE_DECORATORS = word_set("cache lru_cache memoize")
 # After one of these decorators, calling the name still runs the function.
-TRANSPARENT_DECORATOR = re.compile(r"(?i)cache|memoize|once|staticmethod|classmethod|no_grad|inference_mode")
-MADE_KERNEL = re.compile(r"(?:triton|numba\.cuda)\.(?:jit|autotune|heuristics)(?:\(\))+")
-KERNEL_SIGNS = (b"ernel", b"riton", b"grid", b"GRID", b"cute", b"numba")
-GRID = re.compile(r"(?i)grid|cdiv|^\([^,]*,\s*\)$")  # a subscript that can be no table's key
+TRANSPARENT_DECORATOR = r"(?i)cache|memoize|once|staticmethod|classmethod|no_grad|inference_mode"
+MADE_KERNEL = r"(?:triton|numba\.cuda)\.(?:jit|autotune|heuristics)(?:\(\))+"
+KERNEL_PARTS = ("ernel", "riton", "grid", "GRID", "cute", "numba")  # A file that launches has one of these.
+GRID = r"(?i)grid|cdiv"  # A subscript with such a name in it is no table's key.
 LAUNCH_KEYWORDS = word_set("block warmup")  # beside `grid=`, whatever is called
-RAW_STREAM = b"cuda_stream"  # the attribute that gives a stream to native code
-ONLY_ORDERS = re.compile(r"(?i)nccl|mem(?:cpy|set)|record|wait|set_?stream")  # a callee that launches nothing
+RAW_STREAM = "cuda_stream"  # the attribute that gives a stream to native code
+ONLY_ORDERS = r"(?i)nccl|mem(?:cpy|set)|record|wait|set_?stream"  # a callee that launches nothing
 KERNEL_WRAPPERS = word_set("wrap_triton capture_triton")
-KERNEL_LIBRARIES = word_set("cute RawKernel RawModule")  # in a file without these, no plain call is a launch
 
-ASKS_FOR_DEVICE = re.compile(r"device(_index|_id)?|synchronize|query|done|wait\w*|record\w*")  # of a stream
-ORDERS_STREAMS = re.compile(r"wait\w*|record\w*|set_stream|stream")
-# A helper with such a name is worth a look for a selection.
-MAY_SELECT = re.compile(r"(?i)dev|gpu|cuda|guard|ctx|context")
-NAMES_A_DEVICE = re.compile(r"(?i)dev|gpu|rank|stream|^(?:index|idx|ordinal)$")  # a parameter
-
+ASKS_FOR_DEVICE = r"device(_index|_id)?|synchronize|query|done|wait\w*|record\w*"  # of a stream
+ORDERS_STREAMS = r"wait\w*|record\w*|set_stream|stream"
+KERNEL_MAKERS = ("cute", "RawKernel", "RawModule")  # In a file without these, nothing compiles a kernel.
+TENSOR_ANNOTATION = r"\b(?:\w*Tensor|ndarray)\b"
 TENSOR_ATTRIBUTES = word_set(
     "shape device dtype ndim is_cuda stride contiguous is_contiguous numel data_ptr dim view reshape "
     "element_size new_empty new_zeros requires_grad"
@@ -189,9 +209,24 @@ DULL_METHODS = (
     )
 ) - {"int", "len"}
 REORDERS = word_set("T mT t transpose permute expand")  # these make a view that is not contiguous
-GETS_POINTER = re.compile(r"\w*_(?:ptr|pointer)")  # a project's own `data_ptr`
+GETS_POINTER = r"\w*_(?:ptr|pointer)"  # a project's own `data_ptr`
 POINTERS = word_set("data_ptr ptr")
-HOLDS_POINTER = re.compile(
-    r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"
-)
+HOLDS_POINTER = r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"
 STRIDE_WORDS = word_set("contiguous is_contiguous stride strides flags view ascontiguousarray")
+
+# By its last name, a function that compiles C++ has the positions and the keywords of its source arguments.
+COMPILERS: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {
+    "load_inline": ((1, 2), ("cpp_sources", "cuda_sources", "sycl_sources")),
+    "build_inline": ((), ("cpp_sources", "cuda_sources")),
+    "_compile_kernel": ((0,), ("kernel_source",)),
+    "RawKernel": ((0,), ("code",)),
+    "RawModule": ((), ("code",)),
+    "SourceModule": ((0,), ("source",)),
+    "DynamicSourceModule": ((0,), ("source",)),
+    "compile_using_nvrtc": ((0,), ("source",)),
+    "compile_using_nvcc": ((0,), ("source",)),
+    "nvrtcCreateProgram": ((0,), ("src",)),
+    "CUSource": ((0,), ("data",)),
+    "set_source": ((1,), ("source",)),
+    "cppdef": ((0,), ("src",)),
+}

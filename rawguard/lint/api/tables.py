@@ -1,15 +1,20 @@
-"""Lets a long table of API names be written as prose, not one quoted name to a line."""
+"""What the tables are written with: lists of words as prose, and patterns that are compiled on first use."""
 
 import re
+from functools import lru_cache
 
 
 def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# A helper with such a name may tell something about a device.
-ABOUT_DEVICES = re.compile(
-    r"(?i:dev|cuda|cupy|gpu|capab|stream|processor|smem|shared_?mem|handle|(?<![a-z])(?:arch|sms?)(?![a-z]))|S[Mm]|Arch"
-)
-# A hook with such a name is where a thread's owner selects its device.
-PREPARES_THREAD = re.compile(r"(?i)(?:thread|worker)_?(?:init|setup)|(?:init|setup)\w*(?:thread|worker)")
+@lru_cache(maxsize=1 << 16)
+def holds(pattern: str, name: str) -> bool:
+    """Tell whether a pattern matches anywhere in a name."""
+    return re.search(pattern, name) is not None
+
+
+@lru_cache(maxsize=1 << 16)
+def spells(pattern: str, name: str) -> bool:
+    """Tell whether a pattern matches the whole of a name."""
+    return re.fullmatch(pattern, name) is not None

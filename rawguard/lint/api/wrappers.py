@@ -1,34 +1,16 @@
-"""The raw device calls, and the sets of C++ wrappers that messages name and fixes write."""
+"""The sets of C++ wrappers that messages name and fixes write."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from rawguard.lint.api.tables import word_set
 
-RAW_CALLS = {
-    "cudaSetDevice": "raw-set-device",
-    "cudaGetDevice": "raw-get-device",
-    "cudaGetDeviceCount": "raw-device-count",
-    "hipSetDevice": "raw-set-device",
-    "hipGetDevice": "raw-get-device",
-    "hipGetDeviceCount": "raw-device-count",
-}
-CUPY_CALLS = {
-    "setDevice": "raw-set-device",
-    "getDevice": "raw-get-device",
-    "getDeviceCount": "raw-device-count",
-}
-RAW_STEM = b"etDevice"  # in all of those names, so that one search rules out most files
-CUPY_DEVICE = "cupy.cuda.Device"
-CUPY_SELECT = "use"  # its method that makes a raw call
-
-# Libraries' macros that evaluate a call, and neither quote it nor change it.
+# These macros of libraries evaluate a call, and neither quote it nor change it.
 STATUS_MACROS = word_set(
     "AT_CUDA_CHECK C10_CUDA_CHECK C10_CUDA_CHECK_WARN C10_CUDA_ERROR_HANDLED C10_CUDA_IGNORE_ERROR"
 )
-# What <rawguard/device.h> brings that a program may have named a global after: from C, and in `std`.
+# <rawguard/device.h> brings these names, from C and in `std`, and a program may have a global of that name.
 C_NAMES_BROUGHT = word_set(
     "BUFSIZ EOF FILE abort abs clock daylight div errno exit free getline labs rand random remove rename "
     "rewind select stderr stdin stdout system time timezone tm"
@@ -42,10 +24,14 @@ STD_NAMES_BROUGHT = word_set(
 RESTORE = "restore"  # the key for a cudaSetDevice that puts a saved device back
 
 
-class Wrappers(NamedTuple):
-    name: str
-    include: str | None
-    calls: Mapping[str, str]
+class Wrappers:
+    def __init__(self, name: str, include: str | None, calls: Mapping[str, str]) -> None:
+        self.name = name
+        self.include = include
+        self.calls = calls
+
+    def __repr__(self) -> str:
+        return f"Wrappers({self.name}, {self.include}, {self.calls})"
 
 
 RAWGUARD = Wrappers(

@@ -12,11 +12,13 @@ from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import UsageError
 from rawguard.findings.reports import write_report
 from rawguard.findings.terminal import plural, printable, shown_path, tell
+from rawguard.lint.catalog import catalog
 from rawguard.lint.commands import summary
-from rawguard.lint.engine import Engine
-from rawguard.lint.rules import catalog
-from rawguard.lint.run import Run
-from rawguard.lint.workspace.settings import Flags, Settings
+from rawguard.lint.engine.batches import checked_before
+from rawguard.lint.engine.engine import Engine
+from rawguard.lint.engine.run import Run
+from rawguard.lint.engine.settings import Flags, Settings
+from rawguard.lint.rules import catalog_with_pages
 
 
 class Options(NamedTuple):
@@ -32,6 +34,7 @@ class Options(NamedTuple):
     no_baseline: bool
     stdin_filename: str | None
     statistics: bool
+    show_gaps: bool
     jobs: int | None
     no_cache: bool
 
@@ -62,11 +65,28 @@ def check(flags: Flags, options: Options) -> int:
         elif options.write_baseline:
             _write_baseline(run, options.write_baseline)
         else:
-            _report(run, options, new, stream)
+            _report(run, options, _less_earlier_batches(new, run, f"{flags} {options.fix}"), stream)
+            _tell_gaps(run, options)
             _sum_up(run, options, new, failing, fixed)
+    for gap in run.large_gaps():
+        outcome = "not fully checked, as" if gap.line else "not read:"
+        tell(printable(f"warning: {shown_path(gap.path)}: {outcome} {gap.cause}"))
     for path, reason in sorted(run.failures):
         tell(printable(f"error: {shown_path(path)}: {reason}"))
     return 2 if run.failures else int(bool(failing))
+
+
+def _less_earlier_batches(new: list[Diagnostic], run: Run, command: str) -> list[Diagnostic]:
+    earlier = checked_before(run.paths, command)
+    return [each for each in new if not any(place.path in earlier for place in (each.place, *each.related))]
+
+
+def _tell_gaps(run: Run, options: Options) -> None:
+    for gap in run.gaps if options.show_gaps else ():
+        place = f"{shown_path(gap.path)}:{gap.line}" if gap.line else shown_path(gap.path)
+        tell(printable(f"gap: {place}: {gap.cause}"))
+    if run.skipped:
+        tell(printable(summary.skipped(list(map(shown_path, run.skipped)))))
 
 
 def _report(run: Run, options: Options, new: list[Diagnostic], default: TextIO) -> None:
@@ -77,7 +97,9 @@ def _report(run: Run, options: Options, new: list[Diagnostic], default: TextIO) 
         if options.statistics:
             print(summary.statistics(new), end="", file=stream if for_people else sys.stderr)
         if not for_people or (new and not options.statistics):
-            write_report(options.format, new, catalog(), stream)
+            write_report(
+                options.format, new, catalog_with_pages() if options.format == "sarif" else catalog(), stream
+            )
 
 
 def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Diagnostic], fixed: int) -> None:
@@ -88,6 +110,8 @@ def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Dia
     known = len(run.findings()) - len(new)
     if options.format in ("text", "concise"):
         tell(summary.tally(new, files=len(run.paths), fixed=fixed, known=known))
+        if run.gaps:
+            tell(summary.gaps(len(run.gaps), are_shown=options.show_gaps))
     if options.format == "text":
         for step in summary.next_steps(new, failing, has_baseline=bool(known or options.no_baseline)):
             tell(step)
@@ -102,9 +126,9 @@ def _show_diff(run: Run, options: Options, new: list[Diagnostic]) -> None:
             stream.buffer.write(unified_diff(before, after.source))
     fixable = sum(len(after.fixed) for _, after in changes)
     has_more = not options.unsafe_fixes and any(diagnostic.fix == "unsafe" for diagnostic in new)
+    advice = " --unsafe-fixes shows more." if has_more else ""
     tell(
-        f"Would fix {fixable:,} of {plural(len(new), 'finding')}, in {plural(len(changes), 'file')}."
-        + " --unsafe-fixes shows more." * has_more
+        f"Would fix {fixable:,} of {plural(len(new), 'finding')}, in {plural(len(changes), 'file')}.{advice}"
     )
 
 

@@ -10,9 +10,9 @@ from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import FileError, UsageError
 from rawguard.findings.reports import full_message, heading
 from rawguard.findings.source import read_bytes
-from rawguard.lint.engine import Engine
-from rawguard.lint.run import Run
-from rawguard.lint.workspace.settings import Flags, Settings
+from rawguard.lint.engine.engine import Engine
+from rawguard.lint.engine.run import Run
+from rawguard.lint.engine.settings import Flags, Settings
 
 _SEVERITIES = {"error": "error", "warning": "warning", "hint": "advice"}
 
@@ -48,11 +48,21 @@ def _messages(run: Run, paths: list[str], unsafe_fixes: bool) -> list[dict[str, 
     for before, after in run.fixes(unsafe=unsafe_fixes):
         # lintrunner takes one replacement a file, as UTF-8, and shows what else is reported even
         # after applying it. So the findings that it fixes share one message.
-        if before.encoding == "utf-8":
+        if before.is_utf8:
             covered.update(after.fixed)
             texts = {"original": before.encoded().decode(), "replacement": after.source.encoded().decode()}
             messages.append(_message(sorted(after.fixed, key=Diagnostic.order)) | texts)
     messages += [_message([diagnostic]) for diagnostic in run.new_findings() if diagnostic not in covered]
+    messages += [
+        {
+            "path": gap.path,
+            "line": gap.line or None,
+            "name": "not-read",
+            "severity": "advice",
+            "description": gap.cause,
+        }
+        for gap in run.large_gaps()
+    ]
     return messages + [
         {"path": path, "name": "not-checked", "description": why} for path, why in run.failures
     ]

@@ -10,6 +10,7 @@ from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.terminal import plural
 
 _TOO_MANY_AT_ONCE = 20
+_MOST_NAMED = 3
 
 
 def statistics(diagnostics: list[Diagnostic]) -> str:
@@ -36,6 +37,16 @@ def tally(new: list[Diagnostic], *, files: int, fixed: int, known: int) -> str:
     return f"Checked {plural(files, 'file')}: {found}{details}."
 
 
+def gaps(count: int, *, are_shown: bool) -> str:
+    advice = "" if are_shown else " `--show-gaps` says where."
+    return f"{plural(count, 'gap')}: code that could not be judged.{advice}"
+
+
+def skipped(paths: list[str]) -> str:
+    more = f" and {len(paths) - _MOST_NAMED:,} more" if len(paths) > _MOST_NAMED else ""
+    return f"Skipped, as neither C++ nor Python: {', '.join(paths[:_MOST_NAMED])}{more}."
+
+
 def next_steps(new: list[Diagnostic], failing: list[Diagnostic], *, has_baseline: bool) -> Iterator[str]:
     """Yield advice for a run that found `new`, of which `failing` make the exit status 1."""
     errors = [diagnostic for diagnostic in new if diagnostic.severity == "error"]
@@ -44,7 +55,8 @@ def next_steps(new: list[Diagnostic], failing: list[Diagnostic], *, has_baseline
         task = f"fix the {'error' if len(errors) == 1 else 'errors'}" if errors else "review what is listed"
         yield f"Next: {task}. `rawguard rule {rule}` explains that rule."
     if fixes := {diagnostic.fix for diagnostic in first if diagnostic.fix}:
-        yield f"`--diff{' --unsafe-fixes' * ('unsafe' in fixes)}` shows the fixes without applying them."
+        flags = "--diff --unsafe-fixes" if "unsafe" in fixes else "--diff"
+        yield f"`{flags}` shows the fixes without applying them."
     if len(failing) > len(errors):
         yield "`--fail-on error` lets warnings pass, and `--ignore RULE` turns a rule off."
     if len(failing) > _TOO_MANY_AT_ONCE and not has_baseline:

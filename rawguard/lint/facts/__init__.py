@@ -1,1 +1,1 @@
-"""Turns one file into its functions and their events, as plain data."""
+"""Gives each event the roles that the tables have for it."""

@@ -11,7 +11,7 @@ from rawguard.findings.terminal import shown_path
 def unified_diff(before: Source, after: Source) -> bytes:
     path = os.fsencode(shown_path(before.path))
     # The tab ends a name that holds spaces.
-    old, new = (prefix + path.lstrip(b"/") + b"\t" * (b" " in path) for prefix in (b"a/", b"b/"))
+    old, new = (prefix + path.lstrip(b"/") + (b"\t" if b" " in path else b"") for prefix in (b"a/", b"b/"))
     lines = difflib.diff_bytes(difflib.unified_diff, _lines(before), _lines(after), old, new)
     return b"".join(
         line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n" for line in lines

@@ -7,8 +7,9 @@ from functools import cache, lru_cache
 
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes.includes import CUDA_HEADER, Placer
-from rawguard.lint.fixes.surroundings import Surroundings, lead
+from rawguard.lint.fixes.surroundings import Surroundings
 from rawguard.lint.syntax.cpp.file import CppFile
+from rawguard.lint.syntax.cpp.lexing import tokens_before
 
 _OUTERMOST_NAMESPACE = re.compile(r"(?<![\w:])(\w+)::")
 
@@ -32,11 +33,13 @@ class _Fitter:
         return fix._replace(edits=tuple(map(self._qualified, fix.edits)))
 
     def _qualified(self, edit: Edit) -> Edit:
-        before = lead(self._file.code, edit.span.start)
-        if before.endswith(b"::"):
+        before = next(tokens_before(self._file.code, edit.span.start), "")
+        if before == "::":
             return edit
-        text = _OUTERMOST_NAMESPACE.sub(lambda name: "::" * self._is_hidden(name[1]) + name[0], edit.text)
-        return Edit(edit.span, " " * (before.endswith(b":") and text.startswith(":")) + text)
+        text = _OUTERMOST_NAMESPACE.sub(
+            lambda name: f"::{name[0]}" if self._is_hidden(name[1]) else name[0], edit.text
+        )
+        return Edit(edit.span, f" {text}" if before == ":" and text.startswith(":") else text)
 
 
 _fitter = lru_cache(maxsize=2)(_Fitter)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tree_sitter import Node
 
-from rawguard.findings.source import suffix_of
+from rawguard.findings.source import Span, suffix_of
+from rawguard.lint.facts.python.file import PythonFacts, python_file
 from rawguard.lint.finding import Edit
+from rawguard.lint.model import IMPORTED, MODULE, Event, Function, Variable
 from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.scopes import Binding
-from rawguard.lint.syntax.python.syntax import field, text, unwrapped
-from rawguard.lint.syntax.trees import ancestors, operands, span_of
+from rawguard.lint.syntax.python.tree import operands, parse, text
+from rawguard.lint.syntax.words import as_bytes, find_words
 
+RUNTIME = "rawguard.runtime"
 _IMPORTS = ("import_statement", "import_from_statement", "future_import_statement")
 
 
@@ -23,32 +24,73 @@ class Spelling(NamedTuple):
     needs: tuple[str, ...]  # for `Fix.needs`: `module:name`, `module:name:alias` or nothing
 
 
-def spell(file: PythonFile, module: str, name: str, at: int) -> Spelling:
+def spell(user: Event, module: str, name: str) -> Spelling:
     """Return the name itself, or an alias if the file uses that for something else or a `*` import may."""
-    prefix = f"{module.partition('.')[0]}_"
-    alias = prefix * any(starred != module for starred in file.scopes.module.star_imports) + name
-    while True:
-        if not file.uses_name(alias):
-            return Spelling(alias, (f"{module}:{name}" + f":{alias}" * (alias != name),))
-        bindings = file.scopes.module.bindings.get(alias, [])
-        is_ours = len(bindings) == 1 and bindings[0].imported == f"{module}.{name}" and bindings[0].start < at
-        if is_ours and bindings[0].statement.parent == file.root and reaches(file, bindings[0], at):
+    file, prefix = python_file(user.function), f"{module.partition('.')[0]}_"
+    alias = prefix + name if any(starred != module for starred in file.module.star_imports) else name
+    while _is_taken(file, alias):
+        variable = file.module.variables.get(alias)
+        is_ours = variable and [each.path for each in variable.values] == [f"{module}.{name}"]
+        if (
+            variable
+            and is_ours
+            and variable.span.start < user.start
+            and _reaches(variable, user, is_sure=True)
+        ):
             return Spelling(alias, ())
         alias = prefix + alias
+    return Spelling(alias, (f"{module}:{name}" if alias == name else f"{module}:{name}:{alias}",))
 
 
-def reaches(file: PythonFile, binding: Binding, at: int) -> bool:
-    """Tell whether a module's import is made at run time, and is neither shadowed at `at` nor deleted."""
-    name, place = text(binding.target), file.root.descendant_for_byte_range(at, at) or file.root
-    is_shadowed = any(name in scope.bindings for scope in list(file.scopes.around(place))[:-1])
-    is_for_types = any("TYPE_CHECKING" in text(field(up, "condition")) for up in ancestors(binding.statement))
-    return not is_shadowed and not is_for_types and not is_deleted(file, name)
+def name_for(user: Event, module: str) -> str | None:
+    """Return the name by which the code at an event can reach a module, if the file imports that."""
+    for name, variable in python_file(user.function).module.variables.items():
+        values = variable.values
+        if (
+            values
+            and values[0].path == module
+            and IMPORTED in values[0].traits
+            and _reaches(variable, user, is_sure=False)
+        ):
+            return name
+    return None
 
 
-@lru_cache(maxsize=16)
-def is_deleted(file: PythonFile, name: str) -> bool:
+@lru_cache(maxsize=4)
+def _is_taken(file: PythonFacts, name: str) -> bool:
+    """Tell whether any variable of the file has a name. An attribute is none."""
+    code = file.syntax.code
+    return any(not code[: span.start].rstrip().endswith(b".") for span in find_words(code, [as_bytes(name)]))
+
+
+def _reaches(imported: Variable, user: Event, *, is_sure: bool) -> bool:
+    """Tell whether a module's import is made at run time, and is neither shadowed at an event nor deleted."""
+    file, function = python_file(user.function), cast("Function | None", user.function)
+    while function and function.name != MODULE:
+        if imported.name in function.variables:
+            return False
+        function = function.outer
+    blocks = [block for block in file.module.body.blocks if block.span.holds(imported.span.start)]
+    is_for_types = any(
+        each.last_name == "TYPE_CHECKING" for block in blocks if block.test for each in block.test.written()
+    )
+    return not (blocks and is_sure) and not is_for_types and not is_deleted(file, imported.name)
+
+
+@lru_cache(maxsize=4)
+def is_deleted(file: PythonFacts, name: str) -> bool:
     """Tell whether any `del` in the file names this variable."""
-    return re.search(rb"\bdel\b[^\n;]*\b%s\b(?![.[])" % name.encode(), file.text.code) is not None
+    uses = (
+        use
+        for outer in file.mentioning("del")
+        for each in outer.family
+        for use in each.uses
+        if use.event.kind == "delete"
+    )
+    return any(
+        term.is_named and term.last_name == name and (parent is None or parent.kind == "list")
+        for term, parent, _ in uses
+    )
 
 
 def add_imports(file: PythonFile, needs: list[tuple[str, int]]) -> list[Edit]:
@@ -73,7 +115,10 @@ def add_imports(file: PythonFile, needs: list[tuple[str, int]]) -> list[Edit]:
                 statement.names, libcst.ImportStar
             )
             edits.append(
-                Edit(span_of(existing), render(statement.with_changes(names=[*statement.names, *aliases])))
+                Edit(
+                    Span(*existing.byte_range),
+                    render(statement.with_changes(names=[*statement.names, *aliases])),
+                )
             )
         else:
             dotted = libcst.parse_expression(module)
@@ -84,8 +129,10 @@ def add_imports(file: PythonFile, needs: list[tuple[str, int]]) -> list[Edit]:
 
 def _extendable_import(file: PythonFile, module: str, before: int) -> Node | None:
     """Return a one-line `from module import ...` at the top level."""
-    for statement in file.root.named_children:
-        is_same_module = statement.end_byte < before and text(field(statement, "module_name")) == module
+    for statement in parse(file, None).named_children:
+        is_same_module = (
+            statement.end_byte < before and text(statement.child_by_field_name("module_name")) == module
+        )
         if is_same_module and not statement.has_error and not set("*\n") & set(text(statement)):
             return statement
     return None
@@ -93,14 +140,13 @@ def _extendable_import(file: PythonFile, module: str, before: int) -> Node | Non
 
 def _new_import(file: PythonFile, line: str, first_use: int) -> Edit:
     """Put a line after the first run of imports, else after the docstring, else above the first statement."""
-    source, statements = file.source, operands(file.root)
+    source, statements = file.source, operands(parse(file, None))
     anchor = None
     for index, statement in enumerate(statements):
         if statement.end_byte > first_use:
             break
-        is_docstring = index == 0 and [unwrapped(child).type for child in operands(statement)] in (
-            ["string"],
-            ["concatenated_string"],
+        is_docstring = index == 0 and not file.code[statement.start_byte : statement.end_byte].strip(
+            b'rRuU()" \r\n\\'
         )
         if statement.type in _IMPORTS or is_docstring:
             anchor = index
@@ -124,8 +170,9 @@ def _above_attached_comments(file: PythonFile, statement: Node) -> int:
     return offset
 
 
+@lru_cache(maxsize=2)
 def takes_fixes(file: PythonFile) -> bool:
     """Tell whether the file is neither a notebook nor so broken that an import has no place in it."""
-    return suffix_of(file.source.path) != "ipynb" and not any(
-        node.is_error for node in (file.root, *file.root.children)
-    )
+    root = parse(file, None)
+    is_broken = file.damage or any(node.is_error for node in (root, *root.children))
+    return suffix_of(file.source.path) != "ipynb" and not is_broken

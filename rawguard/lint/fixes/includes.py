@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from rawguard.findings.source import suffix_of
@@ -44,12 +44,14 @@ class _Spot(NamedTuple):
     follows_include: bool = False
 
 
+@lru_cache(maxsize=2)
 def uses_pytorch(file: CppFile) -> bool:
     """Tell whether the file includes PyTorch, and so may include c10."""
     headers = (include.header for include in file.directives.includes)
     return any(map(_PYTORCH_HEADER.match, headers)) and not uses_stable_abi(file)
 
 
+@lru_cache(maxsize=2)
 def uses_stable_abi(file: CppFile) -> bool:
     """Tell whether the file keeps to PyTorch's stable interface, where c10's headers are an error."""
     return any(
@@ -61,6 +63,7 @@ def uses_stable_abi(file: CppFile) -> bool:
     )
 
 
+@lru_cache(maxsize=2)
 def takes_cpp_include(file: CppFile) -> bool:
     """Tell whether the file is neither C, nor a header that C may include, nor a fragment of another file."""
     suffix, includes = suffix_of(file.source.path), file.directives.includes
@@ -211,7 +214,8 @@ class Placer:
             written = data[slice(*directive.operand)].decode(errors="replace")
             test = " ".join(re.sub(r"(?s)/\*.*?\*/|//.*|\\\r?\n", " ", written).split())
         if directive.keyword.endswith("def"):
-            return f"{'!' * directive.keyword.endswith('ndef')}defined({test.partition(' ')[0]})"
+            negation = "!" if directive.keyword.endswith("ndef") else ""
+            return f"{negation}defined({test.partition(' ')[0]})"
         return re.sub(r"\bdefined ?(?:\( ?(\w+) ?\)|\b(\w+))", r"defined(\1\2)", test)
 
     def _macro_name(self, directive: Directive) -> str:
@@ -259,14 +263,14 @@ def _negated(test: str) -> str:
 
 def _as_directive(test: str) -> str:
     plain = re.fullmatch(r"(!?)defined\((\w+)\)", test)
-    return f"#if{'n' * len(plain[1])}def {plain[2]}" if plain else f"#if {test}"
+    return f"#{'ifndef' if plain[1] else 'ifdef'} {plain[2]}" if plain else f"#if {test}"
 
 
 def _above_first_code(file: CppFile) -> int:
     """Return the start of the first code or directive, or of the comments that are attached to it."""
     source, code_start = file.source, skip_space(file.code, 0)
     offset = source.line_start(code_start)
-    for comment in reversed([comment for comment in file.comments() if comment.start < code_start]):
+    for comment in reversed([comment for comment in file.comments if comment.start < code_start]):
         if source.line_of(comment.end) < source.line_of(offset) - 1:
             break
         offset = source.line_start(comment.start)

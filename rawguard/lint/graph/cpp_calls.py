@@ -1,146 +1,286 @@
-"""Which of the project's functions and macros a C++ call means."""
+"""Which of the project's functions and macros a C++ call means, and which events may mean a function."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from rawguard.findings.source import suffix_of
-from rawguard.lint.api.roles import Role
-from rawguard.lint.facts import model
-from rawguard.lint.facts.model import MEMBER, MODULE, NESTED, Event, Function, Trait
-from rawguard.lint.graph.facts import Facts
+from rawguard.lint.facts.cpp.calls import UNKNOWN_CLASS, function_named
+from rawguard.lint.facts.cpp.file import CppFacts, cpp_file
+from rawguard.lint.facts.cpp.streams import may_be_several
+from rawguard.lint.graph.files import Files, Wanted
+from rawguard.lint.graph.trace import traced
+from rawguard.lint.model import CALL_OPERATOR, MODULE, NESTED, Event, Function, Term, Trait, passed
+from rawguard.lint.roles import Role
 
-_MAX_DEFINERS = 12  # A name that more files seem to define is ambiguous, and not worth their outlines.
-_MAX_HEADERS = 2  # that seem to define a class
-_MAX_MACRO_DEPTH = 6
-_DISTINCTIVE = 12  # letters in a method's name, from which its class need not be known
+_MOST_DEFINERS = 12  # A name that more files seem to define is ambiguous, and not worth their outlines.
+_MOST_HEADERS = 2  # that seem to define a class
+_DEEPEST_MACRO = 6
+_DISTINCTIVE = 12  # From a method's name of so many letters, its class need not be known.
 _COMPILED_ALONE = ("c", "cc", "cpp", "cxx", "cu", "hip")
 
 
-class CppCalls:
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+class Call(NamedTuple):
+    """What resolving a name needs to know of the place where it is used."""
 
-    def targets(self, call: Event) -> list[list[Function]]:
-        """Return a list of candidates for each function that the call runs."""
-        groups = self._named(call)
-        for expanded in self.expansions(call, groups):
-            groups += self._named(expanded) if expanded.roles & Role.CALL else []
-        if call.name.isupper() and call.arguments:
-            groups += self._filed_under(call, call.arguments[0])
+    caller: Function
+    start: int
+    name: str
+    via: str  # `a::b::`, or `Class.` for a method
+    arity: int | None  # how many arguments it has, if that is known
+    constructs: bool
+
+
+class Expansion(NamedTuple):
+    """A call or a binding that a macro makes of one of its arguments."""
+
+    roles: int
+    exported: str
+    call: Call
+
+
+def _call_of(event: Event, target: str) -> Call:
+    owner, dot, name = target.rpartition("." if "." in target else "::")
+    given = event.arguments
+    count = (
+        len(given)
+        if event.roles & Role.CALL and event.kind == "call" and not any(map(may_be_several, given))
+        else None
+    )
+    return Call(event.function, event.start, name, owner + dot, count, bool(event.roles & Role.CONSTRUCTS))
+
+
+class CppCalls:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.trace = files.trace
+
+    def targets(self, event: Event) -> list[list[Function]]:
+        """Return a list of candidates for each function that an event runs."""
+        groups = self._own_targets(event)
+        for expansion in self.expansions(event):
+            groups += self.named(expansion.call) if expansion.roles & Role.CALL else []
+        if event.name.isupper() and event.arguments and event.arguments[0].path:
+            groups += self._filed_under(event.arguments[0].last_name)
         return groups
 
-    def expansions(self, call: Event, groups: list[list[Function]], depth: int = 0) -> Iterator[Event]:
-        """Yield the events in which a macro names one of its arguments, as they are where it is used."""
-        for macro in (each for group in groups for each in group if each.traits & Trait.MACRO):
-            given = model.passed(call, macro)
-            for inner in macro.having(Role.CALL | Role.BINDS) if any(given.values()) else ():
-                arguments = [given.get(argument, argument) for argument in inner.arguments]
-                qualifiers, colons, name = given.get(inner.name, inner.name).rpartition("::")
-                via = inner.via + qualifiers + colons
-                event = call.like(roles=inner.roles, name=name, arguments=arguments, via=via)
-                if inner.name in given:
-                    yield from [event] * bool(name)
-                elif name.isupper() and depth < _MAX_MACRO_DEPTH and arguments != inner.arguments:
-                    yield from self.expansions(event, self._named(inner), depth + 1)
+    def _own_targets(self, event: Event) -> list[list[Function]]:
+        return [group for target in event.targets for group in self.named(_call_of(event, target))]
 
-    def _filed_under(self, call: Event, key: str) -> Iterator[list[Function]]:
-        asker = call.function.path
-        for path in self._facts.files_with(asker, model.FILES, key):
-            for module in self._facts.unit(asker, path, MODULE)[:1]:
-                for filing in module.having(Role.FILES):
-                    yield from self._named(filing) if filing.arguments[0] == key else ()
+    @traced
+    def expansions(self, event: Event) -> list[Expansion]:
+        return list(self._expansions(event, event, {}, 0)) if event.arguments else []
 
-    def _named(self, call: Event) -> list[list[Function]]:
-        caller = call.function
+    def _expansions(self, use: Event, call: Event, outer: dict[str, Term], depth: int) -> Iterator[Expansion]:
+        """`call` stands in a macro that `use` leads to, and `outer` holds what that macro is given."""
+        for macro in (
+            each for group in self._own_targets(call) for each in group if each.traits & Trait.MACRO
+        ):
+            given = {name: _substituted(value, outer) for name, value in passed(call, macro).items()}
+            for inner in macro.having(Role.CALL | Role.BINDS):
+                for target in inner.targets:
+                    qualifiers, colons, name = target.rpartition("::")
+                    if name in given and (named := function_named(given[name])):
+                        found = _call_of(inner, qualifiers + colons + named)._replace(
+                            caller=use.function, start=use.start
+                        )
+                        label = given.get(inner.via)
+                        exported = inner.via if label is None else label.last_name or label.name
+                        yield Expansion(inner.roles, exported, found)
+                is_handed_on = any(each.parameter for each in inner.arguments)
+                if (
+                    inner.name.isupper()
+                    and inner.name not in given
+                    and is_handed_on
+                    and depth < _DEEPEST_MACRO
+                ):
+                    yield from self._expansions(use, inner, given, depth + 1)
+
+    @traced
+    def _filed_under(self, key: str) -> list[list[Function]]:
+        modules = (function for function in self.binders(key) if function.name == MODULE)
+        filings = (event for module in modules for event in module.having(Role.FILES) if event.via == key)
+        return [group for filing in filings for group in self._own_targets(filing)]
+
+    def bindings(
+        self, event: Event, *, may_use_macros: bool
+    ) -> Iterator[tuple[str, str, Callable[[], list[Function]]]]:
+        """Yield the name of each function that an event exports, its name in Python, and what resolves it."""
+        if event.roles & Role.BINDS:
+            found = [Expansion(event.roles, event.via, _call_of(event, target)) for target in event.targets]
+        else:
+            found = self.expansions(event) if may_use_macros and event.name.isupper() else []
+        for roles, exported, call in found:
+            if roles & Role.BINDS:
+                yield call.name, exported, partial(self._bound, call)
+
+    @traced
+    def _bound(self, call: Call) -> list[Function]:
+        return [function for group in self.named(call) for function in group]
+
+    def binders(self, word: str) -> Iterator[Function]:
+        """Yield the functions that may bind or file something, and that hold a word."""
+        for path in self.files.with_word(word, "cpp"):
+            self.trace.note(path)
+            for name in self._binders_in(path):
+                file = self.files.open(path)
+                if any(file.source.data.find(word.encode(), *span) >= 0 for span in file.spans_of(name)):
+                    yield from (
+                        each for function in self.files.functions(path, name) for each in function.family
+                    )
+
+    @traced
+    def _binders_in(self, path: str) -> list[str]:
+        return (
+            self.files.screen(self.files.use(path)).roots([[Role.BINDS]])
+            if self.files.may_have(path, Role.BINDS)
+            else []
+        )
+
+    def named(self, call: Call) -> list[list[Function]]:
+        caller = call.caller
         if call.name.startswith(NESTED):
-            return [[function] for function in caller.unit if function.name == call.name]
-        if not call.name or any(parameter.name == call.name for parameter in caller.parameters):
+            return [[function] for function in caller.outermost.family if function.name == call.name]
+        if call.name in ("", UNKNOWN_CLASS) or any(
+            parameter.name == call.name for parameter in caller.parameters
+        ):
             return []
-        call = self._with_class(call) if call.via.startswith(MEMBER) else call
+        if call.via.startswith(UNKNOWN_CLASS) and not (call := self._with_class(call)).name:
+            return []
         found = [] if call.via == "." and len(call.name) < _DISTINCTIVE else self._nearest(call)
-        if not found and call.name == "apply" and call.via.endswith("::"):  # of an autograd Function
-            found = self._nearest(call.like(name="forward", arguments=["", *call.arguments]))
-        if len(found) < 2:
+        if not found and call.name == "apply" and call.via.endswith("::"):  # It runs an autograd Function.
+            found = self._nearest(call._replace(name="forward", arity=call.arity and call.arity + 1))
+        if len(found) < 2 or len({function.path for function in found}) > 1:
             return [found] if found else []
-        if len({function.path for function in found}) > 1:
-            return [found]
         if found[0].traits & Trait.MACRO and not found[0].traits & Trait.VARIANT:
             # A macro that is defined again and again means its latest text.
-            earlier = [macro for macro in found if macro.start < call.start or macro.path != caller.path]
+            earlier = [macro for macro in found if macro.span.start < call.start or macro.path != caller.path]
             return [] if caller.traits & Trait.MACRO else [[macro] for macro in earlier[-1:]]
         primaries = {
-            (function.scope, *(parameter.type for parameter in function.parameters))
-            for function in found
-            if not function.traits & Trait.VARIANT
+            (each.scope, *(p.type for p in each.parameters))
+            for each in found
+            if not each.traits & Trait.VARIANT
         }
         return [found] if len(primaries) > 1 else [[function] for function in found]
 
-    def _with_class(self, call: Event) -> Event:
+    def _with_class(self, call: Call) -> Call:
         """Return the call of a member's method with that member's class, if a declaration is in sight."""
-        asker, scope, member = call.function.path, call.function.scope, call.via[1:-1]
-        if self._facts.files_with(asker, model.DEFINES, call.name):
-            homes = self._facts.files_with(asker, model.DEFINES, scope[-1]) if scope else []
-            headers = [path for path in homes if suffix_of(path) not in _COMPILED_ALONE]
-            for path in (asker, *headers * (len(headers) <= _MAX_HEADERS)):
-                if classes := self._facts.ask(asker, path, "class_of", member):
-                    is_known = len(classes) == 1 and classes[0]
-                    return call.like(via=f"{classes[0]}.") if is_known else call.like(name="")
-        return call.like(via=".")
+        scope, member = call.caller.scope, call.via[1:-1]
+        if self.files.definers(call.name.removesuffix("()")):
+            headers = [
+                path
+                for path in (self.files.definers(scope[-1]) if scope else ())
+                if suffix_of(path) not in _COMPILED_ALONE
+            ]
+            for path in (call.caller.path, *(headers if len(headers) <= _MOST_HEADERS else ())):
+                file = self.files.use(path)
+                if isinstance(file, CppFacts) and (classes := file.classes_of(member)):
+                    owner = classes.pop()
+                    return call._replace(via=f"{owner}.") if owner and not classes else call._replace(name="")
+        return call._replace(via=".")
 
-    def _nearest(self, call: Event) -> list[Function]:
-        asker = call.function.path
+    def _nearest(self, call: Call) -> list[Function]:
         fitting: list[Function] = []
         for paths in self._definers(call):
-            units = (self._facts.unit(asker, path, call.name) for path in paths)
-            found = [function for unit in units for function in unit if self._fits(function, call)]
+            found = [
+                each for path in paths for each in self.files.functions(path, call.name) if _fits(each, call)
+            ]
             # Defaults may be in a declaration elsewhere, so too few arguments only make a fit less likely.
             if complete := [function for function in found if _has_enough_arguments(function, call)]:
                 return complete
             fitting = fitting or found
         return fitting
 
-    def _definers(self, call: Event) -> Iterator[list[str]]:
+    def _definers(self, call: Call) -> Iterator[list[str]]:
         """Yield the files that may define what is called, the likeliest first."""
-        asker = call.function.path
-        paths = self._facts.files_with(asker, model.DEFINES, call.name.removesuffix("()"))
+        asker, name = call.caller.path, call.name.removesuffix("()")
         owner = call.via.rstrip(".:").rpartition(":")[2]
+        if self.files.defines(asker, name) and (not owner or self.files.defines(asker, owner)):
+            yield [asker]  # Most calls end here, and spare the search of the project.
+        paths = self.files.definers(name)
         if paths and owner:
-            with_class = set(self._facts.files_with(asker, model.DEFINES, owner))
+            with_class = set(self.files.definers(owner))
             yield from _by_nearness(asker, [path for path in paths if path in with_class])
-            # What stands before `::` may be a namespace, which a survey need not list.
+            # What stands before `::` may be a namespace, which is no name that a file is found by.
             paths = [path for path in paths if path not in with_class and call.via.endswith(":")]
         yield from _by_nearness(asker, paths)
 
-    def _fits(self, function: Function, call: Event) -> bool:
-        caller, traits, scope = call.function, function.traits, function.scope
-        is_visible = function.path == caller.path or suffix_of(function.path) not in _COMPILED_ALONE
-        if function.is_nested or (traits & (Trait.MACRO | Trait.FILE_LOCAL) and not is_visible):
-            return False
-        if traits & Trait.MACRO:
-            return not call.via and not call.roles & Role.CONSTRUCTS
-        count = _count(call)
-        if count is not None and count > len(function.parameters) and not traits & Trait.VARIADIC:
-            return False
-        if scope[-1:] == (call.name,):
-            return not call.via.endswith(".")  # a constructor
-        if call.roles & Role.CONSTRUCTS:
-            return False
-        if call.via.endswith("."):
-            is_of_class = call.via == "." or scope[-1:] == (call.via[:-1],)
-            return bool(scope) and is_of_class and not traits & Trait.VIRTUAL
-        if call.via:
-            qualifiers = tuple(call.via.split("::")[:-1])
-            # A namespace's name may be a macro, or be opened by one.
-            return scope[-len(qualifiers) :] == qualifiers or (
-                not traits & Trait.METHOD and qualifiers[-1].isupper()
-            )
-        if not scope or caller.traits & Trait.MACRO or scope[-1] in caller.scope:
-            return True
-        if caller.name == MODULE:  # Its namespace is not known.
-            return not traits & Trait.METHOD
-        return scope[-1] in (self._facts.ask(caller.path, caller.path, "usings") or ())
+    def possible_callers(self, function: Function, wanted: Wanted) -> Iterator[Event]:
+        """Yield the events of the functions that mention a function's name, its class or its key."""
+        if function.is_nested:
+            yield from (event for each in function.outermost.family for event in each.marked)
+            return
+        words = (
+            [*function.scope[-1:], function.name]
+            if function.name in (CALL_OPERATOR, "forward")
+            else [function.name]
+        )
+        for word in words:
+            for path in self.files.with_word(word, "cpp"):
+                file = self.files.use(path)
+                assert isinstance(file, CppFacts)
+                aliases = [
+                    alias
+                    for alias, meant in file.syntax.aliases.items()
+                    if any(word in each for _, each in meant)
+                ]
+                for event in (
+                    event
+                    for each in self.files.mentioning(file, [word, *aliases], wanted)
+                    for event in each.marked
+                ):
+                    if event.roles & Role.FILES and event.name == word and event.via not in words:
+                        words.append(event.via)
+                    names = {
+                        event.name,
+                        *(
+                            each.last_name or each.name
+                            for argument in event.arguments
+                            for each in argument.written()
+                        ),
+                    }
+                    if (
+                        event.name in ("apply", *aliases)
+                        or word in names
+                        or any(word in target for target in event.targets)
+                    ):
+                        yield event
+
+
+def _substituted(value: Term, given: dict[str, Term]) -> Term:
+    named = value.parts[0] if value.kind == "address" else value
+    return given.get(named.name, value) if named.parameter else value
+
+
+def _fits(function: Function, call: Call) -> bool:
+    caller, traits, scope = call.caller, function.traits, function.scope
+    is_visible = function.path == caller.path or suffix_of(function.path) not in _COMPILED_ALONE
+    if traits & (Trait.MACRO | Trait.FILE_LOCAL) and not is_visible:
+        return False
+    if traits & Trait.MACRO:
+        return not call.via and not call.constructs
+    if call.arity is not None and call.arity > len(function.parameters) and not traits & Trait.VARIADIC:
+        return False
+    if scope[-1:] == (call.name,):
+        return not call.via.endswith(".")  # It is a constructor.
+    if call.constructs:
+        return False
+    if call.via.endswith("."):
+        return bool(scope) and call.via in (".", f"{scope[-1]}.") and not traits & Trait.VIRTUAL
+    if call.via:
+        qualifiers = tuple(call.via.split("::")[:-1])
+        # A namespace's name may be a macro, or be opened by one.
+        return scope[-len(qualifiers) :] == qualifiers or (
+            not traits & Trait.METHOD and qualifiers[-1].isupper()
+        )
+    if not scope or caller.traits & Trait.MACRO or scope[-1] in caller.scope:
+        return True
+    if caller.name == MODULE:  # Its namespace is not known.
+        return not traits & Trait.METHOD
+    return scope[-1] in cpp_file(caller).usings
 
 
 def _by_nearness(asker: str, paths: list[str]) -> Iterator[list[str]]:
@@ -151,19 +291,12 @@ def _by_nearness(asker: str, paths: list[str]) -> Iterator[list[str]]:
     while paths and folder != (folder := os.path.dirname(folder)):
         prefix = os.path.join(folder, "")
         near = [path for path in paths if path.startswith(prefix) and path != asker]
-        if len(near) > _MAX_DEFINERS:
+        if len(near) > _MOST_DEFINERS:
             return
         yield near
         paths = [path for path in paths if not path.startswith(prefix)]
 
 
-def _count(call: Event) -> int | None:
-    """Return the number of a call's arguments, if that is known."""
-    is_call = call.roles & (Role.CALL | Role.HANDS_ON_STREAM)
-    return len(call.arguments) if is_call and f"{model.SPLAT}=" not in call.arguments else None
-
-
-def _has_enough_arguments(function: Function, call: Event) -> bool:
-    count = _count(call)
+def _has_enough_arguments(function: Function, call: Call) -> bool:
     needed = sum(each.default is None and "..." not in each.type for each in function.parameters)
-    return count is None or count >= needed
+    return call.arity is None or call.arity >= needed

@@ -3,57 +3,102 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from rawguard.lint.facts import model
-from rawguard.lint.facts.model import Event, Function, Trait
-from rawguard.lint.graph.program import Program
+from rawguard.lint.graph.program import Program, Question
 from rawguard.lint.graph.search import Path, Search
+from rawguard.lint.model import MODULE, NESTED, Event, Function, Trait, Variable, passed
+from rawguard.lint.roles import Role
+from rawguard.lint.values.origins import SAME, Origin, origin_of, origins_given
 
-# Given a call and the arguments that it passes for the parameters followed, the caller's names to follow.
-# STRIDED among those ends the way there, as at an entry point.
-Passes = Callable[[Event, list[str]], set[str]]
-_State = tuple[
-    Function, frozenset[str], bool
-]  # with the parameters followed, and whether one is a known tensor
+# Given a call and the origins of what it passes for the parameters followed, this returns the caller's
+# parameters to follow. None ends the way there, as at an entry point.
+Passes = Callable[[Event, list[Origin]], set[Variable] | None]
+
+
+_LAUNCHES = Question(Role.LAUNCH)
+
+
+class _State(NamedTuple):
+    function: Function
+    followed: frozenset[Variable] | None
+    is_tensor: bool  # One of the parameters on the way is known to be a tensor.
 
 
 def ways_in(
-    function: Function, names: set[str], passes: Passes, program: Program, *, from_backward: bool = False
+    function: Function,
+    parameters: set[Variable],
+    passes: Passes,
+    program: Program,
+    *,
+    from_backward: bool = False,
 ) -> Iterator[tuple[Function, list[Event]]]:
     """Yield each entry point that hands a tensor to one of these parameters, and the calls on the way."""
 
-    def state(holder: Function, followed: set[str], is_tensor: bool) -> _State:
-        tensors = (each.name for part in _with_outer(holder) for each in part.parameters if each.is_tensor)
-        return holder, frozenset(followed), is_tensor or not followed.isdisjoint(tensors)
+    def state(holder: Function, followed: set[Variable] | None, *, is_tensor: bool) -> _State:
+        return _State(
+            holder,
+            followed if followed is None else frozenset(followed),
+            is_tensor or any(each.is_tensor for each in followed or ()),
+        )
 
     def onward(current: _State, _: Path | None) -> Iterator[tuple[Event, _State]]:
         callee, followed, is_tensor = current
-        has_ended = callee.traits & Trait.BACKWARD or model.STRIDED in followed
-        for call in () if has_ended else program.callers(callee):
-            given = model.passed(call, callee)
-            own = {parameter.name for parameter in callee.parameters}
-            # A name that is no parameter is that of the function around it, or the object's own.
-            arguments = [given.get(name, "") if name in own else name for name in sorted(followed)]
-            if outer := passes(call, arguments) - {""}:
-                yield call, state(call.function, outer, is_tensor)
+        for call in program.callers(callee) if followed and not callee.traits & Trait.BACKWARD else ():
+            outer = passes(call, origins_for(call, callee, followed or frozenset()))
+            if outer is None or outer:
+                yield call, state(call.function, outer, is_tensor=is_tensor)
 
-    for (reached, followed, is_tensor), path in Search([state(function, names, is_tensor=False)], onward):
-        if model.STRIDED in followed or (
+    for (reached, followed, is_tensor), path in Search(
+        [state(function, parameters, is_tensor=False)], onward
+    ):
+        if followed is None or (
             is_tensor and (from_backward if reached.traits & Trait.BACKWARD else _is_entry(reached, program))
         ):
             yield reached, list(path or ())[::-1]
 
 
-def _with_outer(function: Function) -> list[Function]:
-    return [
-        each
-        for each in function.unit
-        if each is function or (function.is_nested and each.plain_name in function.scope)
+def origins_for(call: Event, callee: Function, parameters: frozenset[Variable]) -> list[Origin]:
+    """Return where a call gets what some variables of its callee hold."""
+    given, found = passed(call, callee), []
+    for parameter in sorted(parameters, key=lambda each: each.span):
+        if parameter in callee.parameters:
+            found.append(origin_of(given.get(parameter.name), call))
+        elif callee.outer:  # It belongs to the function around the callee.
+            found.append(Origin(parameter, SAME))
+        else:  # It is the object's own.
+            found.append(origin_of(call.receiver or call.callee, call))
+    return list(filter(None, found))
+
+
+def entry_leads(functions: list[Function], program: Program) -> list[Function]:
+    """Return the functions whose ways between an entry point and a launch may pass through these.
+
+    In Python a finding starts at the launch, and so lies below. In C++ it starts at the entry point.
+    """
+    own = [each for each in functions if not each.is_python]
+    bound = [
+        callee
+        for each in functions
+        if each.is_python
+        for call in each.marked
+        for callee in program.callees(call)
+        if not callee.is_python
     ]
+    launchers = program.below((each for each in functions if each.is_python), _may_pass_a_tensor)
+    return [*launchers, *bound, *program.above(each for each in own if program.reaches(_LAUNCHES, each))]
+
+
+def _may_pass_a_tensor(call: Event) -> bool:
+    """Tell whether a call in Python can be a step on a way in."""
+    if not call.function.is_python or not call.roles & (Role.CALL | Role.INDEXED):
+        return False
+    is_nested = any(target.startswith(NESTED) for target in call.targets)
+    return is_nested or any(origins_given(call)) or origin_of(call.receiver or call.callee, call) is not None
 
 
 def _is_entry(function: Function, program: Program) -> bool:
-    if function.is_nested or function.name == model.MODULE:
+    if function.is_nested or function.name == MODULE:
         return False
     is_private_class = any(name.startswith("_") for name in function.scope)
     if function.traits & Trait.OPERATOR and is_private_class:

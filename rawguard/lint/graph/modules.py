@@ -19,7 +19,8 @@ class Modules:
             if path.endswith(".py"):
                 folder, _, name = path.rpartition(os.sep)
                 self._files[folder if name == _INIT else path[:-3]] = path
-                self._packages.update([folder] * (name == _INIT))
+                if name == _INIT:
+                    self._packages.add(folder)
                 while folder not in self._folders and folder.startswith(root):
                     self._folders.add(folder)
                     folder = folder.rpartition(os.sep)[0]

@@ -5,18 +5,25 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
-from rawguard.lint.api.roles import Role
-from rawguard.lint.facts import model
-from rawguard.lint.facts.model import MODULE, NESTED, Event, Function
-from rawguard.lint.graph.facts import Facts
+from rawguard.findings.errors import FileError
+from rawguard.lint.facts.python.file import CLASS, FUNCTION, PythonFacts
+from rawguard.lint.graph.files import Files, Wanted
 from rawguard.lint.graph.modules import Modules
-from rawguard.lint.syntax.python.surface import BASES, CLASS, FUNCTION, OWN
+from rawguard.lint.graph.notes import LAYOUT
+from rawguard.lint.graph.trace import traced
+from rawguard.lint.model import MODULE, NESTED, Event, Function
+from rawguard.lint.paths import is_library_path
+from rawguard.lint.roles import Role
+from rawguard.lint.values.names import BASES, OWN
 
 _STEP = re.compile(r"\(\)|\^|[^.()^]+")
-_CALLED_AS = {"forward": "apply", "backward": "apply"}  # on an autograd Function
-_MAX_CALLING_FILES = 40
+_WORD = re.compile(r"\w+")
+_CALLED = re.compile(rb"(?:\.default)?[\s)]*+[(\[]")
+_CALLED_BY_CLASS = ("__init__", "__call__", "__enter__", "forward", "backward")
+_MOST_CALLING_FILES = 40
 
 
 class _Object(NamedTuple):
@@ -26,80 +33,157 @@ class _Object(NamedTuple):
 
 
 class PythonCalls:
-    def __init__(self, facts: Facts, modules: Modules) -> None:
-        self._facts = facts
+    def __init__(self, files: Files, modules: Modules) -> None:
+        self.files = files
+        self.trace = files.trace
         self._modules = modules
-        self._known: dict[tuple[str, str], list[Function]] = {}
 
-    def targets(self, call: Event) -> list[list[Function]]:
-        caller = call.function
+    def targets(self, call: Event) -> list[Function]:
         found: list[Function] = []
-        for name in filter(None, call.name.split("|")):
-            if name.startswith(NESTED):
-                own = [function for function in caller.unit if function.name == name]
-                found += own or [
-                    f for f in self._facts.unit(caller.path, caller.path, MODULE) if f.name == name
-                ]
+        for name in call.targets:
+            if name.startswith(NESTED):  # A lambda of the module's may be called from any function.
+                homes = [call.function.outermost, *self.files.functions(call.function.path, MODULE)]
+                found += (function for home in homes for function in home.family if function.name == name)
             else:
-                found += self.functions(caller.path, name)
-                if call.roles & (Role.ENTERS | Role.DECORATES):
-                    found += self.functions(caller.path, f"{name}().__enter__")
-        return [list(dict.fromkeys(found))] if found else []
+                found += self.functions(call.function.path, name)
+        return list(
+            dict.fromkeys(
+                found + self.entered(call) if call.roles & (Role.ENTERS | Role.DECORATES) else found
+            )
+        )
 
+    def entered(self, call: Event) -> list[Function]:
+        """Return the methods that run when a call's result is entered."""
+        return [
+            function
+            for name in call.targets
+            for function in self.functions(call.function.path, f"{name}().__enter__")
+        ]
+
+    @traced
     def functions(self, path: str, name: str) -> list[Function]:
         """Return the functions that calling a dotted name runs, as the file at `path` writes it."""
-        if (path, name) not in self._known:
-            search = _Search(self._facts, self._modules, path)
-            called = (
-                function for each in search.objects(path, name) for function in search.when_called(each)
-            )
-            units = (self._facts.unit(path, each.path, each.name) for each in dict.fromkeys(called))
-            self._known[path, name] = [
-                function for unit in units for function in unit if not function.is_nested
-            ]
-        return self._known[path, name]
+        self.trace.note(LAYOUT)
+        search = _Search(self, self._modules)
+        called = (function for each in search.objects(path, name) for function in search.when_called(each))
+        return [
+            function
+            for each in dict.fromkeys(called)
+            for function in self.files.functions(each.path, each.name)
+        ]
 
-    def possible_callers(self, function: Function) -> Iterator[Event]:
+    def _file(self, path: str) -> PythonFacts:
+        file = self.files.use(path)
+        assert isinstance(file, PythonFacts)
+        return file
+
+    @traced
+    def meaning(self, path: str, name: str) -> list[str]:
+        try:
+            return self._file(path).meaning(name)
+        except FileError:
+            return [FUNCTION]  # Reading the function notes the gap.
+
+    def importers(self, name: str) -> Iterator[str]:
+        """Yield the library's files that import a name."""
+        paths = self.files.with_word(name, "python")
+        return (
+            path
+            for path in paths
+            if is_library_path(path, self.files.project.root) and self.imports(path, name)
+        )
+
+    def imports(self, path: str, name: str) -> bool:
+        return name in self._file(path).syntax.imported_words
+
+    def possible_callers(
+        self, function: Function, roles: int, wanted: Wanted | None = None
+    ) -> Iterator[Event]:
         """Yield the events that may call a function, by their names alone. Its own file's come first."""
         if function.is_nested:
-            events = (event for each in function.unit for event in each.events)
-            yield from (event for event in events if function.name in event.name.split("|"))
-        elif function.name in ("__init__", "__call__", *_CALLED_AS) and function.scope:
-            yield from self.mentions(function.path, function.scope[-1], within=function.path)
+            homes = (
+                [function.outermost]
+                if function.outermost.name != MODULE
+                else [
+                    each
+                    for name in self._file(function.path).names
+                    for each in self.files.functions(function.path, name)
+                ]
+            )
+            events = (event for home in homes for each in home.family for event in each.marked)
+            yield from (event for event in events if function.name in event.targets)
+        elif function.name in _CALLED_BY_CLASS and function.scope:
+            yield from self.mentions(function.path, function.scope[-1], roles, "", wanted)
         else:
-            owner = function.scope[-1] if function.scope else ""
-            yield from self.mentions(function.path, function.name, within=function.path, owner=owner)
+            owner = function.scope[-1] if function.scope and not wanted else ""
+            yield from self.mentions(function.path, function.name, roles, owner, wanted)
 
     def mentions(
-        self, asker: str, name: str, *, within: str | None = None, owner: str = ""
+        self, home: str, name: str, roles: int, owner: str = "", wanted: Wanted | None = None
     ) -> Iterator[Event]:
-        """Yield the calls in library code that mention a name, or another name for it."""
-        names, first = [name], [within] if within else []
+        """Yield the events that mention a name which a file defines, or another name for it.
+
+        Without `wanted`, only the library's nearest files are searched, and only if they name the `owner`.
+        """
+        names = [name] if name else []
         for each in names:
-            paths = self._facts.files_with(asker, model.USES, each)
-            if owner and each == name:
-                with_owner = set(self._facts.files_with(asker, model.USES, owner))
-                paths = [path for path in paths if path in with_owner]
-            nearest = sorted(paths, key=lambda path: -len(os.path.commonpath([path, asker])))
-            for path in dict.fromkeys([*first, *nearest[:_MAX_CALLING_FILES]]):
-                users, aliases = self._facts.ask(asker, path, "users", each) or ((), ())
+            others = self._users(home, each, owner if each == name else "", is_complete=wanted is not None)
+            for path in chain([home] if each == name and home.endswith(".py") else [], others):
+                events, aliases = self._mentions_in(path, each, wanted)
                 names += [alias for alias in aliases if alias not in names]
-                spellings = {each, *aliases}
-                for user in (function for unit in users for function in self._facts.unit(asker, path, unit)):
-                    calls = user.having(Role.CALL | Role.INDEXED)
-                    yield from (
-                        call for call in calls if not spellings.isdisjoint(re.findall(r"\w+", call.name))
-                    )
-            first = []
+                yield from (event for event in events if event.roles & roles)
+
+    def _users(self, home: str, name: str, owner: str, *, is_complete: bool) -> Iterator[str]:
+        root, paths = self.files.project.root, self.files.with_word(name, "python")
+        if is_complete:
+            return iter(paths)
+        nearest = sorted(
+            (path for path in paths if is_library_path(path, root)),
+            key=lambda path: -_shared_folders(path, home),
+        )
+        return islice(
+            (path for path in nearest if self._uses(path, name) and (not owner or self._uses(path, owner))),
+            _MOST_CALLING_FILES,
+        )
+
+    @traced
+    def _uses(self, path: str, name: str) -> bool:
+        file = self._file(path)
+        code = file.syntax.code
+        members = (span for span in file.syntax.places.of([name]) if code[span.start - 1] == ord("."))
+        return name in file.syntax.imported_words or any(_CALLED.match(code, span.end) for span in members)
+
+    @traced
+    def _mentions_in(self, path: str, name: str, wanted: Wanted | None) -> tuple[list[Event], list[str]]:
+        """Return a file's events that mention a name, and the other names that the module gives it."""
+        try:
+            file = self._file(path)
+            aliases = sorted(file.other_names(name, with_classes=wanted is not None))
+            words = {name, *aliases}
+            functions = self.files.mentioning(file, [*words, *file.members_holding(words)], wanted)
+        except FileError:
+            return [], []
+        events = (
+            event for each in functions if wanted or each.outermost.name != MODULE for event in each.marked
+        )
+        return [
+            event
+            for event in events
+            if any(not words.isdisjoint(_WORD.findall(each)) for each in event.targets)
+        ], aliases
+
+
+def _shared_folders(path: str, other: str) -> int:
+    """Return the length of the deepest folder that holds both files. A file is nearest to itself."""
+    return len(path) if path == other else os.path.commonprefix([path, other]).rfind(os.sep)  # noqa: RUF071
 
 
 class _Search:
     """Follows one name through modules, aliases and classes."""
 
-    def __init__(self, facts: Facts, modules: Modules, asker: str) -> None:
-        self._facts = facts
+    def __init__(self, calls: PythonCalls, modules: Modules) -> None:
+        self._meaning = calls.meaning
         self._modules = modules
-        self._asker = asker
         self._seen: dict[tuple[str, str], list[_Object]] = {}
 
     def objects(self, path: str, name: str) -> list[_Object]:
@@ -117,9 +201,6 @@ class _Search:
             found = list(dict.fromkeys(result for each in found for result in self._step(each, step)))
         return found
 
-    def _meaning(self, path: str, name: str) -> list[str]:
-        return self._facts.ask(self._asker, path, "meaning", name) or []
-
     def _defined(self, path: str, name: str) -> list[_Object]:
         meaning = self._meaning(path, name)
         if meaning[:1] in ([FUNCTION], [CLASS]):
@@ -134,7 +215,11 @@ class _Search:
 
     def _step(self, holder: _Object, step: str) -> list[_Object]:
         if step in ("()", BASES):
-            return [holder._replace(kind="instance" if step == "()" else "bases")] * (holder.kind == CLASS)
+            return (
+                [holder._replace(kind="instance" if step == "()" else "bases")]
+                if holder.kind == CLASS
+                else []
+            )
         if holder.kind == "module":
             file, child = self._modules.file_of(holder.path), self._modules.child(holder.path, step)
             return (self._defined(file, step) if file else []) or (
@@ -159,4 +244,4 @@ class _Search:
             return self._member(callee, "__init__")
         if callee.kind == "instance":
             return self._member(callee, "__call__") or self._member(callee, "forward")
-        return [callee] * (callee.kind == FUNCTION)
+        return [callee] if callee.kind == FUNCTION else []

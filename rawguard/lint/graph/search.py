@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import reduce
 from typing import Generic, TypeVar
 
-from rawguard.lint.facts.model import Event
+from rawguard.lint.finding import Label, at
+from rawguard.lint.model import Event
 
 State = TypeVar("State", bound=Hashable)
 
@@ -44,6 +45,11 @@ def steps_of(paths: Iterable[Path | None]) -> list[Event]:
             path = path.before
         steps.update(dict.fromkeys(reversed(fresh)))
     return list(steps)
+
+
+def step_labels(paths: Iterable[Path | None], text: str) -> list[Label]:
+    """Return a label for each call on these paths. `{}` in the text stands for the caller."""
+    return [at(call, text.format(call.function.title)) for call in steps_of(paths)]
 
 
 class Search(Generic[State]):

@@ -5,9 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from rawguard.lint.overlap import view_names as names
-from rawguard.lint.overlap.terms import INTEGER, Term
+from rawguard.lint.api import views as names
+from rawguard.lint.api.tables import holds
+from rawguard.lint.model import INTEGER, Term
+from rawguard.lint.values.arrays import library_of
+from rawguard.lint.values.cpp_types import is_integer_type
 
+_DTYPE = r"(?i)dtype|^k?(?:b?float|u?int|complex|bool|half|double|long)(?:\d|$|_)"
 ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -21,7 +25,7 @@ ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 
 def chain(term: Term) -> Iterator[Term]:
-    """The term, then each one that it may be a view of, down to its root."""
+    """Yield the term, then each one that it may be a view of, down to its root."""
     current: Term | None = term
     while current is not None:
         yield current
@@ -38,6 +42,8 @@ def viewed(term: Term) -> Term | None:
         if len(term.parts) < 2:  # broken code
             return None
         whole, position = term.parts[0], term.parts[-1].number
+        if term.site and len(term.parts) == 2 and term.parts[1].kind != "slice" and library_of(whole) is None:
+            return None  # The item of a list or a dict has been replaced.
         if whole.is_array_call and whole.name in names.BROADCASTERS:
             return _item(arrays_given(whole), position)
         if whole.kind == "list" and term.parts[-1].kind == "number":
@@ -45,9 +51,28 @@ def viewed(term: Term) -> Term | None:
     is_view = (
         term.kind in ("index", "updated", "carried")
         or (term.kind == "attribute" and term.name in names.VIEW_ATTRIBUTES)
-        or (term.is_array_call and names.gives_view(term))
+        or (term.is_array_call and _gives_view(term))
     )
     return term.parts[0] if is_view and term.parts else None
+
+
+def _gives_view(call: Term) -> bool:
+    name = call.name
+    if name in names.SAME_ARRAY:
+        return len(call.parts) == 1 and not call.keywords
+    if name in names.NUMPY_FLIPS:
+        return call.kind in ("numpy", "cupy")
+    if name == "view":
+        is_typed = any(holds(_DTYPE, part.name) or part.kind == "text" for part in call.parts[1:2])
+        return not is_typed and not call.keyword("dtype")
+    if name in ("reshape", "ravel"):
+        return not call.keyword("order", "copy")
+    if name == "flatten" and call.kind == "method" and call.event and call.event.function.is_python:
+        source, library = call.event.function.file.source, library_of(call.parts[0])
+        return (
+            library == "torch" if library else source.has("import torch") and not source.has("import numpy")
+        )
+    return name in names.VIEWS or name in names.SYNONYMS or name in names.SPLITTERS
 
 
 def _item(items: Sequence[Term], position: int) -> Term | None:
@@ -62,12 +87,12 @@ def arrays_given(call: Term) -> Sequence[Term]:
 
 
 def is_integer(term: Term) -> bool:
+    if term.type and is_integer_type(term.type):
+        return True
     if term.kind in ("operation", "updated"):
         return term.name in ARITHMETIC and all(map(is_integer, term.parts))
     if term.kind == "index":
         return is_shape(term.parts[0])
-    if term.kind == "cast":
-        return term.name == "int"
     if term.kind == "carried" and is_integer(term.parts[0]):
         return True
     is_count = term.kind in ("method", "function") and term.name in ("len", "int", "size", "numel", "item")
@@ -75,7 +100,7 @@ def is_integer(term: Term) -> bool:
 
 
 def is_basic_index(term: Term) -> bool:
-    """Whether indexing by it gives a view."""
+    """Tell whether indexing by it gives a view."""
     return term.kind in ("slice", "none", "ellipsis") or is_integer(term)
 
 

@@ -1,4 +1,4 @@
-"""Whether a kernel reads only the indices that it writes.
+"""Tell whether a kernel reads only the indices that it writes.
 
 Two indices are compared by their values modulo a large prime, with every unknown replaced by its hash.
 So `n * row + i` equals `i + row * n`, however the two were put together.
@@ -7,14 +7,14 @@ So `n * row + i` equals `i + row * n`, however the two were put together.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from zlib import crc32
 
-from rawguard.findings.source import Span
-from rawguard.lint.overlap.terms import CONSTANT, PARAMETER, Term
-from rawguard.lint.overlap.view_names import INTEGER_TYPES
+from rawguard.lint.api.views import INTEGER_TYPES
+from rawguard.lint.model import CONSTANT, PARAMETER, Term
+from rawguard.lint.overlap.pointers import is_loaded, parameters_in
 
 _PRIME = 2**61 - 1
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld")
@@ -47,10 +47,12 @@ class Kernel:
     limit: str | None = None  # the parameter `n` of its `if (i < n)`
 
     def record(self, pointer: Term, access: Access, pointers: Container[str], *how: str) -> None:
-        """While the kernel is being read. `how` holds "reads", "writes" or both."""
+        """Note an access while the kernel is being read. `how` holds "reads", "writes" or both."""
         name = base_parameter(pointer, pointers)
         if name is None:
-            self.escaping.update(each for each in parameters_in(pointer) if each in pointers)
+            self.escaping.update(
+                each for each in parameters_in(pointer, through_loads=False) if each in pointers
+            )
             return
         for table in how:
             (self.reads if table == "reads" else self.writes).setdefault(name, []).append(access)
@@ -65,7 +67,9 @@ class Kernel:
         return name in self.writes or (name in self.escaping and name not in self.constant)
 
     def is_elementwise(self, output: str, source: str) -> bool:
-        """Whether it is seen to read `source` only where it writes `output`, their strides being alike."""
+        """Tell whether it is seen to read `source` only where it writes `output`, their strides
+        being alike.
+        """
         if source in self.escaping or (source in self.reads and output not in self.writes):
             return False
         setting = _Setting((output, source))
@@ -73,7 +77,7 @@ class Kernel:
         return all(setting.value(access.address) in written for access in self.reads.get(source, ()))
 
     def reads_elsewhere(self, output: str, source: str, arguments: Mapping[str, Term]) -> bool:
-        """Whether a thread surely reads an element of `source` that another writes in `output`."""
+        """Tell whether a thread surely reads an element of `source` that another writes in `output`."""
         writes = self.writes.get(output, [])
         if self.is_serial:
             return False
@@ -106,7 +110,7 @@ class Kernel:
         return one == other
 
     def writes_consecutively(self, output: str) -> bool:
-        """Whether neighbouring threads write neighbouring elements."""
+        """Tell whether neighbouring threads write neighbouring elements."""
         setting = _Setting((output,))
         return any(
             setting._replace(lane=1).value(write.address) - setting.value(write.address) == 1
@@ -137,7 +141,8 @@ class _Setting(NamedTuple):
             return (self.value(parts[0]) + (self.unit_turn if name == "++" else self.turn)) % _PRIME
         if _is_transparent(term):
             return self.value(parts[0])
-        values = [self.value(part) for part in parts]
+        # The mask of a load has no bearing on its address.
+        values = [self.value(part) for part in (parts[:1] if name == "load" else parts)]
         if kind in ("operation", "updated") and name in ("+", "-", "*") and 1 <= len(values) <= 2:
             left, right = [0, *values][-2:]
             return (left + right if name == "+" else left - right if name == "-" else left * right) % _PRIME
@@ -171,23 +176,21 @@ def _hashed(name: str, kind: str, *values: int) -> int:
 def _is_transparent(term: Term) -> bool:
     if term.kind == "index":
         return all(part.kind in ("slice", "none") for part in term.parts[1:])
-    return bool(term.parts) and (term.kind == "cast" or term.name in _TRANSPARENT)
-
-
-def _is_loaded(term: Term) -> bool:
-    return term.name == "load" or (term.kind == "index" and not _is_transparent(term))
+    return bool(term.parts) and term.name in _TRANSPARENT
 
 
 def _untraced(term: Term) -> frozenset[str]:
-    """The variables of an index that could not be followed, and so may equal anything."""
+    """Return the variables of an index that could not be followed, and so may equal anything."""
+    if term.kind in ("item", "other", "comparison", "logic"):
+        return frozenset([term.kind])
     if term.kind == "variable":
         is_known = PARAMETER in term.traits or CONSTANT in term.traits or term.name in _BUILT_IN
         return frozenset(() if is_known else [term.name])
-    return frozenset().union(*map(_untraced, () if _is_loaded(term) else term.parts))
+    return frozenset().union(*map(_untraced, () if is_loaded(term) else term.parts))
 
 
 def base_parameter(address: Term, pointers: Container[str]) -> str | None:
-    """The one of `pointers` that an address is an offset from."""
+    """Return the one of `pointers` that an address is an offset from."""
     if address.kind == "variable":
         return address.name if PARAMETER in address.traits and address.name in pointers else None
     if address.kind == "operation" and address.name == "+":
@@ -195,40 +198,3 @@ def base_parameter(address: Term, pointers: Container[str]) -> str | None:
     is_offset = address.kind in ("operation", "updated") and address.name in ("+", "-")
     is_same = address.kind == "carried" or _is_transparent(address)
     return base_parameter(address.parts[0], pointers) if is_offset or is_same else None
-
-
-def parameters_in(term: Term) -> frozenset[str]:
-    """Those that a pointer may be derived from."""
-    parts = () if _is_loaded(term) else (*term.parts, *(value for _, value in term.keywords))
-    return term.owners.union(*map(parameters_in, parts))
-
-
-def is_flag(condition: str) -> bool:
-    """Whether a condition is likely the same for a whole launch, as `HAS_BIAS` and `bias != nullptr` are."""
-    if re.search(r"(?<!-)[<>]", condition):
-        return False
-    return not re.search("[=!]=", condition) or bool(re.search(r"nullptr|\b[A-Z_]{2,}\b", condition))
-
-
-def limit_in(body: str, scalars: Container[str]) -> str | None:
-    """The one scalar parameter that a kernel compares its index with."""
-    limits = {name for name in re.findall(r"(?:<|>=) ?(\w+)", body) if name in scalars}
-    return limits.pop() if len(limits) == 1 else None
-
-
-class Argument(NamedTuple):
-    parameter: str  # empty if unknown
-    term: Term
-    text: str
-
-
-class KernelCall(NamedTuple):
-    span: Span  # the kernel's name
-    name: str
-    read: Callable[[], Kernel] | None  # None unless the file defines the kernel
-    arguments: list[Argument]
-
-    @property
-    def kernel(self) -> Kernel | None:
-        """Reading a kernel is slow, so look at the arguments first."""
-        return self.read() if self.read else None

@@ -7,7 +7,7 @@ from itertools import combinations, islice, product
 from math import gcd, prod
 from typing import NamedTuple
 
-from rawguard.lint.overlap.terms import Term
+from rawguard.lint.model import Term
 from rawguard.lint.overlap.worlds import Invalid
 
 Index = tuple[int, ...]
@@ -61,7 +61,7 @@ class Layout(NamedTuple):
 
     @property
     def repeats(self) -> int:
-        """How many elements share each address along the axes that were expanded."""
+        """The number of elements that share each address along the axes that were expanded."""
         return prod(size for size, stride in self.axes if stride == 0)
 
     def axis_number(self, axis: int, extra: int = 0) -> int:
@@ -111,7 +111,7 @@ class Layout(NamedTuple):
         return self.with_axes(axis if axis.size == size else Axis(size, 0) for axis, size in pairs)
 
     def reshaped(self, shape: Sequence[int]) -> Layout | None:
-        """None if that takes a copy. The number of elements must be the same."""
+        """Return None if that takes a copy. The number of elements must be the same."""
         runs: list[Axis] = []
         for size, stride in self.axes:
             if runs and runs[-1].stride == size * stride:
@@ -127,14 +127,14 @@ class Layout(NamedTuple):
                 return None
             rest = Axis(runs[0].size // size, runs[0].stride)
             axes.append(Axis(size, rest.size * rest.stride))
-            runs[:1] = [rest] * (rest.size > 1)
+            runs[:1] = [rest] if rest.size > 1 else []
         return self.with_axes(axes)
 
     def address(self, index: Index) -> int:
         return self.offset + sum(at * axis.stride for at, axis in zip(index, self.axes, strict=True))
 
     def find(self, address: int) -> Index | None:
-        """An index with this address. A greedy search is enough for slices and transposes."""
+        """Return an index with this address. A greedy search is enough for slices and transposes."""
         rest = address - self.offset - sum((size - 1) * stride for size, stride in self.axes if stride < 0)
         index = [0] * len(self.axes)
         for k in sorted(range(len(index)), key=lambda k: -abs(self.axes[k].stride)):
@@ -159,7 +159,7 @@ def overlap(a: Layout, b: Layout) -> bool:
 
 
 def collisions(a: Layout, b: Layout) -> Iterator[tuple[Index, Index]]:
-    """Some pairs of indices that have one address. Each is real; finding none proves nothing."""
+    """Yield some pairs of indices that have one address. Each is real; finding none proves nothing."""
     if (a.base, a.frame) != (b.base, b.frame):
         return
     for index in _probes(b):
@@ -171,6 +171,6 @@ def collisions(a: Layout, b: Layout) -> Iterator[tuple[Index, Index]]:
 
 
 def _probes(layout: Layout) -> Iterator[Index]:
-    """The corners, and the elements next to the first."""
+    """Return the corners, and the elements next to the first."""
     ends = (sorted({0, min(1, size - 1), size - 1}) for size in layout.shape)
     return islice(product(*ends), _MAX_PROBES)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from math import prod
 
-from rawguard.lint.overlap import view_names as names
+from rawguard.lint.api import views as names
+from rawguard.lint.model import LIBRARIES, WHOLE, Term
 from rawguard.lint.overlap.chains import (
     ARITHMETIC,
     arrays_given,
@@ -16,8 +17,8 @@ from rawguard.lint.overlap.chains import (
     viewed,
 )
 from rawguard.lint.overlap.layouts import Axis, Layout
-from rawguard.lint.overlap.terms import LIBRARIES, WHOLE, Term, compound
-from rawguard.lint.overlap.worlds import EXTENT, LARGE, Invalid, Role, Unproved, World
+from rawguard.lint.overlap.pointers import Pointer, resolved_size
+from rawguard.lint.overlap.worlds import EXTENT, LARGE, Invalid, Meaning, Unproved, World
 
 ITEM_SIZE = 4  # taken for an array's elements, so that `nbytes` and `itemsize` agree
 _NAMES_A_SHAPE = re.compile(r"(?i)shape|dims|sizes|strides")
@@ -29,7 +30,7 @@ class Views:
 
     # Integers
 
-    def integer(self, term: Term, role: Role = Role.SIZE) -> int:
+    def integer(self, term: Term, role: Meaning = Meaning.SIZE) -> int:
         kind, name, parts = term.kind, term.name, term.parts
         if kind == "number":
             return term.number
@@ -42,21 +43,22 @@ class Views:
             if name == "-" and 0 < left < right and all(part.kind != "number" for part in parts):
                 raise Invalid  # What is taken from a size is meant to be a part of it.
             return ARITHMETIC[name](left, right)
-        if kind == "cast" or (kind == "function" and name in names.INTEGER_TYPES and len(parts) == 1):
-            return self.integer(parts[0], role)
-        if kind in ("numpy", "cupy") and name in names.INTEGER_TYPES and len(parts) == 1:
+        if kind in ("function", "numpy", "cupy") and name in names.INTEGER_TYPES and len(parts) == 1:
             return self.integer(parts[0], role)
         if kind == "function" and name in ("min", "max") and len(parts) > 1:
             return (min if name == "min" else max)(self.integer(part, role) for part in parts)
         if kind == "sizeof":
-            return names.TYPE_SIZES.get(name) or self.world.unknown(term, Role.ITEM_SIZE)
+            size = resolved_size(term)
+            if size.kind != "sizeof":
+                return self.integer(size, role)
+            return names.TYPE_SIZES.get(size.name) or self.world.unknown(size, Meaning.ITEM_SIZE)
         measured = self._measure(term)
         if measured is not None:
             return measured
         # What a call or a condition gives may well be small, or be meant to keep two ranges apart.
-        is_plain = kind in ("variable", "attribute", "carried")
+        is_plain = kind in ("variable", "attribute", "carried", "item")
         return self.world.unknown(
-            term._replace(site=0) if kind == "method" else term, max(role, Role(not is_plain))
+            term.changed(site=0) if kind == "method" else term, max(role, Meaning(not is_plain))
         )
 
     def _measure(self, term: Term) -> int | None:
@@ -69,7 +71,7 @@ class Views:
         if kind not in ("method", "attribute"):
             return None
         if name in ("size", "stride") and (axis := term.argument(1, "dim")):
-            return self._at(self.integers([compound("method", name, parts[:1])]), axis)
+            return self._at(self.integers([Term("method", name, parts[:1])]), axis)
         if name in ("size", "numel", "nelement", "nbytes"):
             return self.layout(parts[0]).count_of_elements * (ITEM_SIZE if name == "nbytes" else 1)
         if name in ("dim", "ndim", "ndimension"):
@@ -83,14 +85,14 @@ class Views:
         return values[at]
 
     def _axis(self, term: Term | None, default: int = 0) -> int:
-        """An unknown one is tried as the first, and as one that does not exist."""
-        return default if term is None else self.integer(term, Role.INDEX)
+        """Return an axis. An unknown one is tried as the first, and as one that does not exist."""
+        return default if term is None else self.integer(term, Meaning.INDEX)
 
-    def _optional(self, term: Term | None, role: Role) -> int | None:
+    def _optional(self, term: Term | None, role: Meaning) -> int | None:
         return None if term is None or term.kind == "none" else self.integer(term, role)
 
-    def integers(self, terms: Sequence[Term], role: Role = Role.SIZE) -> list[int]:
-        """A shape, written as one sequence or as several arguments."""
+    def integers(self, terms: Sequence[Term], role: Meaning = Meaning.SIZE) -> list[int]:
+        """Return a shape, which is written as one sequence or as several arguments."""
         if len(terms) == 1 and (whole := self._sequence(terms[0], role)) is not None:
             return whole
         values: list[int] = []
@@ -101,7 +103,7 @@ class Views:
                 values.append(self.integer(term, role))
         return values
 
-    def _sequence(self, term: Term, role: Role) -> list[int] | None:
+    def _sequence(self, term: Term, role: Meaning) -> list[int] | None:
         kind, name, parts = term.kind, term.name, term.parts
         if kind == "list":
             return [value for part in parts for value in self._items(part, role)]
@@ -110,7 +112,7 @@ class Views:
             unit = ITEM_SIZE if kind == "attribute" else 1
             return [stride * unit if "stride" in name else size for size, stride in layout.axes]
         if kind == "index" and parts[-1].kind == "slice" and (whole := self._sequence(parts[0], role)):
-            return whole[slice(*(self._optional(end, Role.INDEX) for end in parts[-1].parts))]
+            return whole[slice(*(self._optional(end, Meaning.INDEX) for end in parts[-1].parts))]
         if kind == "operation" and name == "+" and len(parts) == 2:
             sides = [self._sequence(part, role) for part in parts]
             if sides != [None, None]:
@@ -121,11 +123,14 @@ class Views:
             return [EXTENT] * self.world.rank
         return None
 
-    def _items(self, term: Term, role: Role) -> list[int]:
+    def _items(self, term: Term, role: Meaning) -> list[int]:
         return self.integers([term], role) if term.kind == "splat" else [self.integer(term, role)]
 
     def _listed(self, call: Term, first: int, *keywords: str) -> list[Term]:
-        """The arguments that give a shape or an order. Only PyTorch's functions and methods spread them."""
+        """Return the arguments that give a shape or an order.
+
+        Only PyTorch's functions and methods spread them.
+        """
         parts = call.parts[first:]
         is_one = call.kind in ("numpy", "cupy") or (parts and (parts[0].kind == "list" or is_shape(parts[0])))
         return list(parts[:1] if is_one else parts) or list(filter(None, [call.keyword(*keywords)]))
@@ -142,9 +147,19 @@ class Views:
         if term.kind in ("updated", "carried"):
             return layout
         if term.name in ("real", "imag"):  # the two interleave
-            return layout._replace(base=compound("attribute", term.name, [layout.base]))
+            return layout._replace(base=Term("attribute", term.name, (layout.base,)))
         method = getattr(self, f"_view_{names.SYNONYMS.get(term.name, term.name)}", None)
         return method(layout, term) if method else layout
+
+    def span(self, pointer: Pointer, axes: list[Axis]) -> Layout:
+        """Return the bytes that these axes cover, from a pointer on."""
+        if any(axis.size <= 0 for axis in axes):
+            raise Invalid
+        base, frame, offset = pointer.owner, tuple[int, ...](), self.integer(pointer.offset, Meaning.OFFSET)
+        if pointer.is_into_array:
+            layout = self.layout(pointer.owner)
+            base, frame, offset = layout.base, layout.frame, offset + layout.offset * ITEM_SIZE
+        return Layout(base, tuple(axes), offset, frame)
 
     def _unknown(self, term: Term) -> Layout:
         return Layout.dense(term, [EXTENT] * self.world.rank, is_assumed=True)
@@ -181,7 +196,9 @@ class Views:
         return self.indexed(self.layout(whole), indices)[0]
 
     def indexed(self, layout: Layout, indices: Sequence[Term]) -> tuple[Layout, set[int]]:
-        """An index that may be an array is taken as `:`. The set holds the axes that those choose from."""
+        """Return the view, with `:` for each index that may be an array, and the axes that those
+        choose from.
+        """
         axis, chosen = 0, set()
         for position, index in enumerate(indices):
             if not is_basic_index(index):
@@ -197,17 +214,17 @@ class Views:
             elif index.kind == "slice":
                 layout, axis = self._sliced(layout, axis, *index.parts), axis + 1
             else:
-                layout = layout.selected(axis, self.integer(index, Role.INDEX))
+                layout = layout.selected(axis, self.integer(index, Meaning.INDEX))
         return layout, chosen
 
     def _sliced(
         self, layout: Layout, axis: int, start: Term | None, stop: Term | None, step: Term | None
     ) -> Layout:
-        ends = self._optional(start, Role.OFFSET), self._optional(stop, Role.SIZE)
-        return layout.sliced(axis, *ends, self._optional(step, Role.OFFSET))
+        ends = self._optional(start, Meaning.OFFSET), self._optional(stop, Meaning.SIZE)
+        return layout.sliced(axis, *ends, self._optional(step, Meaning.OFFSET))
 
     def _piece(self, call: Term, position: Term) -> Layout:
-        layout, at = self.layout(call.parts[0]), self.integer(position, Role.INDEX)
+        layout, at = self.layout(call.parts[0]), self.integer(position, Meaning.INDEX)
         if call.name == "unbind":
             return layout.selected(self._axis(call.argument(1, "dim")), at)
         axis, given = (
@@ -216,13 +233,13 @@ class Views:
         )
         if given is None or given.kind == "list" or at < 0:
             raise Unproved
-        length = self.integer(given, Role.OFFSET)
+        length = self.integer(given, Meaning.OFFSET)
         if call.name != "split" or call.kind in ("numpy", "cupy"):
             length = -(-layout.shape[axis] // max(length, 1))
         return layout.sliced(axis, at * length, (at + 1) * length)
 
     def _spread(self, call: Term, layout: Layout, position: int) -> Layout:
-        """One of the results of `meshgrid` or `broadcast_tensors`."""
+        """Return one of the results of `meshgrid` or `broadcast_tensors`."""
         others = [self.layout(array) for array in arrays_given(call)]
         if call.name == "meshgrid":
             if len(layout.axes) != 1:
@@ -237,10 +254,10 @@ class Views:
         return layout.broadcast([max(sizes) for sizes in zip(*shapes, strict=True)])
 
     def _strided(self, call: Term, shape: Term | None, strides: Term | None) -> Layout:
-        """A base of its own, in which only literals count: any other size is taken as 2."""
+        """Return a base of its own, in which only literals count: any other size is taken as 2."""
         if shape is None or strides is None or strides.kind != "list":
             return self._unknown(call)
-        sizes, steps = self.integers([shape]), self.integers([strides], Role.OFFSET)
+        sizes, steps = self.integers([shape]), self.integers([strides], Meaning.OFFSET)
         if len(sizes) != len(steps) or any(size <= 0 for size in sizes):
             raise Invalid
         axes = (
@@ -262,9 +279,9 @@ class Views:
 
     def _view_narrow(self, layout: Layout, call: Term) -> Layout:
         axis = layout.axis_number(self._axis(call.argument(1, "dim")))
-        start = self._optional(call.argument(2, "start"), Role.OFFSET) or 0
+        start = self._optional(call.argument(2, "start"), Meaning.OFFSET) or 0
         start += layout.shape[axis] * (start < 0)
-        stop = start + (self._optional(call.argument(3, "length"), Role.SIZE) or 0)
+        stop = start + (self._optional(call.argument(3, "length"), Meaning.SIZE) or 0)
         if not 0 <= start < stop <= layout.shape[axis]:
             raise Invalid
         return layout.sliced(axis, start, stop)
@@ -310,7 +327,7 @@ class Views:
     def _view_flip(self, layout: Layout, call: Term) -> Layout:
         given = call.argument(1, "axis")
         axes = {"flipud": [0], "fliplr": [1]}.get(call.name, range(len(layout.axes)))
-        for axis in self.integers([given], Role.INDEX) if given else axes:
+        for axis in self.integers([given], Meaning.INDEX) if given else axes:
             layout = layout.sliced(axis, None, None, -1)
         return layout
 
@@ -353,7 +370,7 @@ class Views:
 
     def _view_expand(self, layout: Layout, call: Term) -> Layout:
         if call.name == "expand_as" and (other := call.argument(1, "other")):
-            given = [compound("attribute", "shape", [other])]
+            given = [Term("attribute", "shape", (other,))]
         else:
             given = self._listed(call, 1, "size", "shape")
         sizes = self.integers(given)
@@ -383,15 +400,15 @@ class Views:
         if size is None or step is None:
             raise Unproved
         # A size that is not a literal may be 1.
-        length = self.integer(size, Role.INDEX) or 1
+        length = self.integer(size, Meaning.INDEX) or 1
         return self._windows(
-            layout, self._axis(call.argument(1, "dimension")), length, self.integer(step, Role.OFFSET)
+            layout, self._axis(call.argument(1, "dimension")), length, self.integer(step, Meaning.OFFSET)
         )
 
     def _view_sliding_window_view(self, layout: Layout, call: Term) -> Layout:
-        sizes = self.integers(self._listed(call, 1, "window_shape"), Role.INDEX)
+        sizes = self.integers(self._listed(call, 1, "window_shape"), Meaning.INDEX)
         given = call.argument(2, "axis")
-        axes = self.integers([given], Role.INDEX) if given else range(len(layout.axes))
+        axes = self.integers([given], Meaning.INDEX) if given else range(len(layout.axes))
         if len(axes) != len(sizes):
             raise Invalid
         for axis, size in zip([layout.axis_number(axis) for axis in axes], sizes, strict=True):

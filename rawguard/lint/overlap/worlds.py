@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, product
 from math import prod
 
-from rawguard.lint.overlap.terms import CHANGING, CONSTANT, Term
+from rawguard.lint.model import CHANGING, CONSTANT, Term
 
 # The extent of every axis that the source does not give. It has many divisors, for reshapes.
 EXTENT = 2**44 * 315
@@ -25,7 +25,7 @@ _SCALES = (LARGE, 256, 16)
 _MAX_WORLDS = 4000
 
 
-class Role(enum.IntEnum):
+class Meaning(enum.IntEnum):
     """What an unknown integer is used as. Each of the first three may be anything the one before may."""
 
     SIZE = 0
@@ -43,7 +43,7 @@ class Unproved(Exception):
 
 
 class World:
-    def __init__(self, rank: int, values: dict[Term, int], roles: dict[Term, Role]) -> None:
+    def __init__(self, rank: int, values: dict[Term, int], roles: dict[Term, Meaning]) -> None:
         self._rank = rank
         self._values = values
         self._roles = roles
@@ -51,13 +51,13 @@ class World:
 
     @property
     def rank(self) -> int:
-        """Of every array whose shape is unknown."""
+        """The rank of every array whose shape is unknown."""
         self.needs_rank = True
         return self._rank
 
-    def unknown(self, term: Term, role: Role) -> int:
+    def unknown(self, term: Term, role: Meaning) -> int:
         if CONSTANT in term.traits:
-            role = max(role, Role.OFFSET)
+            role = max(role, Meaning.OFFSET)
         if self._roles.get(term, -1) < role:
             self._roles[term] = role
             raise _Discovered
@@ -69,7 +69,7 @@ class _Discovered(Exception):
 
 
 def always(claim: Callable[[World], bool]) -> bool:
-    roles: dict[Term, Role] = {}
+    roles: dict[Term, Meaning] = {}
     while True:
         try:
             verdicts = (_verdict(claim, roles, scale) for scale in _SCALES)
@@ -80,8 +80,8 @@ def always(claim: Callable[[World], bool]) -> bool:
             return False
 
 
-def _verdict(claim: Callable[[World], bool], roles: dict[Term, Role], scale: int) -> bool | None:
-    """None if no choice is valid."""
+def _verdict(claim: Callable[[World], bool], roles: dict[Term, Meaning], scale: int) -> bool | None:
+    """Return None if no choice is valid."""
     verdict = None
     choices = [_choices(term, role, scale) for term, role in roles.items()]
     if prod(map(len, choices)) * len(_RANKS) > _MAX_WORLDS:
@@ -100,19 +100,19 @@ def _verdict(claim: Callable[[World], bool], roles: dict[Term, Role], scale: int
     return verdict
 
 
-def _outliers(roles: dict[Term, Role], scale: int) -> Iterator[tuple[int, ...]]:
+def _outliers(roles: dict[Term, Meaning], scale: int) -> Iterator[tuple[int, ...]]:
     """Yield choices in which one offset exceeds any product of the other unknowns."""
-    for outlier in (term for term, role in roles.items() if role in (Role.OFFSET, Role.INDEX)):
+    for outlier in (term for term, role in roles.items() if role in (Meaning.OFFSET, Meaning.INDEX)):
         yield tuple(
             _HUGE if term == outlier else _choices(term, role, scale)[0] for term, role in roles.items()
         )
 
 
-def _choices(term: Term, role: Role, scale: int) -> tuple[int, ...]:
-    if role is Role.ITEM_SIZE:
+def _choices(term: Term, role: Meaning, scale: int) -> tuple[int, ...]:
+    if role is Meaning.ITEM_SIZE:
         return (1, 4096)
     choices: tuple[int, ...] = (scale, scale * 1024, EXTENT)
     if CHANGING in term.traits or term.kind == "carried":
         # It may have run most of the way, as when a buffer is filled by doubling.
         choices += (scale * 3 // 4, EXTENT * 3 // 4)
-    return choices + (_SMALL,) * (role >= Role.OFFSET) + (0,) * (role is Role.INDEX)
+    return choices + {Meaning.OFFSET: (_SMALL,), Meaning.INDEX: (_SMALL, 0)}.get(role, ())

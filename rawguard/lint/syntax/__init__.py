@@ -1,1 +1,4 @@
-"""Reading C++ and Python: text, trees, scopes and names. Nothing here knows of a rule."""
+"""Finds the functions of a C++ or Python file, and parses them one at a time.
+
+Nothing here knows of CUDA's API.
+"""

@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 
 from rawguard.findings.source import Source
-from rawguard.lint.api import array_names
-from rawguard.lint.facts.python.arrays import array_of
-from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.api import arrays as array_names
+from rawguard.lint.facts.python.file import PythonFacts
+from rawguard.lint.values.arrays import array_of
 
 
 def inferred(expression):
     code = f"import numpy as np, cupy as cp, torch\n{expression}\n"
-    file = PythonFile(PythonText(Source("a.py", code.encode())))
-    return array_of(file, file.root.named_children[-1].named_children[0])
+    return array_of(PythonFacts(Source("a.py", code.encode()), ()).module.body.events[-1].term)
 
 
 @pytest.mark.parametrize(

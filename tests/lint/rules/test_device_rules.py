@@ -319,3 +319,16 @@ def test_a_contiguous_copy_does_nothing_for_the_original(project):
         + "def maybe(x, n):\n    if n:\n        x = x.contiguous()\n    _kernel[(1,)](x, x.numel())\n",
     }
     project.assert_marked("unchecked-strides", files)
+
+
+def test_a_global_of_a_class_with_no_name_serves_all_devices(project):
+    code = """
+        static struct { float* table = nullptr; int size = 0; } cache;
+        void prepare(int size) {
+          if (cache.size < size) {
+            cudaMalloc(&cache.table, size);  // !
+            cache.size = size;
+          }
+        }
+    """
+    project.assert_marked("cached-device-state", {"a.cu": code})

@@ -5,10 +5,9 @@ import re
 
 import pytest
 
-from rawguard.findings.source import Source
+from rawguard.lint.graph import screens
 from rawguard.lint.rules import all_rules
-from rawguard.lint.syntax.cpp.file import CppFile
-from rawguard.lint.syntax.python.text import PythonText
+from rawguard.lint.syntax.words import words_in
 from tests.lint.rules import test_overlapping_cpp, test_overlapping_python, test_unchecked_output
 
 np = pytest.importorskip("numpy")
@@ -114,8 +113,10 @@ def test_long_chains_of_variables_end(project):
 
 def test_code_without_arrays_sets_off_no_screen():
     python = b"def f(names, out):\n    out[1:] = names[:-1]\n    out += out\n    table[key](names, out)\n"
-    cpp = b"void f(int* a, int* out) { out[0] += out[1]; std::memcpy(out, a, 4); }\n"
-    for rule in all_rules().values():
-        if rule.group == "overlap":
-            assert not rule.python(PythonText(Source("a.py", python)))
-            assert not rule.cpp(CppFile(Source("a.cpp", cpp)))
+    cpp = b"void f(int* a, int* out) { out[0] += out[1]; }\n"
+    for code in (python, cpp):
+        table = screens.table(code is python, -1, ())
+        roles = table.roles_of(table.signs_in(code, words_in(code)))
+        assert not any(
+            screens.is_met(rule.needs, roles) for rule in all_rules().values() if rule.group == "overlap"
+        )

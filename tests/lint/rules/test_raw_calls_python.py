@@ -166,3 +166,15 @@ def test_a_restore_labels_its_save(project, save, restore):
 def test_which_calls_restore_and_how_gravely(project, code, severities):
     project.write("a.py", f"from cupy.cuda import runtime as rt\n{code}\n")
     assert [f["severity"] for f in project.findings("--select", RULES) if "related" in f] == severities
+
+
+def test_the_device_of_an_array_is_reported_if_the_array_is_cupys(project):
+    code = """
+        import cupy, torch
+        def f(a: cupy.ndarray, b: torch.Tensor, c):
+            with a.device:  # !
+                with b.device, c.device:
+                    pass
+    """
+    project.assert_marked("eager-restore", {"a.py": code})
+    assert "with DeviceGuard(a.device.id):" in project.fixed("a.py", code, "--unsafe-fixes")

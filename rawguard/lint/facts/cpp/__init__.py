@@ -1,1 +1,1 @@
-"""The facts of a C++ file."""
+"""The roles of the events in C++."""

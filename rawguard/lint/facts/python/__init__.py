@@ -1,1 +1,1 @@
-"""The facts of a Python file."""
+"""The roles of the events in Python."""

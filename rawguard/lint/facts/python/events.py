@@ -1,284 +1,237 @@
-"""Reads the events of one Python function, or of a module's body, and of the functions inside it."""
+"""Gives the events of a Python function their roles, and the names under which the project may define each
+callee.
+"""
 
 from __future__ import annotations
 
 import builtins
-import re
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
-from tree_sitter import Node, Query, QueryCursor
-
+from rawguard.findings.source import Span
 from rawguard.lint.api import python as api
-from rawguard.lint.api.roles import Role
-from rawguard.lint.facts.model import BESIDE, POINTER_OF, Event, Region, origin
-from rawguard.lint.facts.python import execution
-from rawguard.lint.facts.python.library_calls import library_roles
-from rawguard.lint.facts.python.origins import Origins
-from rawguard.lint.syntax.python.file import PythonFile, language
-from rawguard.lint.syntax.python.references import nested_name
-from rawguard.lint.syntax.python.syntax import (
-    arguments_of,
-    call_of,
-    field,
-    items_of,
-    last_name,
-    literal,
-    outermost,
-    text,
-    unwrapped,
-)
-from rawguard.lint.syntax.text import last_words
-from rawguard.lint.syntax.trees import ancestors, operands
+from rawguard.lint.api.tables import holds, spells
+from rawguard.lint.facts.python.library_calls import is_current, library_roles
+from rawguard.lint.model import MODULE, Event, Function, Term
+from rawguard.lint.roles import Role
+from rawguard.lint.values.arrays import library_of
+from rawguard.lint.values.names import callee_name, name_of, names_of
+from rawguard.lint.values.origins import POINTER, origins_given
 
-FUNCTIONS = ("function_definition", "lambda")
-_OF_NOTE = ("call", "with_statement", "decorator", "global_statement", *FUNCTIONS, *execution.BRANCHING)
-_LOOKS_AT_STRIDES = re.compile(rb"\.\s*+(%s)\b" % "|".join(sorted(api.STRIDE_WORDS)).encode())
-_DULL_METHODS = last_words(api.DULL_METHODS)
-_DULL_FUNCTIONS = last_words(set(dir(builtins)) - {"compile", "open"})
-_MAY_TAKE_POINTER = re.compile(rb"ptr|pointer|\(\s*\*")
-_COMMAND_LINE = re.compile(rb"argv(?:\s*\[(?!0\])|\s*\))")
+_DULL_FUNCTIONS = frozenset(dir(builtins)) - {"compile", "open"}
+_STREAMS = ("torch.cuda.Stream", "torch.Stream")
 
 
-@cache
-def _query() -> Query:
-    return Query(language(), "[{}] @node".format(" ".join(f"({kind})" for kind in _OF_NOTE)))
+def give_roles(function: Function, own_guards: tuple[str, ...], *, may_launch: bool) -> None:
+    """`may_launch` says whether an `f[x](...)` in the function's file can be a launch."""
+    extra: list[Event] = []
+    for event in function.events:
+        kind = event.kind
+        if kind == "call":
+            is_entered = event.holder is not None and event.holder.kind == "enter"
+            if is_entered or event.name not in (api.DULL_METHODS if event.receiver else _DULL_FUNCTIONS):
+                _of_call(event, own_guards, may_launch=may_launch)
+                extra += _threads(event)
+        elif kind == "enter":
+            _of_entering(event)
+        elif kind == "mention" and function.name != MODULE:
+            event.roles, event.targets = Role.CALL | Role.DEFERRED, [event.term.path]
+        elif kind == "decorate" and not (event.term.event and not event.term.is_named):
+            event.name, event.targets = event.term.last_name, followable(names_of(event.term))
+            event.roles = Role.CALL if event.targets else 0
+    extra += (_of_decorator(function, decorator, own_guards) for decorator in function.decorators)
+    function.mark([*function.events, *extra])
 
 
-def nodes_of_note(node: Node) -> list[Node]:
-    """Return the nodes in a tree that make events or regions, each before those that it holds."""
-    nodes = QueryCursor(_query()).captures(node).get("node", [])
-    return sorted(nodes, key=lambda each: (each.start_byte, -each.end_byte))
+def followable(names: Iterable[str]) -> list[str]:
+    """Return the names that may be the project's, or a function that its C++ exports."""
+    return list(filter(_may_be_ours, names))
 
 
-class EventReader:
-    def __init__(
-        self,
-        file: PythonFile,
-        origins: Origins | None,
-        own_guards: tuple[str, ...],
-    ) -> None:
-        self._file = file
-        self._origins = origins  # None outside functions, where there are no parameters
-        self._own_guards = own_guards
-        self._entered: dict[int, int] = {}  # from the id of a `with` item to the end of its statement
-
-    def events_of(self, node: Node) -> Iterator[Event]:
-        if node.type == "call":
-            callee = unwrapped(field(node, "function") or node)
-            if not self._is_dull(node, callee):
-                yield from self._call(node, callee)
-        elif node.type == "with_statement":
-            for item in items_of(node):
-                self._entered[item.value.id] = node.end_byte
-                if event := self._entering(item.value, node.end_byte):
-                    yield event
-        elif node.type == "lambda" and self._origins:
-            yield Event(
-                Role.CALL | Role.DEFERRED | Role.UNSURE,
-                node.start_byte,
-                node.start_byte + 6,
-                nested_name(node),
-            )
-
-    def of_decorator(self, decorator: Node, roles: int) -> Iterator[Event]:
-        """Yield the event of applying a decorator, whose own call, if it is one, has another."""
-        value = unwrapped(next(iter(operands(decorator)), decorator))
-        callee = field(value, "function") or value
-        if roles & Role.DECORATES or callee == value:
-            names = self._followable(self._names(callee))
-            roles |= Role.READS_STRIDES * ("contig" in text(callee).lower())
-            roles |= Role.GUARD * (text(last_name(callee)) in self._own_guards)
-            yield Event(roles | Role.CALL * bool(names), *last_name(callee).byte_range, "|".join(names))
-
-    def _names(self, node: Node) -> list[str]:
-        return sorted(self._file.names_of(node))
-
-    def _is_dull(self, call: Node, callee: Node) -> bool:
-        """Tell the commonest calls, of builtins and of tensors' methods, before any name is looked up."""
-        last = (callee.text or b"").rpartition(b".")
-        return last[2] in (_DULL_METHODS if last[1] else _DULL_FUNCTIONS) and call.id not in self._entered
-
-    def _call(self, call: Node, callee: Node) -> Iterator[Event]:
-        is_indexed = callee.type == "subscript"
-        if is_indexed:
-            has_grid = bool(api.GRID.search(self._file.code_of(field(callee, "subscript"))))
-            callee = _kernel_in(unwrapped(field(callee, "value") or callee))
-        names, span = self._names(callee), last_name(callee).byte_range
-        if is_indexed:
-            roles, name = (
-                Role.INDEXED | Role.LAUNCH * (has_grid or any(map(api.MADE_KERNEL.fullmatch, names))),
-                "",
-            )
-            names = self._followable(names)
-        else:
-            yield from self._thread(call, names)
-            roles, name = library_roles(self._file, call, callee, names)
-            names = [] if roles and not name.startswith(".") else self._followable(names)
-            is_given = (
-                names == []
-                and callee.type == "identifier"
-                and self._origins
-                and self._origins.of(callee) == text(callee)
-            )
-            if (
-                names
-                and api.SELECTOR.fullmatch(text(last_name(callee)))
-                and literal(arguments_of(call).get(0)) == 0
-            ):
-                roles |= Role.SELECTS | Role.DEVICE_ZERO
-            roles |= Role.READS_STRIDES * bool(names and "contig" in text(last_name(callee)).lower())
-            roles |= Role.CALLS_BACK * bool(is_given) | Role.LAUNCH * _is_given_a_grid(call)
-            roles |= Role.CALL * bool(names) | self._as_context(call, callee, roles)
-        until = self._entered.get(call.id, 0)
-        if roles & Role.GUARD and _is_in_loop(call):
-            roles ^= (
-                Role.GUARD | Role.STREAM_GUARD
-            )  # It visits devices, and the function is about no one of them.
-        if roles & (Role.GUARD | Role.STREAM_GUARD) and not until:
-            until = 0 if _is_put_on_a_stack(call) else span[1]
-        wants_arguments = roles & (Role.CALL | Role.INDEXED | Role.LAUNCH) or _MAY_TAKE_POINTER.search(
-            call.text or b""
-        )
-        arguments = self._origins.of_arguments(call) if self._origins and wants_arguments else []
-        if any(each.rpartition("=")[2].startswith(POINTER_OF) for each in arguments) and not _is_pointer(
-            callee
-        ):
-            roles |= Role.TAKES_POINTERS | Role.HANDS_ON_STREAM * self._hands_on_stream(call, callee)
-        if roles:
-            roles |= Role.ENTERS * (call.id in self._entered)
-            via = "" if roles & Role.CALL and name.startswith(".") and not roles & Role.STARTS_CUDA else name
-            yield Event(roles, *span, "|".join(names), arguments, via, until)
-
-    def _hands_on_stream(self, call: Node, callee: Node) -> bool:
-        given = arguments_of(call)
-        values = map(self._file.value_of, (*given.positional, *given.keywords.values()))
-        is_handed = any(api.RAW_STREAM in self._file.text.code[slice(*each.byte_range)] for each in values)
-        return is_handed and not api.ONLY_ORDERS.search(text(callee))
-
-    def _as_context(self, call: Node, callee: Node, roles: int) -> int:
-        """Return the role of a context manager that is the config's, or a look-alike of PyTorch's."""
-        name = text(last_name(callee))
-        if name in self._own_guards:
-            return Role.GUARD
-        may_select = name in api.GUARD_METHODS or (call.id in self._entered and api.GUARD_LIKE.search(name))
-        if roles or not may_select or self._file.name_of(callee).startswith(("torch.", "cupy.")):
-            return 0
-        return Role.STREAM_GUARD * (not arguments_of(call).is_empty)
-
-    def _entering(self, value: Node, until: int) -> Event | None:
-        """Return the event of a `with` item that is no call, such as a variable or `array.device`."""
-        if value.type == "conditional_expression":
-            self._entered.update((unwrapped(choice).id, until) for choice in operands(value)[::2])
-        if value.type in ("call", "conditional_expression"):
-            return None
-        makers = [name.removesuffix("()") for name in self._names(value) if name.endswith("()")]
-        made = self._file.value_of(value)
-        is_near = made.type == "call" and self._file.function_around(made) == self._file.function_around(
-            value
-        )
-        roles = library_roles(self._file, made, field(made, "function") or made, makers)[0] if is_near else 0
-        if not roles & Role.GUARD:
-            is_guard = any(api.CALLS.get(name, 0) & Role.ANY_SELECTION for name in makers)
-            roles = Role.STREAM_GUARD * bool(is_guard or api.GUARD_LIKE.search(text(last_name(value))))
-        names = [] if roles else self._followable(makers)
-        roles = roles & Role.ANY_SELECTION | Role.CALL * bool(names)
-        return Event(roles | Role.ENTERS, *value.byte_range, "|".join(names), until=until) if roles else None
-
-    def _thread(self, call: Node, names: list[str]) -> Iterator[Event]:
-        for name in api.THREAD_STARTERS.keys() & names:
-            target = arguments_of(call).get(*api.THREAD_STARTERS[name])
-            is_prepared = "Pool" in name and b"initializer" in self._file.text.code
-            if target and not is_prepared:
-                if self._file.callee_of(target) == "functools.partial":
-                    target = arguments_of(target).get(0) or target
-                start, end = last_name(target).byte_range
-                end = start + len("lambda") if target.type == "lambda" else end
-                yield Event(Role.SPAWNS, start, end, "|".join(self._followable(self._names(target))))
-
-    @staticmethod
-    def _followable(names: list[str]) -> list[str]:
-        """Return the names that may be the project's, or a function that its C++ exports."""
-        kept = []
-        for name in names:
-            root, _, rest = name.partition(".")
-            is_unknown = root.startswith("?") and "_" not in name.rpartition(".")[2][1:-1]
-            # A global that no statement in sight sets is often an extension that was loaded late.
-            is_late = (
-                root == "builtins" and "." in rest and rest.partition(".")[0].encode() not in _DULL_FUNCTIONS
-            )
-            if is_late or not (
-                root in api.NOT_THE_PROJECTS or is_unknown or (root == "torch" and "." not in rest)
-            ):
-                kept.append(name)
-        return kept
-
-    def looks_at_strides(self, function: Node) -> Iterator[Event]:
-        """Yield an event for the first look at each parameter's strides."""
-        seen = {""}
-        for match in _LOOKS_AT_STRIDES.finditer(self._file.text.code, *function.byte_range):
-            word = function.descendant_for_byte_range(*match.span(1))
-            holder = field(word and word.parent, "object")
-            source = self._origins.of(holder) if self._origins and holder else ""
-            # `t.contiguous() for t in (q, k)` may be about any of them.
-            name = origin(source) or ("*" if holder and holder.type == "identifier" else "")
-            is_of_another = source.startswith(BESIDE) and match[1] == b"view"
-            if name not in seen and not is_of_another and not (holder and _is_copied_elsewhere(holder)):
-                seen.add(name)
-                yield Event(Role.READS_STRIDES, *match.span(1), arguments=[name])
-
-    def reads_of_the_command_line(self, root: Node) -> Iterator[Event]:
-        for match in _COMMAND_LINE.finditer(self._file.text.code):
-            word = root.descendant_for_byte_range(match.start(), match.start() + 3)
-            if word and word.type == "identifier" and not self._file.function_around(word):
-                yield Event(Role.SCRIPT, *word.byte_range)
+@lru_cache(maxsize=1 << 14)
+def _may_be_ours(name: str) -> bool:
+    root, _, rest = name.partition(".")
+    if (
+        root == "builtins"
+    ):  # A global that no statement in sight sets is often an extension that was loaded late.
+        return "." in rest and rest.partition(".")[0] not in _DULL_FUNCTIONS
+    is_unknown = root.startswith("?") and "_" not in name.rpartition(".")[2][1:-1]
+    return not (root in api.NOT_THE_PROJECTS or is_unknown or (root == "torch" and "." not in rest))
 
 
-def once_regions(statement: Node, function: Node, code: bytes) -> Iterator[Region]:
-    """Yield the blocks that set a `global` variable only for as long as it is unset."""
-    for name in map(text, operands(statement)):
-        test = rf"if\s[\s(]*(?:not\s+{name}|{name}\s+is\s+None)[\s)]*:".encode()
-        for match in re.compile(test).finditer(code, *function.byte_range):
-            keyword = function.descendant_for_byte_range(match.start(), match.start() + 2)
-            block = field(keyword and keyword.parent, "consequence")
-            if block and re.compile(rf"\b{name}\s*=(?!=)".encode()).search(code, *block.byte_range):
-                yield Region(*block.byte_range, Role.ONCE | Role.KEPT)
+def decorator_callee(decorator: Term) -> Term:
+    """Return the `f` of `@f` and of `@f(x)`."""
+    return decorator.callee if decorator.callee and not decorator.is_named else decorator
 
 
-def _kernel_in(callee: Node) -> Node:
-    is_wrapped = (
-        callee.type == "call" and text(last_name(field(callee, "function") or callee)) in api.KERNEL_WRAPPERS
+def _of_decorator(function: Function, decorator: Term, own_guards: tuple[str, ...]) -> Event:
+    callee = decorator_callee(decorator)
+    event = Event("decorate", callee, *callee.name_span, function.body, decorator.span)
+    event.function, event.until = function, function.body.end
+    event.name, event.targets = callee.last_name, followable(names_of(callee))
+    event.roles = (
+        Role.DECORATES | (Role.CALL if event.targets else 0) | (Role.GUARD if event.name in own_guards else 0)
     )
-    return (is_wrapped and arguments_of(callee).get(0)) or callee
+    return event
 
 
-def _is_copied_elsewhere(tensor: Node) -> bool:
-    """Tell whether this is the `x` of `y = x.contiguous()`, or of one whose result is dropped."""
-    method = tensor.parent
-    call = call_of(method) if method and text(field(method, "attribute")) == "contiguous" else None
-    holder = call.parent if call and tensor.type == "identifier" else None
-    target = field(holder, "left") if holder and holder.type == "assignment" else None
-    if target and target.type == "identifier":
-        return text(target) != text(tensor)
-    return holder is not None and holder.type == "expression_statement"
+def kernel_in(callee: Term) -> Term:
+    """Return the `k` of `k[grid]` and of `wrap_triton(k)[grid]`."""
+    kernel = callee.parts[0]
+    return (
+        kernel.parts[-1]
+        if kernel.event and kernel.name in api.KERNEL_WRAPPERS and kernel.parts and not kernel.is_named
+        else kernel
+    )
 
 
-def _is_given_a_grid(call: Node) -> bool:
-    keywords = arguments_of(call).keywords if b"grid" in (call.text or b"") else {}
-    return "grid" in keywords and not api.LAUNCH_KEYWORDS.isdisjoint(keywords)
+def is_grid(index: Term) -> bool:
+    """Tell whether a subscript can be no table's key."""
+    value = index.sole
+    if value.kind == "closure" or (value.kind == "list" and len(value.parts) == 1):
+        return True
+    return any(
+        holds(api.GRID, each.last_name or each.name)
+        for each in (*index.written(), *value.original.written())
+        if each.kind != "text"
+    )
 
 
-def _is_in_loop(node: Node) -> bool:
-    return any(up.type == "for_statement" for up in ancestors(node))
+def _of_call(call: Event, own_guards: tuple[str, ...], *, may_launch: bool) -> None:
+    callee = call.callee
+    assert callee
+    if callee.kind == "index" and not callee.is_named:
+        _of_indexed(call, callee, may_launch=may_launch)
+        return
+    names = names_of(callee)
+    roles, name = library_roles(call, names)
+    targets = [] if roles and not name.startswith(".") else followable(names)
+    if targets:
+        roles |= Role.CALL
+        if (
+            spells(api.SELECTOR, call.name)
+            and (first := call.argument(0))
+            and (first.kind, first.number, first.variable) == ("number", 0, None)
+        ):
+            roles |= Role.SELECTS | Role.DEVICE_ZERO
+    elif callee.parameter and callee.last_name == callee.name:
+        roles |= Role.CALLS_BACK
+    if call.keywords and call.argument(None, "grid") and call.argument(None, *api.LAUNCH_KEYWORDS):
+        roles |= Role.LAUNCH
+    roles |= _as_context(call, roles & ~Role.CALL, own_guards)
+    if _hands_on_stream(call):
+        roles |= Role.HANDS_ON_STREAM
+    entering = _entering(call)
+    if roles & Role.GUARD and any(
+        block.kind == "loop" and block.test and block.test.kind != "none" for block in call.block.outward()
+    ):
+        roles ^= (
+            Role.GUARD | Role.STREAM_GUARD
+        )  # It visits devices, and the function is about no one of them.
+    if entering and roles:
+        roles, call.until = roles | Role.ENTERS, entering.until
+    elif roles & (Role.GUARD | Role.STREAM_GUARD) and not (
+        call.holder and call.holder.name in ("enter_context", "__enter__")
+    ):
+        call.until = call.end
+    call.roles, call.targets = roles, targets
+    call.via = "" if roles & Role.CALL and name.startswith(".") and not roles & Role.STARTS_CUDA else name
 
 
-def _is_pointer(callee: Node) -> bool:
-    return api.HOLDS_POINTER.search(text(last_name(callee))) is not None
+def _of_indexed(call: Event, callee: Term, *, may_launch: bool) -> None:
+    kernel = kernel_in(callee)
+    names, (call.start, call.end), call.name = names_of(kernel), kernel.name_span, kernel.last_name
+    if may_launch:
+        is_single = len(callee.parts) == 2 and callee.number == 1
+        has_grid = is_single or any(map(is_grid, callee.parts[1:]))
+        is_launch = has_grid or any(spells(api.MADE_KERNEL, name) for name in names)
+        call.roles, call.targets = Role.INDEXED | (Role.LAUNCH if is_launch else 0), followable(names)
 
 
-def _is_put_on_a_stack(call: Node) -> bool:
-    holder = outermost(call).parent
-    if holder is None:
+def _entering(call: Event) -> Event | None:
+    """Return the `with` item that a call is, or is a side of."""
+    holder = call.holder
+    if holder is None or holder.kind != "enter" or holder.term.is_named:
+        return None
+    return holder if any(call.term is each for each in (holder.term, *holder.term.choices)) else None
+
+
+def _hands_on_stream(call: Event) -> bool:
+    """Tell whether native code is given a tensor's address and a stream."""
+    given = (*call.arguments, *(value for _, value in call.keywords))
+    if len(given) < 2 or not call.function.file.source.has(api.RAW_STREAM):
         return False
-    callee = field(holder.parent, "function") if holder.type == "argument_list" else holder
-    return callee is not None and text(last_name(callee)) in ("enter_context", "__enter__")
+    has_stream = any(api.RAW_STREAM in each.name for value in given for each in value.sole.original.written())
+    is_exempt = holds(api.HOLDS_POINTER, call.name) or (
+        call.callee and holds(api.ONLY_ORDERS, call.function.file.text(call.callee.span))
+    )
+    return has_stream and not is_exempt and any(origin.how == POINTER for origin in origins_given(call))
+
+
+def _as_context(call: Event, roles: int, own_guards: tuple[str, ...]) -> int:
+    """Return the role of a context manager that is the config's, a stream, or a look-alike of PyTorch's."""
+    if call.name in own_guards:
+        return Role.GUARD
+    is_entered = call.holder is not None and call.holder.kind == "enter"
+    if is_entered and _is_stream_of_a_device(call.term):
+        return Role.STREAM_GUARD
+    may_select = call.name in api.GUARD_METHODS or (is_entered and holds(api.GUARD_LIKE, call.name))
+    if roles or not may_select or call.is_empty or name_of(call.callee).startswith(("torch.", "cupy.")):
+        return 0
+    return Role.STREAM_GUARD
+
+
+def _is_stream_of_a_device(value: Term) -> bool:
+    device = value.argument(0, "device") if callee_name(value) in _STREAMS else None
+    return device is not None and not is_current(device)
+
+
+def _of_entering(event: Event) -> None:
+    """Give its role to a `with` item that is no call, such as a variable or `array.device`."""
+    item = event.term
+    if not item.is_named and (item.event or item.kind == "choice"):
+        return
+    made, makers = (
+        item.sole.event,
+        [name.removesuffix("()") for name in names_of(item) if name.endswith("()")],
+    )
+    roles = library_roles(made, makers)[0] & Role.GUARD if made and made.function is event.function else 0
+    is_of_tensor = item.kind == "attribute" and item.name == "device" and library_of(item.parts[0]) == "torch"
+    if not roles and not is_of_tensor and callee_name(item.sole) != "torch.device":
+        is_guard = any(
+            api.CALLS.get(name, 0) & Role.ANY_SELECTION for name in makers
+        ) or _is_stream_of_a_device(item.sole)
+        roles = Role.STREAM_GUARD if is_guard or holds(api.GUARD_LIKE, item.last_name) else 0
+    event.targets = [] if roles else followable(makers)
+    if roles or event.targets:
+        event.roles, event.name = (roles or Role.CALL) | Role.ENTERS, item.last_name
+
+
+def _threads(call: Event) -> Iterator[Event]:
+    """Yield an event for the function that a call runs on another thread, and for what prepares
+    that thread.
+    """
+    for name in names_of(call.callee):
+        target = call.argument(*api.THREAD_STARTERS[name]) if name in api.THREAD_STARTERS else None
+        if target is None:
+            continue
+        if callee_name(target) == "functools.partial" and not target.is_named:
+            target = target.argument(0) or target
+        span = (
+            Span(target.start, target.start + len("lambda"))
+            if target.kind == "closure" and not target.is_named
+            else target.name_span
+        )
+        event = call.beside("mention", target, span, Role.SPAWNS)
+        event.name, event.targets, event.value = (
+            target.last_name,
+            followable(names_of(target)),
+            _initializer(call),
+        )
+        yield event
+
+
+def _initializer(call: Event) -> Term | None:
+    pools = call.receiver.possible() if call.receiver else ()
+    made = (pool.parts[0].sole if pool.kind == "entered" else pool for pool in pools)
+    return next(filter(None, (pool.keyword("initializer") for pool in made)), None)

@@ -1,139 +1,114 @@
-"""Which stretches of a Python function run only sometimes, exclude each other, or end it."""
+"""Which of a Python function's events are sure to run when a module that calls it is imported."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from tree_sitter import Node
+from rawguard.findings.source import Span
+from rawguard.lint.model import Block, Event, Function, Term
+from rawguard.lint.roles import Role
 
-from rawguard.lint.api.roles import Role
-from rawguard.lint.facts.model import Region
-from rawguard.lint.syntax.python.syntax import field, last_name, literal, text, unwrapped
-from rawguard.lint.syntax.trees import descendants, operands
-
-# The nodes that `regions_of` has something to say about.
-BRANCHING = [
-    "if_statement",
-    "conditional_expression",
-    "boolean_operator",
-    "try_statement",
-    "match_statement",
-    "generator_expression",
-    "return_statement",
-    "raise_statement",
-]
-_EXITS = ("return_statement", "raise_statement")
-_LEAVES = (*_EXITS, "continue_statement", "break_statement")
 _LAZY = ("iter", "map", "filter", "zip", "enumerate", "chain", "cycle", "islice", "partial")
 
 
-def regions_of(node: Node, parameters: set[str]) -> Iterator[Region]:
-    """Yield the regions that a node makes.
-
-    Code is unsure if it does not run on import, or runs only for some arguments or as a fallback.
+def sure_events(function: Function) -> list[Event]:
+    """Leave out what runs only in a script, only for some of the function's arguments, later, or as a
+    fallback.
     """
-    for part in _unsure_parts(node, parameters):
-        yield Region(*part.byte_range, Role.UNSURE)
-    if _ends_block(node, parameters) and node.parent and node.end_byte < node.parent.end_byte:
-        yield Region(node.end_byte, node.parent.end_byte, Role.UNSURE)
-    if node.type in _EXITS:
-        yield Region(*node.byte_range, leaves=True)
-    elif node.type == "if_statement":
-        for arm in _arms(node):
-            if (block := field(arm, "consequence") or field(arm, "body")) and (statements := operands(block)):
-                yield Region(*block.byte_range, choice=node.start_byte, leaves=statements[-1].type in _LEAVES)
+    events = [event for event in function.marked if not event.roles & (Role.DEFERRED | Role.DECORATES)]
+    if not events:
+        return events
+    exits = [event for event in function.events if event.kind in ("return", "raise")]
+    unsure = [Span(event.statement.end, event.block.end) for event in exits]
+    unsure += (span for block in function.blocks for span in _unsure_spans(block, function, exits))
+    return [event for event in events if not any(start <= event.start < end for start, end in unsure)]
 
 
-def _arms(choice: Node) -> list[Node]:
-    return [choice, *choice.children_by_field_name("alternative")]
-
-
-def _unsure_parts(node: Node, parameters: set[str]) -> list[Node]:
-    kind, parts = node.type, operands(node)
-    if kind == "if_statement":
-        unsure, arms = [], _arms(node)
-        for index, arm in enumerate(arms):
-            if condition := field(arm, "condition"):
-                if_true, if_false = _outcomes(condition, parameters)
-                unsure += arm.children_by_field_name("consequence") * (not if_true)
-                if not if_false:
-                    return unsure + arms[index + 1 :]
-        return unsure
-    if kind == "conditional_expression" and len(parts) == 3:
-        if_true, if_false = _outcomes(parts[1], parameters)
-        return parts[:1] * (not if_true) + parts[2:] * (not if_false)
-    if kind == "boolean_operator" and len(parts) == 2:
-        if_true, if_false = _outcomes(parts[0], parameters)
-        return parts[1:] * (not (if_true if text(field(node, "operator")) == "and" else if_false))
-    if _tries_to_return(node):
-        return [part for part in parts if part.type.startswith("except")]
-    if kind == "match_statement" and _mentions(parts[0], parameters):
-        return parts[1:]
-    if kind == "generator_expression" and not _is_consumed(node):
-        return parts[:1] + parts[2:]
-    return []
-
-
-def _outcomes(condition: Node, parameters: set[str]) -> tuple[bool, bool]:
-    """Return whether to follow the code for when it is true, and for when it is false."""
-    if parameters and _mentions(condition, parameters):
-        return False, False
-    truth = _truth(condition)
-    return truth is not False, truth is not True
-
-
-def _mentions(node: Node, names: set[str]) -> bool:
-    return not names.isdisjoint(re.findall(r"#.*|(?<![\w.])\w+", text(node)))
-
-
-def _truth(condition: Node) -> bool | None:
-    """Return its value during an import by a process that has not started CUDA, if that settles it."""
-    condition = unwrapped(condition)
-    kind, parts = condition.type, operands(condition)
-    if kind == "not_operator" and parts:
-        inner = _truth(parts[0])
-        return None if inner is None else not inner
-    if kind == "boolean_operator":
-        values, decisive = [_truth(part) for part in parts], text(field(condition, "operator")) == "or"
-        return decisive if decisive in values else None if None in values else not decisive
-    if kind == "comparison_operator":
-        is_about_main = "__name__" in map(text, parts) and re.search("__(mp_)?main__", text(condition))
-        return (
-            any(part.type in ("!=", "not in", "is not") for part in condition.children)
-            if is_about_main
-            else None
+def reads_its_command_line(module: Function) -> bool:
+    if not module.is_python or not module.file.source.has("argv"):
+        return False
+    for term, parent, event in module.uses:
+        is_own_name = (
+            parent is not None
+            and parent.kind == "index"
+            and (parent.parts[1].kind, parent.parts[1].number) == ("number", 0)
         )
-    callee = field(condition, "function") or condition
-    name = text(last_name(callee))
-    if name == "TYPE_CHECKING" or (name == "is_initialized" and "cuda" in text(callee)):
+        if (
+            term.last_name == "argv"
+            and not is_own_name
+            and (parent.kind == "index" if parent else event.kind == "call")
+        ):
+            probe = event.beside("mention", term, term.span, Role.SCRIPT)
+            if not any(
+                span.holds(probe.start)
+                for block in module.blocks
+                for span in _unsure_spans(block, module, [])
+            ):
+                return True
+    return False
+
+
+def _unsure_spans(block: Block, function: Function, exits: list[Event]) -> Iterator[Span]:
+    """Yield what a block makes unsure: itself, the rest of its statement, or the rest of the block around
+    that.
+    """
+    assert block.parent
+    statement, test = block.statement, block.test
+    returns = [each for each in exits if each.kind == "return" and statement.holds(each.start)]
+    after = Span(statement.end, block.parent.end)
+    if block.kind == "try" and any(each.block is block for each in returns):
+        yield Span(block.end, block.parent.end)
+    elif test is None:
+        return
+    elif block.kind == "case" and _mentions_parameter(test):
+        yield block.span
+    elif block.kind == "generator" and not _is_consumed(test, function):
+        yield Span(block.start, test.parts[0].start)
+        yield Span(test.parts[0].end, block.end)
+    elif block.kind == "side" or (block.kind == "arm" and not block.is_negated):
+        truth = None if _mentions_parameter(test) else _truth(test)
+        if _mentions_parameter(test) or truth is block.is_negated:
+            yield block.span
+        if block.kind == "arm" and (_mentions_parameter(test) or truth):
+            yield Span(block.end, statement.end)
+            if any(each.block is block for each in exits) if truth else returns:
+                yield after
+
+
+def _mentions_parameter(test: Term) -> bool:
+    return any(each.variable and each.variable.is_parameter for each in test.written())
+
+
+def _truth(test: Term) -> bool | None:
+    """Return a condition's value during an import by a process that has not started CUDA, if that
+    settles it.
+    """
+    name = test.last_name or test.name
+    if name == "TYPE_CHECKING" or (name == "is_initialized" and "cuda" in (test.callee or test).path):
         return False
-    return bool(value) if isinstance(value := literal(condition), int) else None
+    if test.is_named:
+        return None
+    if test.kind == "logic":
+        values, decisive = [_truth(part) for part in test.parts], test.name == "or"
+        if test.name == "not":
+            return None if values[0] is None else not values[0]
+        return decisive if decisive in values else None if None in values else not decisive
+    if test.kind == "comparison" and any(part.last_name == "__name__" for part in test.parts):
+        is_about_main = any(each.name in ("__main__", "__mp_main__") for each in test.written())
+        return test.name in ("!=", "not in", "is not") if is_about_main else None
+    return (
+        bool(test.number)
+        if test.kind == "number"
+        else {"True": True, "False": False}.get(name)
+        if test.kind == "real"
+        else None
+    )
 
 
-def _ends_block(statement: Node, parameters: set[str]) -> bool:
-    if statement.type != "if_statement":
-        return statement.type in _EXITS or _tries_to_return(statement)
-    condition, body = field(statement, "condition"), field(statement, "consequence")
-    if condition is None or body is None or _outcomes(condition, parameters)[1]:
-        return False
-    if _truth(condition):
-        return any(part.type in _EXITS for part in body.named_children)
-    returns = descendants(statement, "return_statement", skip=("function_definition", "expression_statement"))
-    return b"return" in (statement.text or b"") and any(returns)
-
-
-def _tries_to_return(statement: Node) -> bool:
-    body = field(statement, "body") if statement.type == "try_statement" else None
-    return body is not None and any(part.type == "return_statement" for part in body.named_children)
-
-
-def _is_consumed(generator: Node) -> bool:
-    holder = generator.parent
-    if holder and holder.type == "argument_list":
-        holder = holder.parent
-    if holder and holder.type == "call":
-        return text(last_name(field(holder, "function") or holder)) not in _LAZY
-    if holder and holder.type == "assignment":
-        return "pattern" in (field(holder, "left") or holder).type
-    return holder is not None and holder.type in ("list_splat", "for_statement", "for_in_clause")
+def _is_consumed(comprehension: Term, function: Function) -> bool:
+    if comprehension.name != "generator_expression":
+        return True
+    use = next((use for use in function.uses_of(comprehension) if use.term is comprehension), None)
+    if use is None or use.parent:
+        return use is not None and use.parent is not None and use.parent.kind in ("splat", "other", "index")
+    return use.event.name not in _LAZY if use.event.kind == "call" else use.event.kind == "test"

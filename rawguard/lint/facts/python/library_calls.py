@@ -3,102 +3,131 @@
 from __future__ import annotations
 
 import re
-
-from tree_sitter import Node
+from collections.abc import Sequence
 
 from rawguard.lint.api import python as api
-from rawguard.lint.api.roles import Role
-from rawguard.lint.facts.python.arrays import is_gpu_device
-from rawguard.lint.syntax.python.file import PythonFile
-from rawguard.lint.syntax.python.syntax import (
-    arguments_of,
-    field,
-    last_name,
-    literal,
-    outermost,
-    text,
-    unwrapped,
-)
-from rawguard.lint.syntax.trees import ancestors
+from rawguard.lint.api.tables import spells
+from rawguard.lint.model import IMPORTED, Event, Term, Use
+from rawguard.lint.roles import Role
+from rawguard.lint.values.arrays import is_gpu_device
+from rawguard.lint.values.names import OWN, callee_name, names_of
 
 _WORKS = Role.STARTS_CUDA | Role.NEEDS_CONTEXT
 _WHICHEVER_IT_IS = Role.ANY_SELECTION | Role.LAUNCH | Role.COMPILES
 _NVML_CHECK = re.compile(rb"""PYTORCH_NVML_BASED_CUDA_CHECK['"]\s*(?:\]\s*=|[,:])\s*['"]1['"]""")
-_ONLY_TELLS = re.compile(r"print\w*|\w*log\w*|info|debug|warn\w*|error|write|\w*Error")
+_ONLY_TELLS = r"print\w*|\w*log\w*|info|debug|warn\w*|error|write|\w*Error"
 
 
-def library_roles(file: PythonFile, call: Node, callee: Node, names: list[str]) -> tuple[int, str]:
+def library_roles(call: Event, names: Sequence[str]) -> tuple[int, str]:
     """Return the roles of a call whose callee may have these names, and what a message calls it."""
-    found = [(roles, name) for name in names if (roles := _roles_as(file, api.usual_name(name), call))]
+    found = [(roles, name) for name in map(api.usual_name, names) if (roles := _roles_as(name, call))]
     if not found:
-        return _roles_of_method(file, call, callee), f".{text(last_name(callee))}()"
+        return _roles_of_method(call), f".{call.name}()"
     roles, name = found[0]
     # With `except ImportError: import numpy as xp`, CuPy is used wherever it is installed.
-    if len(found) < len(names) and any(each.kind != "import" for each in file.bindings(_root_of(callee))):
+    if len(found) < len(names) and not _is_imported(call.callee):
         roles &= _WHICHEVER_IT_IS
-    return roles, api.usual_name(name)
+    return roles, name
 
 
-def _roles_as(file: PythonFile, name: str, call: Node) -> int:
+def _root_of(term: Term) -> Term:
+    while term.kind == "attribute" and not term.variable:
+        term = term.parts[0]
+    return term
+
+
+def _is_imported(term: Term | None) -> bool:
+    return term is not None and all(
+        IMPORTED in each.traits and each.kind == "variable" for each in _root_of(term).possible()
+    )
+
+
+def _is_word(term: Term | None, *words: str) -> bool:
+    return term is not None and term.sole.kind in ("text", "real") and term.sole.name in words
+
+
+def _roles_as(name: str, call: Event) -> int:
     roles = api.CALLS.get(name, 0)
-    if not roles and not (name.startswith("torch.") and re.search(rb"device|cuda|map_loc", call.text or b"")):
+    if not roles and not (call.keywords and name.startswith("torch.")) and name != "torch.load":
         return 0
-    arguments = arguments_of(call)
-    first = arguments.get(0, "device", "device_id", "obj", "index", "device_index")
-    if name in api.TAKE_A_DEVICE_TYPE:
-        kind = arguments.get(0, "device_type", "device")
-        roles *= (literal(file.value_of(kind)) if kind else api.TAKE_A_DEVICE_TYPE[name]) == "cuda"
-    if "amp" in name or "autocast" in name:
-        return roles * (literal(arguments.get(None, "enabled")) is not False)
-    if name == api.TORCH_PROBE:
-        return roles * (not _NVML_CHECK.search(file.source.data))
-    if name == "cupy.cuda.Stream":
-        is_given = literal(arguments.get(0, "null")) is True or literal(arguments.get(2, "ptds")) is True
-        return roles * (not is_given and not arguments.has_splat)
+    first = call.argument(0, "device", "device_id", "obj", "index", "device_index")
+    if not _applies(name, call, first):
+        return 0
     if roles & (Role.GUARD | Role.SELECTS) and not name.endswith("().use"):
-        if name == "cupy.cuda.Device":
-            roles |= _use_of_cupy_device(call, is_current=arguments.is_empty or literal(first) is None)
-        selects_nothing = arguments.is_empty or (roles & Role.GUARD and _is_current(file, first))
-        is_zero = roles & Role.SELECTS and _is_zero(file, first)
-        return roles & ~Role.ANY_SELECTION if selects_nothing else roles | Role.DEVICE_ZERO * bool(is_zero)
-    if name in api.TAKE_A_DEVICE and not arguments.is_empty and not _is_current(file, first):
-        is_query = bool(roles & Role.READS_PROPERTIES)
-        is_zero = is_query and _is_zero(file, first) and not _is_only_shown(call)
-        return roles & Role.STARTS_CUDA | Role.QUERIES * is_query | Role.DEVICE_ZERO * is_zero
+        if name == api.CUPY_DEVICE:
+            roles |= _use_of_cupy_device(call, is_current=first is None or first.kind == "none")
+        if call.is_empty or _selects_nothing(first, call, is_guard=bool(roles & Role.GUARD)):
+            return roles & ~Role.ANY_SELECTION
+        return roles | Role.DEVICE_ZERO if roles & Role.SELECTS and _is_zero(first) else roles
+    if name in api.TAKE_A_DEVICE and not call.is_empty and not is_current(first):
+        if not roles & Role.READS_PROPERTIES:
+            return roles & Role.STARTS_CUDA
+        return (
+            Role.STARTS_CUDA
+            | Role.QUERIES
+            | (Role.DEVICE_ZERO if _is_zero(first) and not _is_only_shown(call) else 0)
+        )
     if roles & Role.READS_STREAM:
-        return roles | Role.ONLY_ORDERS * _only_orders(file, call)
+        return roles | Role.ONLY_ORDERS if _only_orders(call) else roles
     if name == "torch.load":
-        return _allocation(file, arguments.get(1, "map_location")) & Role.STARTS_CUDA
-    if name.removeprefix("torch.") in api.FACTORIES or re.fullmatch(r"torch\.nn\.[A-Z]\w+", name):
-        is_moved_on = text(field(outermost(call).parent, "attribute")) == "to"
-        return _allocation(file, arguments.get(None, "device")) & ~(Role.BARE_CUDA * is_moved_on)
+        return _allocation(call.argument(1, "map_location")) & Role.STARTS_CUDA
+    if name.removeprefix("torch.") in api.FACTORIES or spells(r"torch\.nn\.[A-Z]\w+", name):
+        roles = _allocation(call.argument(None, "device"))
+        if _is_word(call.argument(None, "pin_memory"), "True"):
+            roles |= _WORKS
+        is_moved_on = (
+            call.holder is not None and call.holder.name == "to" and call.holder.receiver is call.term
+        )
+        return roles & ~Role.BARE_CUDA if is_moved_on else roles
     return roles
 
 
-def _roles_of_method(file: PythonFile, call: Node, callee: Node) -> int:
-    receiver, method = field(callee, "object"), text(last_name(callee))
-    if receiver is None or method not in api.MOVES:
-        return api.METHODS.get(method, 0)
-    arguments = arguments_of(call)
-    if method == "cuda":
-        # Not a function of a module or a class, such as `tvm.cuda(0)`.
-        is_made = any("()" in name for name in file.names_of(receiver))
-        kinds = {binding.kind for binding in file.bindings(_root_of(receiver))}
-        is_tensor = is_made or not (text(receiver) in ("self", "cls") or kinds & {"import", "class"})
-        return (_WORKS | _move(file, receiver) if arguments.is_empty else Role.STARTS_CUDA) * is_tensor
-    device = arguments.get(0 if method == "to" else None, "device")
-    roles = _allocation(file, device) if device and file.value_of(device).type != "integer" else 0
-    if not roles or method != "to":
+def _applies(name: str, call: Event, first: Term | None) -> bool:
+    """Tell whether a call has its roles with these arguments. Some names have none with others."""
+    if "amp." in name or "autocast" in name:
+        kind = call.argument(0, "device_type", "device")
+        is_for_cuda = _is_word(kind, "cuda") if kind else api.TAKE_A_DEVICE_TYPE.get(name) == "cuda"
+        return (is_for_cuda or name not in api.TAKE_A_DEVICE_TYPE) and not _is_word(
+            call.argument(None, "enabled"), "False"
+        )
+    if name == api.TORCH_PROBE:
+        return _NVML_CHECK.search(call.function.file.source.data) is None
+    if name == "torch.get_device_module":  # With no device, it asks which accelerator can be used.
+        return call.is_empty
+    if name == "torch.accelerator.current_accelerator":
+        return _is_word(call.argument(0, "check_available"), "True")
+    if name == "torch.Stream":
+        return is_gpu_device(first) is True
+    if name == "cupy.cuda.Stream":
+        is_given = _is_word(call.argument(0, "null"), "True") or _is_word(call.argument(2, "ptds"), "True")
+        return not is_given and not call.has_splat
+    return True
+
+
+def _roles_of_method(call: Event) -> int:
+    receiver = call.receiver
+    if receiver is None or call.name not in api.MOVES:
+        return api.METHODS.get(call.name, 0)
+    if call.name == "cuda":
+        # It is no method of a tensor's if it belongs to a module or a class, as `tvm.cuda(0)` does.
+        root, is_made = _root_of(receiver), any("()" in name for name in names_of(receiver))
+        is_class = root.path.startswith(OWN) and not root.parameter
+        if receiver.last_name in ("self", "cls") or (not is_made and (is_class or _is_imported(receiver))):
+            return 0
+        return _WORKS | _move(receiver) if call.is_empty else Role.STARTS_CUDA
+    device = call.argument(0 if call.name == "to" else None, "device")
+    roles = _allocation(device) if device and device.sole.kind != "number" else 0
+    if not roles or call.name != "to":
         return roles
-    return roles & _WORKS | (_move(file, receiver) if roles & Role.BARE_CUDA else Role.MOVES)
+    return roles & _WORKS | (_move(receiver) if roles & Role.BARE_CUDA else Role.MOVES)
 
 
-def _move(file: PythonFile, tensor: Node) -> int:
+def _move(tensor: Term) -> int:
     """Return the role of a move to the current device. That of a new tensor is as good as making it there."""
-    tensor = file.value_of(tensor)
-    while tensor.type == "binary_operator" and (left := field(tensor, "left")):
-        tensor = unwrapped(left)
-    maker = file.callee_of(tensor)
+    tensor = tensor.sole
+    while tensor.kind == "operation" and len(tensor.parts) == 2:
+        tensor = tensor.parts[0]
+    maker = callee_name(tensor)
     return (
         Role.BARE_CUDA
         if maker.startswith("torch.") and maker.removeprefix("torch.") in api.FACTORIES
@@ -106,91 +135,88 @@ def _move(file: PythonFile, tensor: Node) -> int:
     )
 
 
-def _allocation(file: PythonFile, device: Node | None) -> int:
-    if device is None or is_gpu_device(file, device) is not True:
+def _allocation(device: Term | None) -> int:
+    if device is None or is_gpu_device(device) is not True:
         return 0
-    is_bare = literal(_inside_torch_device(file, device)) == "cuda" and device.type in ("string", "call")
-    here = Role.NEEDS_CONTEXT | Role.CREATES if _is_current(file, device) else 0
-    is_zero = device.type != "integer" and _is_zero(file, device)
-    return Role.STARTS_CUDA | here | Role.BARE_CUDA * is_bare | Role.DEVICE_ZERO * is_zero
+    roles = Role.STARTS_CUDA | (Role.NEEDS_CONTEXT | Role.CREATES if is_current(device) else 0)
+    if _is_word(_inside_torch_device(device), "cuda") and not device.is_named and device.kind != "attribute":
+        roles |= Role.BARE_CUDA
+    return roles | Role.DEVICE_ZERO if device.kind != "number" and _is_zero(device) else roles
 
 
-def _use_of_cupy_device(call: Node, *, is_current: bool) -> int:
-    holder = outermost(call).parent
-    if text(field(holder, "attribute")) in api.DEVICE_QUERIES:
-        is_zero = literal(arguments_of(call).get(0)) == 0 and not _is_only_shown(call)
-        return Role.STARTS_CUDA | (Role.READS_PROPERTIES if is_current else Role.DEVICE_ZERO * is_zero)
-    return Role.STARTS_CUDA * (
-        is_current or (holder is not None and holder.type in ("with_item", "as_pattern"))
+def _use_of_cupy_device(call: Event, *, is_current: bool) -> int:
+    members = (
+        use.parent.name for use in call.function.uses_of(call.term) if use.parent and not use.term.is_named
+    )
+    if not api.DEVICE_QUERIES.isdisjoint(members):
+        is_zero = _is_zero(call.argument(0)) and not _is_only_shown(call)
+        return Role.STARTS_CUDA | (
+            Role.READS_PROPERTIES if is_current else Role.DEVICE_ZERO if is_zero else 0
+        )
+    return Role.STARTS_CUDA if is_current or (call.holder and call.holder.kind == "enter") else 0
+
+
+def _inside_torch_device(device: Term) -> Term:
+    value = device.sole
+    return value.parts[-1].sole if value.parts and callee_name(value) == "torch.device" else value
+
+
+def _is_read_of_index(value: Term) -> bool:
+    return bool(api.CALLS.get(callee_name(value), 0) & Role.READS_INDEX)
+
+
+def is_current(device: Term | None) -> bool:
+    if device is None:
+        return False
+    value = _inside_torch_device(device)
+    return (
+        _is_read_of_index(value)
+        or value.kind == "none"
+        or _is_word(value, "cuda")
+        or (value.kind, value.number) == ("number", -1)
     )
 
 
-def _inside_torch_device(file: PythonFile, device: Node) -> Node:
-    value = file.value_of(device)
-    is_wrapped = file.callee_of(value) == "torch.device"
-    return arguments_of(value).positional[-1] if is_wrapped and arguments_of(value).positional else value
+def _selects_nothing(device: Term | None, call: Event, *, is_guard: bool) -> bool:
+    """A variable that holds the current device's index may be there to restore it, or to pass it to
+    a thread.
+    """
+    if device is None or (device.is_named and _is_read_of_index(_inside_torch_device(device))):
+        return False
+    return is_current(device) if is_guard else _is_read_of_index(device)
 
 
-def _is_current(file: PythonFile, device: Node | None) -> bool:
-    value = device and _inside_torch_device(file, device)
-    is_asked = value is not None and file.callee_of(value) in api.CURRENT_DEVICE
-    # A variable that holds the current device's index may be there to restore it.
-    is_saved = is_asked and device is not None and device.type == "identifier" and _is_selection(device)
-    return value is not None and ((is_asked and not is_saved) or literal(value) in (None, -1, "cuda"))
+def _is_zero(device: Term | None) -> bool:
+    if device is None or device.is_named or device.kind == "attribute":
+        return False
+    value = _inside_torch_device(device)
+    return _is_word(value, "cuda:0") or (value.kind, value.number) == ("number", 0)
 
 
-def _is_selection(argument: Node) -> bool:
-    callee = field(argument.parent and argument.parent.parent, "function")
-    return callee is not None and text(last_name(callee)) in (*api.GUARD_METHODS, "Device", "DeviceGuard")
-
-
-def _is_zero(file: PythonFile, device: Node | None) -> bool:
-    is_written_out = device is not None and device.type in ("integer", "string", "call")
-    value = literal(_inside_torch_device(file, device)) if device and is_written_out else None
-    return value == "cuda:0" or (value == 0 and value is not False)
-
-
-def _is_only_shown(call: Node) -> bool:
+def _is_only_shown(call: Event) -> bool:
     """Tell whether the result goes into a message, or nowhere, as that of a probe for any GPU does."""
-    for up in ancestors(call):
-        callee = field(up, "function")
-        if up.type == "interpolation" or (callee and _ONLY_TELLS.fullmatch(text(last_name(callee)))):
-            return True
-        if up.type.endswith(("statement", "assignment")):
-            return up.type == "expression_statement" and up == outermost(call).parent
-    return False
+    if call.is_statement or any(
+        holder.kind == "call" and spells(_ONLY_TELLS, holder.name) for holder in call.holders()
+    ):
+        return True
+    texts = (use.term for use in call.function.uses if use.term.kind == "template" and not use.term.is_named)
+    return any(text.span.holds(call.start) for text in texts)
 
 
-def _only_orders(file: PythonFile, read: Node) -> bool:
+def _only_orders(read: Event) -> bool:
     """Tell whether a stream is only waited on, given to an event or asked for its device."""
-    holder = outermost(read).parent
-    target = field(holder, "left") if holder and holder.type == "assignment" else None
-    function = file.function_around(read)
-    if target is None or function is None:
-        return _orders(read)
-    if target.type != "identifier":
-        return True  # kept for later, for a purpose that is out of sight
-    uses = (
-        use for use in file.identifiers_in(function).get(text(target), ()) if use.start_byte > read.end_byte
-    )
+    holder = read.holder
+    if holder and holder.kind == "store" and holder.value is read.term and not holder.term.variable:
+        return True  # It is kept for later, for a purpose that is out of sight.
+    uses = (use for function in read.function.family for use in function.uses_of(read.term))
     return all(
-        _orders(use) for use in uses if use not in (field(use.parent, "attribute"), field(use.parent, "name"))
+        _orders(use) for use in uses if use.event is not holder or use.event.kind != "store" or use.parent
     )
 
 
-def _orders(stream: Node) -> bool:
-    parent = outermost(stream).parent
-    if parent and parent.type == "attribute":
-        return api.ASKS_FOR_DEVICE.fullmatch(text(field(parent, "attribute"))) is not None
-    if parent and parent.type == "keyword_argument":
-        parent = parent.parent
-    if parent is None or parent.type != "argument_list":
-        return parent is not None and parent.type == "comparison_operator"
-    callee = field(parent.parent, "function")
-    return api.ORDERS_STREAMS.fullmatch(text(callee and last_name(callee))) is not None
-
-
-def _root_of(node: Node) -> Node:
-    while inner := field(node, "object"):
-        node = inner
-    return node
+def _orders(use: Use) -> bool:
+    if use.parent:
+        return use.parent.kind == "comparison" or (
+            use.parent.kind == "attribute" and spells(api.ASKS_FOR_DEVICE, use.parent.name)
+        )
+    return use.event.kind == "call" and spells(api.ORDERS_STREAMS, use.event.name)

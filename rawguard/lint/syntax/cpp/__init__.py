@@ -2,6 +2,5 @@
 
 A third of real CUDA files hold something that tree-sitter cannot parse, and one error can swallow
 the rest of a file. So `lexing`, `directives` and `outline` find the functions by their brackets
-alone, and `syntax` parses one function at a time, when a rule needs its statements. Every view of
-the text has the offsets of the source.
+alone, and `tree` parses one body at a time. Every offset is the source's.
 """

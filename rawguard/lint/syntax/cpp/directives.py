@@ -1,4 +1,4 @@
-"""The preprocessor's lines: includes, macros and conditional branches. Nothing is expanded."""
+"""Reads the preprocessor's lines: includes, macros and conditional branches. Nothing is expanded."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
+from rawguard.lint.syntax.cpp.lexing import pair_brackets
 
-_DIRECTIVE = re.compile(rb"#[ \t]*(\w*)((?:[^\n\\]++|\\[ \t]*\r?\n|\\)*+)")
+_DIRECTIVE = re.compile(rb"#[ \t]*(\w*)((?:[^\n\\]++|\\[ \t]*\r?\n|\\)*)")
 _MACRO_HEAD = re.compile(rb"[\s\\]*(\w+)(\([^)]*\))?")
 _HEADER = re.compile(rb'\s*(<[^>\n]*>|"[^"\n]*")')
+_BRACKETS = (b"{}", b"()")
 _OPENERS = ("if", "ifdef", "ifndef")
 _ALTERNATIVES = ("else", "elif", "elifdef", "elifndef")
 
@@ -28,6 +30,8 @@ class Directive(NamedTuple):
 class Macro(NamedTuple):
     name: str
     span: Span
+    name_span: Span
+    parameters: Span | None  # inside the parentheses
     body: Span
 
 
@@ -56,7 +60,11 @@ class Directives:
             elif keyword == "endif":
                 branch = branch[:-1]
             elif keyword == "define" and (head := _MACRO_HEAD.match(code, *operand)):
-                self.macros.append(Macro(head[1].decode(), span, Span(head.end(), operand.end)))
+                name, inside = (
+                    Span(*head.span(1)),
+                    Span(head.start(2) + 1, head.end(2) - 1) if head[2] else None,
+                )
+                self.macros.append(Macro(head[1].decode(), span, name, inside, Span(head.end(), operand.end)))
             elif keyword == "include" and (header := _HEADER.match(data, *operand)):
                 self.includes.append(Include(header[1][1:-1].decode(errors="replace"), span, branch))
             self.all.append(Directive(keyword, span, operand, branch))
@@ -80,8 +88,11 @@ class Directives:
         return directive.branch if directive else ()
 
     def flatten(self) -> bytes:
-        """The code as one program: no directives, nothing under `#if 0`, and all other branches kept,
-        except that of branches which each open or close a bracket only the first is."""
+        """Return the code as one program: no directives, nothing under `#if 0`, and every other branch.
+
+        Where each branch opens or closes a bracket, only the first one's counts. The others keep their
+        statements, and lose the brackets that have no partner.
+        """
         flat = bytearray(self._code)
         open_branches: list[tuple[Directive, bool]] = []  # each with whether an earlier one was lopsided
 
@@ -93,14 +104,24 @@ class Directives:
             is_settled = False
             if open_branches and (directive.keyword == "endif" or directive.keyword in _ALTERNATIVES):
                 opener, is_settled = open_branches.pop()
-                body = opener.span.end, directive.span.start
-                if is_settled or self._code[slice(*opener.operand)].strip() in (b"0", b"false"):
-                    blank(*body)
+                start, end = opener.span.end, directive.span.start
+                is_off = self._code[slice(*opener.operand)].strip() in (b"0", b"false")
+                if is_off or (is_settled and flat.find(b";", start, end) < 0):
+                    blank(start, end)
+                elif is_settled:
+                    flat[start:end] = _without_lone_brackets(bytes(flat[start:end]))
                 elif directive.keyword != "endif":
-                    count = flat.count
                     is_settled = any(
-                        count(left, *body) != count(right, *body) for left, right in (b"{}", b"()")
+                        flat.count(a, start, end) != flat.count(b, start, end) for a, b in _BRACKETS
                     )
             if directive.keyword in _OPENERS or directive.keyword in _ALTERNATIVES:
                 open_branches.append((directive, is_settled))
         return bytes(flat)
+
+
+def _without_lone_brackets(code: bytes) -> bytearray:
+    kept = bytearray(code.translate(bytes.maketrans(b"{}()", b"    ")))
+    for brackets in _BRACKETS:
+        for opening, closing in pair_brackets(code, brackets).items():
+            kept[opening], kept[closing] = brackets
+    return kept

@@ -1,47 +1,35 @@
-"""Tells code from comments and literals, and pairs its brackets."""
+"""Tells code from comments and literals, pairs its brackets, and steps through its tokens."""
 
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
+from collections.abc import Iterator
 
 from rawguard.findings.source import Span
-from rawguard.lint.syntax.text import WORD_BYTES
+from rawguard.lint.syntax.words import WORD_BYTES, as_text
 
 KEYWORDS_BEFORE_EXPRESSION = frozenset(
-    {
-        b"return",
-        b"else",
-        b"do",
-        b"case",
-        b"throw",
-        b"co_return",
-        b"co_yield",
-        b"co_await",
-        b"and",
-        b"or",
-        b"not",
-    }
+    ["return", "else", "do", "case", "throw", "co_return", "co_yield", "co_await", "and", "or", "not"]
 )
-
 # An unclosed quote ends with its line, as in the apostrophe of `#error don't`.
 _COMMENT_OR_LITERAL = re.compile(
-    rb"""//(?:[^\n\\]++|\\\r?\n|\\)*+
-    | /\*(?:[^*]++|\*(?!/))*+(?:\*/)?
-    | "(?:[^"\\\n]++|\\\r?\n|\\.)*+"?
-    | '(?:[^'\\\n]++|\\.)*+'?""",
-    re.VERBOSE,
+    rb"""//(?:[^\n\\]++|\\\r?\n|\\)*
+    | /\*.*?(?:\*/|\Z)
+    | "(?:[^"\\\n]++|\\\r?\n|\\[^\n])*"?
+    | '(?:[^'\\\n]++|\\[^\n])*'?""",
+    re.VERBOSE | re.DOTALL,
 )
 _RAW_STRING = re.compile(rb'"([^\s()\\"]{0,16})\(.*?(?:\)\1"|\Z)', re.DOTALL)
 _RAW_PREFIXES = (b"R", b"u8R", b"LR", b"uR", b"UR")
 _SPACE_BYTES = frozenset(b" \t\r\n\f\v\\")
-_PARAMETER_MARKS = re.compile(rb"->|[,(){}\[\]<>]")
-# The comma of `f<A, B>(x)` parts no arguments.
-_ARGUMENT_MARKS = re.compile(rb"<(?<=\w<)[\w\s:,*&]++>(?=\s*(?:[({:,)]|\Z))|[,(){}\[\]]")
-_SPACE = re.compile(rb"[\s\\]*+")
+_NOT_SPACE = re.compile(rb"[^\s\\]|\Z")
+_PAIRS = (b"::", b"->", b"##", b"&&", b"==", b"!=")
+_LIST_MARKS = re.compile(rb"->|[,(){}\[\]<>]")
 
 
 def blank_text(data: bytes) -> tuple[bytes, list[Span]]:
-    """The code with comments and the insides of literals turned to spaces, and where the comments were."""
+    """Return the code with comments and the insides of literals turned to spaces, and the comments."""
     code, comments, position = bytearray(data), [], 0
     while match := _COMMENT_OR_LITERAL.search(data, position):
         start, position = match.span()
@@ -51,7 +39,7 @@ def blank_text(data: bytes) -> tuple[bytes, list[Span]]:
             continue
         prefix = word_ending_at(data, start) if start and data[start - 1] in WORD_BYTES else b""
         if data[start] == ord("'") and prefix and prefix not in (b"u8", b"L", b"u", b"U", b"case", b"return"):
-            position = start + 1  # a digit separator
+            position = start + 1  # It separates digits.
             continue
         if prefix in _RAW_PREFIXES and (raw := _RAW_STRING.match(data, start)):
             position = raw.end()
@@ -62,12 +50,11 @@ def blank_text(data: bytes) -> tuple[bytes, list[Span]]:
     return bytes(code), comments
 
 
-def pair_brackets(code: bytes, brackets: bytes, span: Span | None = None) -> dict[int, int]:
-    """For each opening bracket of one kind that is closed, the offset of its partner."""
-    pairs, stack, (start, end) = {}, [], span or (0, len(code))
-    offset = start - 1
+def pair_brackets(code: bytes, brackets: bytes) -> dict[int, int]:
+    """Return, for each opening bracket of one kind that is closed, the offset of its partner."""
+    pairs, stack, offset = {}, [], -1
     # Splitting is over twice as fast as a search for each.
-    for before in code[start:end].replace(brackets[1:], brackets[:1]).split(brackets[:1])[:-1]:
+    for before in code.replace(brackets[1:], brackets[:1]).split(brackets[:1])[:-1]:
         offset += len(before) + 1
         if code[offset] == brackets[0]:
             stack.append(offset)
@@ -76,45 +63,53 @@ def pair_brackets(code: bytes, brackets: bytes, span: Span | None = None) -> dic
     return pairs
 
 
+class Nesting:
+    """Answers which of some properly nested spans hold an offset."""
+
+    def __init__(self, pairs: dict[int, int]) -> None:
+        self._closing = pairs
+        self._openings = sorted(pairs)
+        self._parents: dict[int, int] = {}
+        stack = [-1]
+        for opening in self._openings:
+            while stack[-1] >= 0 and pairs[stack[-1]] < opening:
+                stack.pop()
+            self._parents[opening] = stack[-1]
+            stack.append(opening)
+
+    def around(self, offset: int) -> Iterator[Span]:
+        """Yield the spans that hold the offset, with their brackets, innermost first."""
+        index = bisect_left(self._openings, offset)
+        opening = self._openings[index - 1] if index else -1
+        while opening >= 0:
+            if self._closing[opening] >= offset:
+                yield Span(opening, self._closing[opening] + 1)
+            opening = self._parents[opening]
+
+
 def skip_space(code: bytes, offset: int) -> int:
-    """The offset of the next token."""
-    return _SPACE.match(code, offset).end()  # type: ignore[union-attr]
+    """Return the offset of the next token."""
+    match = _NOT_SPACE.search(code, offset)
+    return match.start() if match else len(code)
 
 
 def skip_space_back(code: bytes, offset: int) -> int:
-    """The offset just past the previous token."""
-    while offset and code[offset - 1] in _SPACE_BYTES:
+    """Return the offset just past the previous token."""
+    while offset > 0 and code[offset - 1] in _SPACE_BYTES:
         offset -= 1
     return offset
 
 
 def skip_template_arguments_back(code: bytes, offset: int) -> int:
-    """The offset just past the `f` of an `f` or an `f<T, 2>` that ends here."""
+    """Return the offset just past the `f` of an `f` or an `f<T, 2>` that ends here."""
     end = position = skip_space_back(code, offset)
     depth = 0
-    while code[end - 1 : end] == b">" and position > max(end - 2000, 0) and code[position - 1] not in b";{}":
+    while code[end - 1 : end] == b">" and position and code[position - 1] not in b";{}":
         position -= 1
         depth += (code[position] == ord(">")) - (code[position] == ord("<"))
         if depth == 0:
             return skip_space_back(code, position)
     return end
-
-
-def opening_of(code: bytes, end: int, brackets: bytes = b"()", start: int = 0) -> int:
-    """Return the offset of the bracket that is still open at `end`, or 0."""
-    depth, left, right = 1, brackets[:1], brackets[1:]
-    while depth and (at := code.rfind(left, start, end)) >= 0:
-        depth += code.count(right, at, end) - 1
-        end = at
-    return 0 if depth else end
-
-
-def qualified_start(code: bytes, start: int) -> int:
-    """Where `a::b::name` begins, given where `name` does."""
-    while code.endswith(b"::", 0, start):
-        word = word_ending_at(code, start - 2)
-        start -= 2 + len(word)
-    return start
 
 
 def word_ending_at(code: bytes, end: int) -> bytes:
@@ -124,35 +119,42 @@ def word_ending_at(code: bytes, end: int) -> bytes:
     return code[start:end]
 
 
-def word_around(code: bytes, offset: int) -> Span:
-    end = offset
+def tokens_before(code: bytes, offset: int, floor: int = 0) -> Iterator[str]:
+    """Yield the tokens between the floor and an offset, the last one first."""
+    while (offset := skip_space_back(code, offset)) > floor:
+        pair = code[offset - 2 : offset]
+        token = word_ending_at(code, offset) or (pair if pair in _PAIRS else code[offset - 1 : offset])
+        offset -= len(token)
+        yield as_text(token)
+
+
+def token_after(code: bytes, offset: int) -> str:
+    start = end = skip_space(code, offset)
     while end < len(code) and code[end] in WORD_BYTES:
         end += 1
-    return Span(offset - len(word_ending_at(code, offset)), end)
+    pair = code[start : start + 2]
+    return as_text(code[start:end] or (pair if pair in _PAIRS else pair[:1]))
 
 
-def split_commas(
-    code: bytes, span: Span, *, templates: bool = False, closing: dict[int, int] | None = None
-) -> list[Span]:
-    """Return the items of an argument list, trimmed. In a parameter list, `<` opens a bracket too.
-
-    Given where brackets close, it jumps over them, so that nested calls are not read again and again.
-    """
-    items, depth, start, position = [], 0, span.start, span.start
-    marks = _PARAMETER_MARKS if templates else _ARGUMENT_MARKS
-    while match := marks.search(code, position, span.end):
-        position = match.end()
-        if match[0] == b"," and depth == 0:
-            items.append(Span(start, match.start()))
-            start = position
-        elif closing and match.start() in closing:
-            position = closing[match.start()] + 1
-        elif len(match[0]) == 1:
-            depth += (match[0] in b"({[<") - (match[0] in b")}]>")
-    items.append(Span(start, span.end))
-    trimmed = [Span(skip_space(code, start), skip_space_back(code, end)) for start, end in items]
-    return [item for item in trimmed if item.start < item.end]
+def is_name(token: str) -> bool:
+    """Tell whether a token is a word, other than a keyword that an expression may follow."""
+    return (token[:1].isalnum() or token[:1] == "_") and token not in KEYWORDS_BEFORE_EXPRESSION
 
 
 def is_macro_name(word: str) -> bool:
     return word.isupper() and len(word) > 1
+
+
+def split_commas(code: bytes, span: Span, *, templates: bool = False) -> list[Span]:
+    """Return the items of a macro's arguments, trimmed. With `templates`, `<` opens a bracket too."""
+    items, depth, start = [], 0, span.start
+    opening, closing = (b"({[<", b")}]>") if templates else (b"({[", b")}]")
+    for match in _LIST_MARKS.finditer(code, *span):
+        if match[0] == b"," and depth == 0:
+            items.append(Span(start, match.start()))
+            start = match.end()
+        elif len(match[0]) == 1:
+            depth += (match[0] in opening) - (match[0] in closing)
+    items.append(Span(start, span.end))
+    trimmed = [Span(skip_space(code, start), skip_space_back(code, end)) for start, end in items]
+    return [item for item in trimmed if item.start < item.end]

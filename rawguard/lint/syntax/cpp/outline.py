@@ -1,14 +1,12 @@
-"""A file's namespaces, classes and function definitions, found by their brackets."""
+"""Finds a file's namespaces, classes, function definitions and other statements by their brackets."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
-from rawguard.lint.syntax.cpp.directives import Macro
 from rawguard.lint.syntax.cpp.lexing import (
     is_macro_name,
     skip_space,
@@ -17,6 +15,7 @@ from rawguard.lint.syntax.cpp.lexing import (
     split_commas,
     word_ending_at,
 )
+from rawguard.lint.syntax.words import as_text
 
 _PUNCTUATION = re.compile(rb"[;{}(]")
 _NAMESPACE = re.compile(rb"\bnamespace\b([\w\s:]*)(?:__attribute__\s*\(.*\)\s*)?$", re.DOTALL)
@@ -24,19 +23,20 @@ _LINKAGE = re.compile(rb'\bextern\s*"[^"]*"\s*$')
 _CLASS = re.compile(
     rb"\b(?:class|struct|union|enum)\b((?:[\w\s]|::)*)(?:<[^{]*?>\s*)?(?:final\s*)?(:[^:].*)?$", re.DOTALL
 )
-# Not the end of a macro, such as `while (0)`, which the head of a function may follow.
-_CONTROL = re.compile(rb"\s*+(?:if|else|for|while|switch|return|case)\b(?!\s*+\((?:0|false)\)|(?s:.*)\n\w)")
-_ARGUMENTS = re.compile(rb"\((?:[^();]++|\((?:[^();]++|\([^();]*+\))*+\))*+\)")
-# On reversed code, where it starts with a literal: `name<A<B>>(`.
-_CALLED = re.compile(rb"\(\s*+(?:>(?:[^<>;]++|>(?:[^<>;]++|>[^<>;]*+<)*+<)*+<\s*+)?(\w++)")
+# The end of a macro, such as `while (0)`, is no such head, since the head of a function may follow it.
+_CONTROL = re.compile(
+    rb"\s*+(?:if|else|for|while|switch|return|case)\b(?!\s*+\((?:0|false)\)|(?s:.*)\)\s*+\w[^(]*\()"
+)
+_ARGUMENTS = re.compile(rb"\((?>(?:[^();]++|\((?>(?:[^();]++|\([^();]*+\))*)\))*)\)")
+# These two are for reversed code, where they start with a literal: `name<A<B>>(` and `Class<T>::name`.
+_CALLED = re.compile(rb"\(\s*+(?:>(?>(?:[^<>;]++|>(?>(?:[^<>;]++|>[^<>;]*+<)*)<)*)<\s*+)?(\w++)")
+_OWNER = re.compile(rb"::\s*+(?:>[^<>]*+<\s*+)?(\w++)")
 _CLASS_NAMES = [
     re.compile(rb"%s\s++(?:[A-Z_]++\s++(?=\w))?(\w++)(?!\s*+[>,=])[^;(){}]*+\{" % keyword)
     for keyword in (b"struct", b"class")
 ]
-_OWNER = re.compile(rb"::(?<=\w::)(?:>[^<>]*+<)?(\w++)")  # on reversed code: `Class<T>::name`
 _DEFINED = re.compile(rb"#[ \t]*+define[\s\\]++(\w++)")
 _TEMPLATE_HEAD = re.compile(rb"\btemplate\s*<")
-_QUALIFIERS = re.compile(rb"(?:\w+\s*(?:<[^(){};]*>\s*)?::\s*)*~?$")
 _OPERATOR = re.compile(rb"\boperator\b\s*(?:\(\s*\)|[^()]*)\s*$")
 _MEMBER_INITIALISERS = re.compile(rb"[\s\w]*:(?!:)")
 # These are followed by parentheses in a function's head, and are not its name.
@@ -53,35 +53,21 @@ _CV_WORDS = frozenset({"const", "volatile", "struct", "class", "enum", "typename
 class Parameter(NamedTuple):
     type: str  # with single spaces, as in `const float* __restrict__`
     name: str  # empty if it has none
-    has_default: bool
     span: Span
+    default: Span | None
 
 
-class Function:
-    def __init__(
-        self,
-        name: str,
-        scope: tuple[str, ...],
-        in_class: bool,
-        prefix: str,
-        span: Span,
-        name_span: Span,
-        parameter_list: Span,
-        body: Span,
-        flat: bytes,
-    ) -> None:
-        self.name = name  # empty for a lambda outside any function
-        self.scope = scope  # namespaces and classes; an unnamed namespace is ""
-        self.in_class = in_class  # written inside a class's braces
-        self.prefix = prefix  # what precedes the name: template head, specifiers, return type
-        self.span = span  # the whole definition
-        self.name_span = name_span
-        self.parameter_list = parameter_list  # inside the parentheses
-        self.body = body  # with its braces
-        self.flat = flat
-
-    def __repr__(self) -> str:
-        return f"Function({self.qualified_name})"
+class Definition(NamedTuple):
+    name: str  # empty for a lambda outside any function
+    scope: tuple[str, ...]  # its namespaces and classes; an unnamed namespace is ""
+    recorded_scope: tuple[str, ...]  # the same, as baselines have it
+    in_class: bool  # It is written inside a class's braces.
+    prefix: str  # what precedes the name: template head, specifiers, return type
+    span: Span  # the whole definition
+    name_span: Span
+    parameters: Span  # inside the parentheses
+    initialisers: Span | None  # of a constructor, after the colon
+    body: Span  # with its braces
 
     @property
     def qualified_name(self) -> str:
@@ -95,9 +81,12 @@ class Function:
     def is_file_local(self) -> bool:
         return "" in self.scope or (not self.in_class and "static" in self.prefix.split())
 
-    @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
-        return parse_parameters(self.flat, self.parameter_list)
+
+class Statement(NamedTuple):
+    """A declaration or a macro call outside any function."""
+
+    span: Span
+    in_class: bool
 
 
 class Class(NamedTuple):
@@ -106,21 +95,7 @@ class Class(NamedTuple):
     body: Span
 
 
-def of_macro(code: bytes, macro: Macro) -> Function:
-    """Describe a macro as a function, whose parameters have names and no types."""
-    start = code.index(macro.name.encode(), macro.span.start)
-    name = Span(start, start + len(macro.name))
-    inside = Span(name.end + 1, max(macro.body.start - 1, name.end + 1))
-    function = Function(macro.name, (), False, "", macro.span, name, inside, macro.body, code)
-    words = (
-        (code[start:end].decode(errors="replace"), Span(start, end))
-        for start, end in split_commas(code, inside)
-    )
-    function.parameters = tuple(Parameter("..." * ("..." in word), word, False, span) for word, span in words)
-    return function
-
-
-def names_defined(code: bytes) -> str:
+def names_defined(code: bytes) -> set[bytes]:
     """Return the name of every function, macro and class that the code defines, and a few that it does not.
 
     This takes a tenth of the time of an outline.
@@ -130,21 +105,23 @@ def names_defined(code: bytes) -> str:
     backwards = _ARGUMENTS.sub(b"()", wanted)[::-1]
     names = b" ".join({*_CALLED.findall(backwards), *_OWNER.findall(backwards)})[::-1]
     others = {name for pattern in (_DEFINED, *_CLASS_NAMES) for name in pattern.findall(code)}
-    return b" ".join(others.union(names.split())).decode(errors="replace")
+    return others.union(names.split())
 
 
-def parse_parameters(flat: bytes, parameter_list: Span) -> tuple[Parameter, ...]:
+def parse_parameters(flat: bytes, parameter_list: Span) -> list[Parameter]:
     parameters = []
     for span in split_commas(flat, parameter_list, templates=True):
-        declared, equals, _ = " ".join(flat[slice(*span)].decode(errors="replace").split()).partition("=")
-        declared = re.sub(r"\[\[.*?\]\]", "", declared).strip()
-        last = re.search(r"(?<![\w:])(\w+) ?((?:\[[^\]]*\])*)$", declared)
+        equals = flat.find(b"=", *span)
+        default = Span(equals + 1, span.end) if equals >= 0 else None
+        declared = " ".join(as_text(flat[span.start : equals if default else span.end]).split())
+        declared = re.sub(r"\[ ?\[.*?\] ?\]", "", declared).strip()
+        last = re.search(r"(?<![\w:])(?<!: )(\w+) ?((?:\[[^\]]*\] ?)*)$", declared)
         if last and _is_name(last[1], declared[: last.start()]):
-            kind = declared[: last.start()].strip() + "*" * bool(last[2])
-            parameters.append(Parameter(kind, last[1], bool(equals), span))
+            kind = declared[: last.start()].strip()
+            parameters.append(Parameter(f"{kind}*" if last[2] else kind, last[1], span, default))
         elif declared != "void":
-            parameters.append(Parameter(declared, "", bool(equals), span))
-    return tuple(parameters)
+            parameters.append(Parameter(declared, "", span, default))
+    return parameters
 
 
 def _is_name(word: str, before: str) -> bool:
@@ -154,18 +131,22 @@ def _is_name(word: str, before: str) -> bool:
 
 class Outline:
     def __init__(self, flat: bytes, braces: dict[int, int], parentheses: dict[int, int]) -> None:
-        self.functions: list[Function] = []  # in order; none lies inside another
+        self.functions: list[Definition] = []  # in order; none lies inside another
+        self.statements: list[Statement] = []  # in order
         self.classes: list[Class] = []
-        self.top_level_blocks: list[Span] = []
+        self.unclosed: list[Span] = []  # the bodies that run to the end of their scope
         self._flat = flat
         self._braces = braces
         self._parentheses = parentheses
         self._read(Span(0, len(flat)), (), in_class=False)
 
     def _read(self, span: Span, scope: tuple[str, ...], *, in_class: bool) -> None:
-        for head, groups, block in self._blocks(span):
-            if span.start == 0:
-                self.top_level_blocks.append(Span(head.start, block.end))
+        start = span.start
+        for head, groups, block in self._parts(span):
+            if block is None:
+                self.statements.append(Statement(Span(start, head.end), in_class))
+                start = head.end
+                continue
             text, inside = self._flat[head.start : head.end], Span(block.start + 1, block.end - 1)
             if b"namespace" in text and (namespace := _NAMESPACE.search(text)):
                 names = namespace[1].decode().replace("inline ", "").split("::")
@@ -177,9 +158,19 @@ class Outline:
                 self._read(inside, (*scope, record.name or "?"), in_class=True)
             elif function := self._function(head, groups, block, scope, in_class):
                 self.functions.append(function)
+                if block.start not in self._braces:
+                    self.unclosed.append(block)
+                head = Span(head.start, function.span.start)
+            else:
+                continue  # The braces are a value, and their statement goes on.
+            if self._flat.find(b")", start, head.end) >= 0:  # Macros stand before the head.
+                self.statements.append(
+                    Statement(Span(start, self._flat.rfind(b")", start, head.end) + 1), in_class)
+                )
+            start = block.end
 
-    def _blocks(self, span: Span) -> Iterator[tuple[Span, list[Span], Span]]:
-        """Each braced block of a scope, with the head before it and the parentheses in that head."""
+    def _parts(self, span: Span) -> Iterator[tuple[Span, list[Span], Span | None]]:
+        """Yield the code up to each brace or semicolon of a scope, its parentheses, and any braced block."""
         flat = self._flat
         start = position = span.start
         groups: list[Span] = []
@@ -195,7 +186,11 @@ class Outline:
                 if self._initialises_member(groups, offset):
                     continue
                 yield Span(skip_space(flat, start), offset), groups, Span(offset, position)
+            else:
+                yield Span(start, position), groups, None
             start, groups = position, []
+        if groups:
+            yield Span(start, span.end), groups, None
 
     def _initialises_member(self, groups: list[Span], brace: int) -> bool:
         follows_name = self._flat[skip_space_back(self._flat, brace) - 1] not in b")}."
@@ -219,53 +214,71 @@ class Outline:
             return None
         for group in groups:
             word = self._word_before(group)
-            if _is_attribute(word) or is_macro_name(word.decode(errors="replace")):
+            if _is_attribute(word) or is_macro_name(word.decode(errors="surrogateescape")):
                 start = skip_space_back(self._flat, group.start) - len(word) - head.start
                 text[start : group.end - head.start] = b" " * (group.end - head.start - start)
         match = _CLASS.search(re.sub(rb"\[\[.*?\]\]", b"", _without_template_heads(bytes(text))))
         if not match:
             return None
         names = [name for name in re.findall(r"\w+", match[1].decode()) if name != "final"]
-        return Class(names[-1] if names else "", (match[2] or b"").decode(errors="replace"), block)
+        return Class(names[-1] if names else "", (match[2] or b"").decode(errors="surrogateescape"), block)
 
     def _function(
         self, head: Span, groups: list[Span], body: Span, scope: tuple[str, ...], in_class: bool
-    ) -> Function | None:
-        flat, limit = self._flat, self._initialisers_start(groups) or head.end
+    ) -> Definition | None:
+        flat, colon = self._flat, self._initialisers_start(groups)
+        limit = colon or head.end
         named = [
             (group, name) for group in groups if group.end <= limit and (name := self._name(head, group))
         ]
-        plain = [pair for pair in named if not is_macro_name(flat[slice(*pair[1])].decode(errors="replace"))]
+        plain = [pair for pair in named if not is_macro_name(as_text(flat[slice(*pair[1])]))]
         if not named:
             if not re.search(rb"=\s*\[", flat[head.start : head.end]):
                 return None
             named = [(groups[-1] if groups else Span(head.end - 1, head.end + 1), Span(head.end, head.end))]
         group, name = (plain or named)[-1]
-        lead = flat[max(head.start, name.start - 200) : name.start]
-        qualifiers = _QUALIFIERS.search(lead)[0] if lead.rstrip().endswith((b"::", b"~")) else b""  # type: ignore[index]
-        written = re.findall(
-            r"(\w+)\s*::", re.sub(r"<.*>", "", qualifiers.decode(errors="replace"), flags=re.DOTALL)
-        )
-        start = max([head.start, *(g.end for g in groups if g.end <= name.start and self._is_statement(g))])
-        return Function(
-            name="~" * qualifiers.endswith(b"~")
-            + "".join(flat[slice(*name)].decode(errors="replace").split()),
-            scope=(*scope, *written),
+        is_destructor = flat.endswith(b"~", 0, skip_space_back(flat, name.start))
+        qualified, owners = self._owners(skip_space_back(flat, name.start) - is_destructor, head.start)
+        macros = (each for each in groups if each.end <= name.start and self._is_statement(each))
+        start = max([head.start, *(each.end for each in macros)])
+        return Definition(
+            name=("~" if is_destructor else "") + "".join(as_text(flat[slice(*name)]).split()),
+            scope=(*scope, *owners),
+            recorded_scope=(
+                *scope,
+                *(
+                    _recorded(flat[max(start, name.start - 200) : name.start])
+                    if owners and b"<" in flat[qualified : name.start]
+                    else owners
+                ),
+            ),
             in_class=in_class,
-            prefix=flat[start : name.start - len(qualifiers)].decode(errors="replace").strip(),
+            prefix=as_text(flat[start:qualified]).strip(),
             span=Span(skip_space(flat, start), body.end),
             name_span=name,
-            parameter_list=Span(group.start + 1, group.end - 1),
+            parameters=Span(group.start + 1, group.end - 1),
+            initialisers=Span(colon, head.end) if colon else None,
             body=body,
-            flat=flat,
         )
 
+    def _owners(self, end: int, floor: int) -> tuple[int, list[str]]:
+        """Return where the `a::b<T>::` that ends here begins, and its names."""
+        flat, owners = self._flat, list[str]()
+        while flat.endswith(b"::", floor, end := skip_space_back(flat, end)):
+            before = skip_template_arguments_back(flat, end - 2)
+            if not (word := word_ending_at(flat, before)):
+                break
+            owners.insert(0, as_text(word))
+            end = before - len(word)
+        return end, owners
+
     def _name(self, head: Span, group: Span) -> Span | None:
-        """The name that these parentheses would be the parameters of."""
+        """Return the name that these parentheses would be the parameters of."""
         flat, end = self._flat, skip_space_back(self._flat, group.start)
-        if operator := _OPERATOR.search(flat, max(head.start, end - 80), end):
-            return Span(operator.start(), end)
-        end = skip_template_arguments_back(flat, end)  # an explicit specialisation
+        keyword = flat.rfind(b"operator", head.start, end)
+        if keyword >= 0 and _OPERATOR.match(flat, keyword, end):
+            return Span(keyword, end)
+        end = skip_template_arguments_back(flat, end)  # It may be an explicit specialisation.
         word = word_ending_at(flat, end)
         return Span(end - len(word), end) if word and not _is_attribute(word) else None
 
@@ -273,9 +286,17 @@ class Outline:
         return word_ending_at(self._flat, skip_space_back(self._flat, group.start))
 
     def _is_statement(self, group: Span) -> bool:
-        """Whether these are the arguments of a macro that stands alone, with no semicolon."""
+        """Tell whether these are the arguments of a macro that stands alone, with no semicolon."""
         is_followed_by_gap = re.compile(rb"[ \t\r]*\n\s*\n").match(self._flat, group.end)
-        return bool(is_followed_by_gap) and is_macro_name(self._word_before(group).decode(errors="replace"))
+        return bool(is_followed_by_gap) and is_macro_name(
+            self._word_before(group).decode(errors="surrogateescape")
+        )
+
+
+def _recorded(lead: bytes) -> list[str]:
+    """Return the owners of a class template's method as stored baselines name them, often just `template`."""
+    written = re.search(r"(?:\w+\s*(?:<[^(){};]*>\s*)?::\s*)*~?$", as_text(lead))
+    return re.findall(r"(\w+)\s*::", re.sub(r"(?s)<.*>", "", written[0] if written else ""))
 
 
 def _is_attribute(word: bytes) -> bool:

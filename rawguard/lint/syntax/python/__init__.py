@@ -1,1 +1,5 @@
-"""The front end for Python of any version: a tree-sitter tree, scopes, and what names refer to."""
+"""The front end for Python of any version.
+
+`outline` finds the outermost functions by their indentation, so that a syntax error costs one of them
+and most are never parsed. `file` parses one function at a time, or the code outside them all.
+"""

@@ -1,275 +1,172 @@
-"""One Python file, as rules see it."""
+"""One Python file, down to its outline. Each view of it is made on first use."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from bisect import bisect_right
+from functools import cached_property
 
-import tree_sitter_python
-from tree_sitter import Language, Node, Parser, Range
+from rawguard.findings.source import Source, Span
+from rawguard.lint.syntax.damage import Damage, doubtful_backslash, merge_conflict
+from rawguard.lint.syntax.python import outline
+from rawguard.lint.syntax.python.outline import COMMENT_OR_STRING, Definition
+from rawguard.lint.syntax.words import Places, as_bytes, as_text, find_words, words_in
 
-from rawguard.findings.errors import FileError
-from rawguard.findings.source import Span
-from rawguard.lint.syntax.limits import MAX_INDENTATION, is_too_deep, too_deep
-from rawguard.lint.syntax.python.names import Names
-from rawguard.lint.syntax.python.scopes import Binding, Scopes
-from rawguard.lint.syntax.python.syntax import (
-    WithItem,
-    call_of,
-    field,
-    items_of,
-    last_name,
-    outermost,
-    text,
-    unwrapped,
+_IMPORT = re.compile(rb"import(?<!\wimport)\b[ \t]*+(?:\([^)]*+\)|[^\n;]*+)")
+_AFTER_IMPORTED = re.compile(rb"\s*+(?!\.|import\b)(?:as\s++(\w++))?")
+# These two only spare the reading of functions that store to no member, and to no global.
+_MAY_STORE_MEMBER = re.compile(
+    rb"self[\s)]*+\.\s*+(\w++)(?:[\s)]*+=(?!=)|:|(?:\s*+,\s*+[\w.]++)+[\s)]*+=(?!=))"
 )
-from rawguard.lint.syntax.python.text import BRACKETS, COMMENT_OR_STRING, Definition, PythonText
-from rawguard.lint.syntax.text import find_words
-from rawguard.lint.syntax.trees import admitted, ancestors, descendants, span_of
-
-_MAX_HOPS = 32
-_LINE_BREAK = re.compile(rb"(?<! ) *+\\?\r?\n")  # with the comment before it, which is blank in `code`
-_EMPTY_FUNCTION = b"():0"
-_PLAIN_PARAMETERS = re.compile(rb"\s*+\([^()]*+\)[^\n]*?:")  # with no call among the default values
-
-
-@cache
-def language() -> Language:
-    return Language(tree_sitter_python.language())
+_MAY_STORE_GLOBALS = re.compile(rb"global[ \t]([\w \t,]++)")
 
 
 class PythonFile:
-    """A parsed file. With `only`, other functions are parsed as if they were empty, which is far faster.
-
-    That changes the meaning of no name in the functions that are kept, or outside any function.
-    Without `with_classes`, other methods are left out too, and so is what they assign to `self.x`.
-    """
-
-    def __init__(
-        self, text: PythonText, only: Iterable[Definition] | None = None, *, with_classes: bool = True
-    ) -> None:
-        self.text = text
-        self.source = text.source
-        self._data = self.source.parseable
-        self._used_names: dict[str, bool] = {}
-        self._identifiers: dict[int, dict[str, list[Node]]] = {}
-        if not text.is_admitted:
-            _refuse_deep_nesting(self._data)
-            text.is_admitted = True
-        self._skipped = [] if only is None else _not_needed(text, set(only), with_classes)
+    def __init__(self, source: Source) -> None:
+        self.source = source
 
     @cached_property
-    def root(self) -> Node:
-        root = self._parse()
-        if root.has_error and (joined := _without_breaks_in_brackets(self.text)) != self.source.parseable:
-            data, self._data = self._data, joined
-            if not (mended := self._parse()).has_error:
-                return mended
-            self._data = data
-        return root
-
-    def _parse(self) -> Node:
-        if not self._skipped:
-            return admitted(Parser(language()).parse(self._data).root_node)
-        data, bounds = bytearray(self._data), [0]
-        for definition in self._skipped:
-            start, end = definition.name_end, definition.span.end
-            data[start:end] = _EMPTY_FUNCTION.ljust(end - start)
-            bounds += [start + len(_EMPTY_FUNCTION), end]
-        bounds.append(len(data))
-        # Rows mean nothing here, but must rise.
-        ranges = [
-            Range((a, 0), (b, 0), a, b) for a, b in zip(bounds[::2], bounds[1::2], strict=True) if a < b
-        ]
-        self._data = bytes(data)
-        return admitted(Parser(language(), included_ranges=ranges).parse(self._data).root_node)
+    def _lexed(self) -> tuple[bytes, bool]:
+        return outline.blank_text(self.source.parseable)
 
     @cached_property
-    def scopes(self) -> Scopes:
-        return Scopes(self.root)
+    def code(self) -> bytes:
+        """The source without comments and the insides of strings."""
+        return self._lexed[0]
 
     @cached_property
-    def _names(self) -> Names:
-        return Names(self.scopes)
+    def comments(self) -> list[Span]:
+        matches = COMMENT_OR_STRING.finditer(self.source.parseable)
+        return [Span(*match.span()) for match in matches if match[0].startswith(b"#")]
 
-    # Finding nodes
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.code)
 
-    def words(self, *words: str) -> Iterator[Node]:
-        """The identifiers spelled so, in order."""
-        root = self.root
-        for span in find_words(self._data, *words):
-            node = root.descendant_for_byte_range(*span)
-            if node and node.type == "identifier" and span_of(node) == span:
-                yield node
+    @cached_property
+    def damage(self) -> Damage | None:
+        # Whichever string lost its end, each later one is taken for code, and the code for a string.
+        unclosed = Damage(Span(0, len(self.code)), "a string in triple quotes is never closed")
+        return doubtful_backslash(self.source) or (merge_conflict(self.code) if self._lexed[1] else unclosed)
 
-    def identifiers_in(self, function: Node) -> dict[str, list[Node]]:
-        """Return a function's identifiers by their spelling."""
-        if function.id not in self._identifiers:
-            by_name = self._identifiers[function.id] = {}
-            for identifier in descendants(function, "identifier"):
-                by_name.setdefault(text(identifier), []).append(identifier)
-        return self._identifiers[function.id]
+    def without_comments(self, span: Span) -> str:
+        code = self.source.parseable[span.start : span.end]
+        return as_text(COMMENT_OR_STRING.sub(lambda found: b"" if found[0][:1] == b"#" else found[0], code))
 
-    def uses_name(self, name: str) -> bool:
-        """Whether any variable of the file is called so. An attribute is none."""
-        if name not in self._used_names:
-            self._used_names[name] = any(field(word.parent, "attribute") != word for word in self.words(name))
-        return self._used_names[name]
+    def text(self, span: Span) -> str:
+        """Return the code there on one line and without comments, to quote in a message."""
+        code = self.without_comments(span)
+        if "\n" not in code:
+            return code
+        return re.sub(r"(?<=[(\[]) | (?=[)\]])", "", " ".join(code.replace("\\\n", " ").split()))
 
-    def references(self, *words: str) -> list[Node]:
-        """The names and attributes that end in one of these words, or in an alias made for one by an
-        import or an assignment. They are candidates: `names_of` tells what each really is."""
-        found: list[Node] = []
-        seen, fresh = set(words), list(words)
-        while fresh:
-            nodes, fresh = list(self.words(*fresh)), []
-            for word in nodes:
-                reference = _as_reference(word)
-                if reference:
-                    found.append(reference)
-                for alias in _aliases(reference or word):
-                    if alias not in seen:
-                        seen.add(alias)
-                        fresh.append(alias)
-        return sorted(found, key=lambda node: node.end_byte)
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        return outline.find_definitions(self.code)
 
-    def calls(self, *words: str) -> list[Node]:
-        """The calls whose callee is among `references`."""
-        return [call for reference in self.references(*words) if (call := call_of(reference))]
+    @cached_property
+    def functions(self) -> dict[str, list[Definition]]:
+        """The definitions by their names, which for a method is `Class.method`."""
+        by_name: dict[str, list[Definition]] = {}
+        for definition in self.definitions:
+            by_name.setdefault(definition.qualified_name, []).append(definition)
+        return by_name
 
-    def with_items(self) -> Iterator[WithItem]:
-        for span in find_words(self._data, "with"):
-            keyword = self.root.descendant_for_byte_range(*span)
-            if keyword and keyword.type == "with" and keyword.parent:
-                yield from items_of(keyword.parent)
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [definition.span.start for definition in self.definitions]
 
-    def code_of(self, node: Node | None) -> str:
-        """The code there with single spaces, and without comments or the insides of strings."""
-        code = self.text.code[node.start_byte : node.end_byte] if node else b""
-        return " ".join(code.replace(b"\\", b" ").decode(errors="replace").split())
-
-    # What they mean
-
-    def names_of(self, node: Node | None) -> frozenset[str]:
-        """Every dotted name that the expression may have; see `names`."""
-        return self._names.of(node) if node else frozenset()
-
-    def name_of(self, node: Node | None) -> str:
-        """Its dotted name, if it can have only one; else `?`."""
-        names = self.names_of(node)
-        return next(iter(names)) if len(names) == 1 else "?"
-
-    def callee_of(self, call: Node) -> str:
-        return self.name_of(field(call, "function")) if call.type == "call" else "?"
-
-    def bindings(self, node: Node) -> list[Binding]:
-        """Those that a name, or `self.x`, may have there."""
-        return self._names.bindings(node)
-
-    def value_of(self, node: Node) -> Node:
-        """The expression behind a name, for as long as each name has one plain assignment."""
-        for _ in range(_MAX_HOPS):
-            node = unwrapped(node)
-            bindings = self.bindings(node)
-            if len(bindings) != 1 or bindings[0].kind != "assignment" or not bindings[0].value:
-                break
-            node = bindings[0].value
-        return node
-
-    def function_around(self, node: Node) -> Node | None:
-        """The `def` or `lambda` whose body holds the node."""
-        scopes = (scope.node for scope in self.scopes.around(node))
-        return next((scope for scope in scopes if scope.type in ("function_definition", "lambda")), None)
-
-    # What the engine asks
-
-    def identify(self, span: Span) -> tuple[str, str]:
-        node = self.root.descendant_for_byte_range(*span) or self.root
-        scope = [
-            text(field(up, "name"))
-            for up in ancestors(node)
-            if up.type in ("function_definition", "class_definition")
-        ]
-        if node.type == "identifier":
-            reference = _as_reference(node) or node
-            span = span_of(call_of(reference) or reference)
-        code = COMMENT_OR_STRING.sub(
-            lambda m: b"" if m[0].startswith(b"#") else m[0], self._data[slice(*span)]
+    def function_at(self, offset: int) -> Definition | None:
+        index = bisect_right(self._starts, offset)
+        return (
+            self.definitions[index - 1] if index and offset < self.definitions[index - 1].span.end else None
         )
-        return ".".join(reversed(scope)), _without_layout(code.decode(errors="replace"))
 
+    def function_decorated_at(self, offset: int) -> Definition | None:
+        """Return the next function, if an offset lies outside all functions and after an `@`."""
+        index = bisect_right(self._starts, offset)
+        follows_sign = self.code.find(b"@", self.outside[index].start, offset) >= 0
+        return self.definitions[index] if follows_sign and index < len(self.definitions) else None
 
-def _without_breaks_in_brackets(text: PythonText) -> bytes:
-    """The grammar can take a line inside brackets for the end of a block, if it is indented less."""
-    data, code = bytearray(text.source.parseable), text.code
-    for group in re.finditer(BRACKETS, code):
-        for gap in _LINE_BREAK.finditer(code, *group.span()):
-            data[slice(*gap.span())] = b" " * len(gap[0])
-    return bytes(data)
+    @cached_property
+    def _import_spans(self) -> list[Span]:
+        """The import statements, those inside functions too."""
+        code = self.code
+        return [
+            Span(code.rfind(b"\n", 0, match.start()) + 1, match.end()) for match in _IMPORT.finditer(code)
+        ]
 
+    @cached_property
+    def _imports(self) -> bytes:
+        return b" ".join([self.code[start:end] for start, end in self._import_spans])
 
-def _not_needed(text: PythonText, wanted: set[Definition], with_classes: bool) -> list[Definition]:
-    """Return the functions that bear on no name in the wanted ones, and run no code when defined."""
-    code, owners = text.code, {definition.owner for definition in wanted if definition.owner and with_classes}
-    return [
-        definition
-        for definition in text.definitions
-        if definition not in wanted
-        and definition.owner not in owners  # It may set `self.x`.
-        and code.find(b"global", *definition.span) < 0
-        and _PLAIN_PARAMETERS.match(code, definition.name_end, definition.span.end - 1)
-    ]
+    @cached_property
+    def imported_words(self) -> set[str]:
+        return set(as_text(b" ".join(words_in(self._imports))).split())
 
+    def imported_as(self, word: str) -> set[str]:
+        """Return the names that the import statements give to a word, if they have it last in a
+        dotted name.
+        """
+        ends = (span.end for span in find_words(self._imports, [as_bytes(word)]))
+        return {
+            as_text(match[1] or b"") or word
+            for end in ends
+            if (match := _AFTER_IMPORTED.match(self._imports, end))
+        }
 
-def _refuse_deep_nesting(data: bytes) -> None:
-    if is_too_deep(data) and is_too_deep(COMMENT_OR_STRING.sub(b"", data)):
-        raise too_deep()
-    # The grammar's scanner has a fixed amount of room for open blocks.
-    if re.search(rb"\n[ \t]{%d}" % MAX_INDENTATION, data):
-        openers = re.findall(rb"\n([ \t]*+)[^\n]*:[ \t\r]*(?=\n)", COMMENT_OR_STRING.sub(b"", data))
-        if len(set(openers)) > MAX_INDENTATION:
-            raise FileError(
-                f"indented deeper than the limit of {MAX_INDENTATION} levels; add it to `exclude`"
-            )
+    @cached_property
+    def outside(self) -> list[Span]:
+        """The stretches of the file that lie in no function."""
+        ends = [0, *(definition.span.end for definition in self.definitions)]
+        return list(map(Span, ends, [*self._starts, len(self.code)]))
 
+    @cached_property
+    def global_setters(self) -> dict[str, list[Definition]]:
+        """The functions that declare each name `global`."""
+        setters: dict[str, list[Definition]] = {}
+        for match in _MAY_STORE_GLOBALS.finditer(self.code):
+            if definition := self.function_at(match.start()):
+                for name in re.findall(r"\w+", as_text(match[1])):
+                    setters.setdefault(name, []).append(definition)
+        return setters
 
-def _as_reference(word: Node) -> Node | None:
-    """The expression that the identifier ends, unless it is being defined, imported or assigned to."""
-    parent = word.parent
-    if parent and parent.type == "attribute" and field(parent, "attribute") == word:
-        word, parent = parent, parent.parent
-    if parent is None or parent.type in ("dotted_name", "aliased_import", "parameters", "lambda_parameters"):
-        return None
-    is_target = parent.type == "assignment" and field(parent, "left") == word
-    return None if is_target or field(parent, "name") == word else word
+    @cached_property
+    def member_setters(self) -> dict[tuple[str, str], dict[Definition, None]]:
+        """The methods that may store to each member, by its class and its name."""
+        setters: dict[tuple[str, str], dict[Definition, None]] = {}
+        for match in _MAY_STORE_MEMBER.finditer(self.code):
+            if definition := self.function_at(match.start()):
+                for name in re.findall(r"self[\s)]*\.\s*(\w+)", as_text(match[0])):
+                    setters.setdefault((definition.owner, name), {})[definition] = None
+        return setters
 
+    def module_may_use(self, word: str) -> bool:
+        """Tell whether a word or its alias stands outside the functions, other than in an import."""
+        outside = (
+            span
+            for span in self.places.of({word, *self.imported_as(word)})
+            if self.function_at(span.start) is None
+        )
+        return not all(any(each.holds(span.start) for each in self._import_spans) for span in outside)
 
-def _aliases(node: Node) -> Iterator[str]:
-    holder = outermost(node).parent
-    if holder and holder.type == "dotted_name" and (alias := field(holder.parent, "alias")):
-        yield text(alias)
-    while holder and holder.type in ("expression_list", "tuple", "conditional_expression"):
-        node, holder = holder, holder.parent
-    while holder and holder.type == "assignment" and (target := field(holder, "left")):
-        targets = target.named_children if target.type.endswith(("pattern", "pattern_list")) else [target]
-        yield from (text(last_name(name)) for name in targets if name.type in ("identifier", "attribute"))
-        holder = holder.parent
-
-
-def _without_layout(code: str) -> str:
-    """Drops what formatters change: spaces, quotes, trailing commas, and parentheses that only group."""
-    code = re.sub(r"[\s\\]+", "", code).replace('"', "'")
-    kept: list[str] = []
-    is_call: list[bool] = []
-    for character in code:
-        if character in ")]}" and kept[-1:] == [","]:
-            kept.pop()
-        if character == "(":
-            is_call.append(bool(kept) and (kept[-1].isalnum() or kept[-1] in "_)]"))
-            if not is_call[-1]:
-                continue
-        elif character == ")" and is_call and not is_call.pop():
-            continue
-        kept.append(character)
-    return "".join(kept)
+    def may_be_kept(self, offset: int) -> bool:
+        """Tell whether a method may store what stands at an offset in a member, at once or through one
+        variable.
+        """
+        definition = self.function_at(offset)
+        if definition is None or not definition.owner:
+            return False
+        lines = outline.logical_lines(self.code, definition.span)
+        targets = next(self.code[line.start : offset] for line in lines if line.end > offset).partition(b"=")[
+            0
+        ]
+        if b"self" in targets and _MAY_STORE_MEMBER.search(targets + b"="):
+            return True
+        variable = re.match(rb"\s*(\w+)\s*(?::.*)?$", targets)
+        stored = (
+            re.findall(rb"self\.\w+[^\n=]*=[\s(]*(\w+)", self.code[offset : definition.span.end])
+            if variable
+            else ()
+        )
+        return variable is not None and variable[1] in stored

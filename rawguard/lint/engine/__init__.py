@@ -1,0 +1,1 @@
+"""Finds the files and projects to check, runs the rules on them, and keeps the results between runs."""

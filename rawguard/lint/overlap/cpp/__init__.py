@@ -1,1 +1,0 @@
-"""C++ expressions and kernels, in the prover's terms."""

@@ -1,1 +1,0 @@
-"""Python expressions and kernels, in the prover's terms."""

@@ -1,0 +1,85 @@
+"""The runtime's own call counts the devices, and initialises CUDA to do so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from rawguard.lint.facts.either import Facts
+from rawguard.lint.facts.raw_calls import raw_uses
+from rawguard.lint.finding import Finding, Label
+from rawguard.lint.fixes.wrappers import cure_for
+from rawguard.lint.graph.program import Program
+from rawguard.lint.model import Function
+from rawguard.lint.roles import Role
+from rawguard.lint.rule import Rule
+
+PAGE = """
+A use of `cudaGetDeviceCount` or `hipGetDeviceCount`, or of a Python spelling: CuPy's
+`runtime.getDeviceCount`, cuda-python, or a ctypes or cffi handle.
+
+## Why it is bad
+
+The raw call initialises CUDA, after which no forked child can use it. It also fails on a machine
+with no GPU, in the same way as on one whose driver is broken, so callers either crash on the first
+or hide the second.
+
+## Example
+
+```cpp
+bool has_gpu() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+}
+```
+
+```python
+import cupy
+
+
+def has_gpu():
+    return cupy.cuda.runtime.getDeviceCount() > 0
+```
+
+## Use instead
+
+```cpp
+#include <rawguard/device.h>
+
+bool has_gpu() { return rawguard::device_count() > 0; }
+```
+
+```python
+from rawguard.runtime import device_count
+
+
+def has_gpu():
+    return device_count() > 0
+```
+
+## Fix
+
+Replaces the call with `GetDeviceCount` or `device_count`. In Python that is unsafe, because code
+often detects a missing GPU by the raw call raising.
+"""
+
+
+def check_file(file: Facts, functions: Iterable[Function], program: Program) -> Iterator[Finding]:
+    for use in raw_uses(file, functions, Role.RAW_COUNT):
+        platform = "HIP" if use.name.startswith("hip") else "CUDA"
+        message = (
+            f"raw `{use.title}` initialises {platform}, which breaks fork, and fails where there is no GPU"
+        )
+        yield Finding(
+            Label(file, use.span), message, *cure_for(use, None, program.config(file.path).wrappers)
+        )
+
+
+RULE = Rule(
+    "raw-device-count",
+    "device",
+    "warning",
+    "cudaGetDeviceCount and its spellings",
+    PAGE,
+    needs=[[Role.RAW_COUNT]],
+    check_file=check_file,
+)

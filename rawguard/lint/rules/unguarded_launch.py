@@ -1,0 +1,250 @@
+"""An entry point launches a kernel with no device guard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+
+from rawguard.lint.api.tables import holds
+from rawguard.lint.finding import Finding, Gap, at, few
+from rawguard.lint.fixes.cpp_guards import cpp_guard
+from rawguard.lint.fixes.python_guards import python_guard
+from rawguard.lint.graph.entries import entry_leads, ways_in
+from rawguard.lint.graph.program import Binding, Program, Question
+from rawguard.lint.graph.search import Path, Search, step_labels
+from rawguard.lint.model import Event, Function, Trait, Variable
+from rawguard.lint.roles import Role
+from rawguard.lint.rule import Rule
+from rawguard.lint.values.origins import Origin, origins_given
+
+PAGE = """
+An entry point that reaches a kernel launch with no device guard on the way. One unguarded path is
+enough. Calls are followed across the project's files, with no build system, and the finding labels the
+path and each launch.
+
+- In C++ an entry point takes a tensor and is bound: by pybind11, nanobind, `TORCH_LIBRARY`,
+  `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a call of CUB, Thrust,
+  CUTLASS or cuBLAS, or any library call that is handed a stream or a handle. It is not reported if all its
+  callers in the project's Python guard it.
+- In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor, or a call of native
+  code with its pointer and a stream. An entry point is a `forward`, a custom operator, or a public function
+  that the library does not call itself. `backward` is spared, since autograd runs it on the right device.
+  These findings are warnings: a project with one device in each process does not need the guard.
+
+A guard is one of c10's, PyTorch's, CuPy's or rawguard's, a call that selects a device, a check that the
+tensor is on the current device, a name under `guards` in the config, or a macro, class, decorator or
+context manager of the project's that holds one of those. An optional guard that is never set, or a guard
+on the current device, is none.
+
+## Why it is bad
+
+PyTorch selects the tensors' device for its built-in operators, but not for an extension's. Given a
+tensor on GPU 1 while GPU 0 is current, the kernel runs on GPU 0: it creates a context there, is not
+ordered with the tensor's stream, and either faults or reads across the bus.
+
+## Example
+
+```cpp
+void scale(torch::Tensor x, double by) {
+  scale_kernel<<<blocks(x), 256>>>(x.data_ptr<float>(), by);
+}
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }
+```
+
+```python
+import torch
+import triton
+
+
+@triton.jit
+def _scale(x, by): ...
+
+
+def scale(x, by):
+    _scale[(x.numel(),)](x, by)
+```
+
+## Use instead
+
+```cpp
+void scale(torch::Tensor x, double by) {
+  const c10::cuda::CUDAGuard guard(x.device());
+  scale_kernel<<<blocks(x), 256>>>(x.data_ptr<float>(), by);
+}
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("scale", &scale); }
+```
+
+```python
+import torch
+import triton
+
+
+@triton.jit
+def _scale(x, by): ...
+
+
+def scale(x, by):
+    with torch.cuda.device_of(x):
+        _scale[(x.numel(),)](x, by)
+```
+
+## Fix
+
+In C++ it starts the entry point with a guard, in the style of the file's other guards. In Python it puts
+the launch under a `with`. Both are unsafe, because the tensor that they name may not be the one whose
+device matters.
+
+## Which calls are followed
+
+Where a name could mean several functions, it is followed if they all launch. Between functions of one name
+in different folders, it takes the one nearest to the caller. A launch with no guard that no entry
+point is seen
+to reach, as behind a virtual call or an excluded file, is listed as a [gap](../linter.md#gaps).
+"""
+
+_LAUNCHES = Question(Role.LAUNCH, among=lambda function, program: [*program.unguarded(function, False)])
+# A project with a tensor class of its own has its own ways with devices, too.
+_FRAMEWORK_TENSOR = r"(?:(?<![\w:])|\b(?:at|torch|stable|ffi)::)I?Tensor"
+_OTHER_HARDWARE = r"(?i)(?<![a-z])(?:ascend|npu|xpu|hpu|tpu|mlu|mps|cpu)(?![a-z])"
+_MOST_CALLERS = 6
+_OUTCOME = "with no device guard, so the work runs on the current device even if the tensors are on another"
+
+
+def check(function: Function, program: Program) -> Iterator[Finding | Gap]:
+    if function.is_python:
+        yield from _in_python(function, program)
+        return
+    if (gap := program.once(_gap, function)) and program.is_library(function.path):
+        yield gap
+    if bindings := program.bindings_of(function):
+        reached = program.below([function], lambda call: bool(call.roles & Role.CALL))
+        yield from (gap._replace(is_closed=True) for each in reached if (gap := program.once(_gap, each)))
+        if launches := list(_launches_from(function, program)):
+            yield from (_of_entry(binding, launches, program) for binding in bindings)
+
+
+def _gap(function: Function, program: Program) -> Gap | None:
+    """Return the gap that a function's open launches are, unless an entry point turns out to reach them."""
+    launches = (
+        event
+        for event in program.unguarded(function, False)
+        if event.roles & Role.LAUNCH and event.roles & Role.NEEDS_CONTEXT
+    )
+    return _unreached(next(launches, None))
+
+
+def _unreached(launch: Event | None) -> Gap | None:
+    if launch is None:
+        return None
+    return Gap.at(launch, f"no entry point is seen to reach the launch in {launch.function.title}")
+
+
+def _open_launches(function: Function, program: Program) -> list[Event]:
+    return [event for event in program.unguarded(function) if program.has(event, Role.LAUNCH)]
+
+
+def _onward(function: Function, program: Program) -> list[tuple[Event, Function]]:
+    """Return the open calls that lead to a launch.
+
+    A name that may mean several functions does if they all do.
+    """
+    groups = (
+        (call, group)
+        for call in program.unguarded(function)
+        if call.roles & Role.CALL
+        for group in program.targets(call)
+    )
+    return [
+        (call, callee)
+        for call, group in groups
+        if all(program.reaches(_LAUNCHES, each) for each in group)
+        for callee in group
+    ]
+
+
+def _launches_from(entry: Function, program: Program) -> Iterator[Path]:
+    starts = [entry] if program.reaches(_LAUNCHES, entry) else []
+    for function, path in Search(starts, lambda function, _: program.once(_onward, function)):
+        yield from (Path(event, path) for event in few(program.once(_open_launches, function)))
+
+
+def _of_entry(binding: Binding, launches: list[Path], program: Program) -> Finding:
+    entry, calls = binding.function, list(islice(program.python_callers(binding), _MOST_CALLERS))
+    unguarded = [
+        call for call in calls if program.is_open(call) and _may_be_unguarded(call.function, program)
+    ]
+    labels = [at(binding.event, "bound here")]
+    labels += [
+        at(call, "called from Python with no guard")
+        for call in unguarded
+        if not call.function.traits & Trait.BACKWARD
+    ]
+    labels += step_labels((launch.before for launch in launches), "{} gets here with no guard")
+    labels += [at(launch.event, "launched here", is_fault=True) for launch in launches]
+    statement, fix = cpp_guard(entry)
+    types = [each.type for each in entry.parameters if each.is_tensor]
+    return Finding(
+        at(entry, "takes a tensor, and has no guard"),
+        f"{entry.title if entry.plain_name else 'this bound lambda'} launches {_OUTCOME}",
+        f"Start it with a guard, such as `{statement}`. "
+        "A guard of the project's own goes under `guards` in the config.",
+        fix,
+        labels,
+        severity="warning" if types and not any(holds(_FRAMEWORK_TENSOR, each) for each in types) else None,
+        subject=(entry.qualified_name, entry.plain_name or binding.exported),
+        is_excused=0 < len(calls) < _MOST_CALLERS and not unguarded,
+    )
+
+
+def _may_be_unguarded(function: Function, program: Program) -> bool:
+    """Tell whether a Python function has no caller, or one that does not guard it."""
+    return not any(program.callers(function)) or any(map(program.is_open, program.callers(function)))
+
+
+def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:
+    guarded: list[Event] = []
+
+    def passes(call: Event, origins: list[Origin]) -> set[Variable]:
+        if not program.is_open(call):
+            guarded.append(call)
+        return {origin.parameter for origin in origins} if program.is_open(call) else set()
+
+    may_launch = function.having(Role.LAUNCH | Role.INDEXED | Role.HANDS_ON_STREAM) and program.is_library(
+        function.path
+    )
+    if not may_launch or holds(_OTHER_HARDWARE, f"{function.path[len(program.root) :]} {function.name}"):
+        return
+    launches = [launch for launch in _open_launches(function, program) if any(origins_given(launch))]
+    parameters = {origin.parameter for launch in launches for origin in origins_given(launch)}
+    if launches and (way := next(ways_in(function, parameters, passes, program), None)):
+        entry, calls = way
+        labels = [at(entry, "takes a tensor, and has no guard")]
+        labels += [at(call, f"{call.function.title} gets here with no guard") for call in calls]
+        labels += [at(launch, "launched here", is_fault=True) for launch in launches]
+        yield Finding(
+            at(launches[0], "launched here"),
+            f"{function.title} launches {_OUTCOME}",
+            "Launch under `with torch.cuda.device_of(tensor):`. A context manager or decorator from another "
+            "project goes under `guards` in the config.",
+            python_guard(launches),
+            labels,
+            severity="warning",
+            subject=(function.qualified_name, function.plain_name),
+        )
+    elif launches and not guarded and not function.traits & Trait.BACKWARD:
+        yield from filter(None, [_unreached(launches[0])])
+
+
+RULE = Rule(
+    "unguarded-launch",
+    "device",
+    "error",
+    "An entry point launches with no device guard",
+    PAGE,
+    needs=[[Role.BINDS], [Role.LAUNCH]],
+    check=check,
+    leads=entry_leads,
+    is_for_libraries=True,
+)

@@ -1,0 +1,1 @@
+"""Turns a function's tree into events that hold terms, and answers what a term is."""

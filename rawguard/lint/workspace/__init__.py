@@ -1,1 +1,0 @@
-"""Which files are checked, under which config and in which project, and the cache of their results."""
