@@ -49,7 +49,7 @@ class Side(NamedTuple):
     dimension: Dimension
     extent: int
     step: int  # from one box to the next
-    slot: int  # its weight in the number of a result's place in the table
+    slot: int  # its stride in the table
 
     @property
     def boxes(self) -> int:
@@ -79,8 +79,8 @@ def merged(dimensions: Sequence[Dimension]) -> list[Dimension]:
     return joined or [Dimension(1, 1, 1, 0, 0, 0)]
 
 
-def lay_out_box(dimensions: Sequence[Dimension], shape: BoxShape, lanes: int) -> Box:
-    """`lanes` are the elements in a vector."""
+def lay_out_box(dimensions: Sequence[Dimension], shape: BoxShape, lanes: int, is_copied: bool) -> Box:
+    """`lanes` are the elements in a vector. If `is_copied`, each element has a slot, and else each result."""
     extents, in_row = _grown(dimensions, shape), 1
     most = _row_rank(dimensions)
     while in_row < most and extents[in_row - 1] == dimensions[in_row - 1].size and extents[in_row] > 1:
@@ -97,8 +97,12 @@ def lay_out_box(dimensions: Sequence[Dimension], shape: BoxShape, lanes: int) ->
         shared = overlap if each is last else 0
         whole_sectors = 2 * lanes // math.gcd(2 * lanes, each.gradient)
         extent = extent if shared else even_part(each.size, extent, whole_sectors)
-        # An odd weight spreads the threads that fill the table along this side over the banks.
-        slot = 0 if not each.is_kept else slots | 1 if place >= in_row and slots >= 16 else slots
+        if is_copied:  # vectors stay aligned in the copy
+            slot = each.gradient if place < in_row else slots + (each.gradient - slots) % lanes
+        elif each.is_kept:  # an odd stride spreads the threads that fill the table over the banks
+            slot = slots | 1 if place >= in_row and slots >= 16 else slots
+        else:
+            slot = 0
         sides.append(Side(each, extent, extent - shared, slot))
         slots += (extent - 1) * slot
 

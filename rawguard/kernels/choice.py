@@ -185,7 +185,9 @@ def _plain_shape(geometry: Geometry) -> TileShape:
     has_chunk = fastest.size * geometry.itemsize >= CHUNK
     if fastest in geometry.kept:
         results = max(results, 16, min(ceil_power(fastest.size), 128))
-        threads = 256 if 128 < fastest.size <= 256 and size <= 32 else 128  # so that they cover a row
+        # Threads take turns along one side only. If a few rows are too small a tile, they cover a row.
+        covers_row = fastest.size * size <= 2 * KIB or (fastest.size <= 256 and size <= 32)
+        threads = min(max(ceil_power(fastest.size), 128), 512) if covers_row else 128
         return TileShape(threads, room, results, kept_first=has_chunk)
     worth_vectors = geometry.has_whole_vectors or geometry.itemsize <= 2
     return TileShape(

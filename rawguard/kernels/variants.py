@@ -89,8 +89,8 @@ class GradientVariant(NamedTuple):
 
     @property
     def factor_bytes(self) -> int:
-        """The size of the functor's factors. The compiler checks it."""
-        return 0 if self.functor == "IndexGradient" else 32 if self.element == "f64" else 16
+        """The size of the functor's factors, that of four elements. The compiler checks it."""
+        return int(self.element[-2:]) // 2
 
     def entry_point(self) -> str:
         if self.functor == "IndexGradient":

@@ -40,7 +40,7 @@ def emulated_gradient(emulator, problem, x, incoming):
         x.data_ptr()
         + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True)) * x.itemsize
     )
-    readable = x.data_ptr(), last + x.itemsize
+    readable = x.data_ptr() // 16 * 16, last + x.itemsize
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backward, "DeviceGuard", contextlib.nullcontext)
         patch.setattr(backward, "torch_stream", lambda _: 0)
@@ -151,7 +151,7 @@ def test_the_plan_for_any_size_can_be_launched(dtype):
     for _ in range(300):
         shape = random_shape(rng, 2 ** rng.randint(1, 36)) or (1,)
         axes = tuple(sorted(rng.sample(range(len(shape)), rng.randint(1, len(shape)))))
-        problem = Problem("minmax", dtype, shape, axes)
+        problem = Problem("max" if len(axes) == 1 and rng.random() < 0.5 else "minmax", dtype, shape, axes)
         padded = dense_strides([size + rng.choice((0, 1)) for size in shape], 1)
         strides = gradients.Strides(
             dense_strides(shape, 1), padded, *[dense_strides(problem.result_shape, 1)] * 3

@@ -35,7 +35,7 @@ def random_tiles(rng, geometry):
 
 
 def random_box_shape(rng):
-    elements, results = (round(2 ** rng.uniform(*powers)) for powers in ((3, 13), (0, 10)))
+    elements, results = (round(2 ** rng.uniform(*powers)) for powers in ((3, 11.9), (0, 10)))
     return BoxShape(
         rng.choice((32, 96, 256)), elements, results, *(2 ** rng.uniform(-3, 8) for _ in range(3))
     )

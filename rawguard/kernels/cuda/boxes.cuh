@@ -16,22 +16,23 @@ struct BoxCut {
   PerResult<i64> results;
 };
 
-// Axes within a box. A slot is a place in the table of factors.
+// Axes within a box. A slot is a place in the table, which follows the list of rows in shared memory.
 struct RowSide {
   SmallDivisor extent;
   u32 slot, gradient, x;
 };
 struct ResultSide {
   SmallDivisor extent;
-  u32 slot, gradient;
+  u32 slot;
   PerResult<u32> strides;
 };
 
 struct BoxParameters : Operands {
-  i64 x_step;                   // along a row, in bytes
-  SmallDivisor runs[2];         // a row is up to three runs of axes, which are kept and reduced in turn
+  i64 x_step;            // along a row, in bytes
+  i64 near_end;          // the offset in the input of the first box that must be read element by element
+  SmallDivisor runs[2];  // a row is up to three runs of axes, which are kept and reduced in turn
   SmallDivisor vectors, edges;  // the most whole vectors in a row, and the most elements outside them
-  u32 length, rows, results, index_extent, index_step, row_rank, result_rank, cut_count;
+  u32 length, rows, results, slots, index_extent, index_slot, row_rank, result_rank, cut_count;
   bool rows_overlap;  // by a vector, along the first cut. Then only its first and last boxes write edges
   RowSide row_sides[BOX_SIDES];
   ResultSide result_sides[BOX_SIDES];
@@ -80,6 +81,8 @@ struct alignas(16) Row {
 
 DEVICE Row& row_at(u32 number) { return shared_at<Row>(shared_start() + number * sizeof(Row)); }
 
+DEVICE u32 table_start(const BoxParameters& p) { return shared_start() + p.rows * sizeof(Row); }
+
 // Finds the block's box, and lists its rows in shared memory.
 template <class T>
 DEVICE Box open_box(const BoxParameters& p) {
@@ -101,7 +104,8 @@ DEVICE Box open_box(const BoxParameters& p) {
 // WIDTH neighbouring elements of a row: a whole, aligned vector of the gradient, or one element at an edge.
 struct Piece {
   u32 position, slot, gradient, x;  // `slot` and `x` are the row's
-  bool exists;
+
+  DEVICE bool exists() const { return gradient != ~0u; }
 };
 
 template <int WIDTH>
@@ -119,16 +123,17 @@ DEVICE Piece locate_piece(const BoxParameters& p, u32 number) {
     const u32 in_vectors = (p.length - row.head) / PER_CHUNK<T> * PER_CHUNK<T>;
     position = place < row.head || !p.vectors.size ? place : place + in_vectors;
   }
-  return {position, row.slot, row.gradient + position, row.x, line < p.rows && position + WIDTH <= p.length};
+  const bool exists = line < p.rows && position + WIDTH <= p.length;
+  return {position, row.slot, exists ? row.gradient + position : ~0u, row.x};
 }
 
-// Calls use(load(offsets), slot, offset in the gradient) for each result, with DEPTH loads in flight.
+// Calls use(load(offsets), slot) for each result, with DEPTH loads in flight.
 template <int DEPTH, class Load, class Use>
 DEVICE void for_each_boxed_result(const BoxParameters& p, const Box& box, Load load, Use use) {
 #pragma unroll 1
   for (u32 first = threadIdx.x; first < p.results; first += DEPTH * blockDim.x) {
     decltype(load(box.results)) loaded[DEPTH] = {};
-    u32 slots[DEPTH] = {}, offsets[DEPTH] = {};
+    u32 slots[DEPTH] = {};
 #pragma unroll
     for (int k = 0; k < DEPTH; k++) {
       const u32 number = first + k * blockDim.x;
@@ -136,7 +141,6 @@ DEVICE void for_each_boxed_result(const BoxParameters& p, const Box& box, Load l
       PerResult<u32> within = {};
       for_each_digit(p.result_sides, p.result_rank, number, [&](const ResultSide& side, u32 digit) {
         slots[k] += digit * side.slot;
-        offsets[k] += digit * side.gradient;
         within.add(digit, side.strides);
       });
       PerResult<i64> at = box.results;
@@ -146,49 +150,54 @@ DEVICE void for_each_boxed_result(const BoxParameters& p, const Box& box, Load l
 #pragma unroll
     for (int k = 0; k < DEPTH; k++) {
       if (first + k * blockDim.x >= p.results) break;
-      use(loaded[k], slots[k], offsets[k]);
+      use(loaded[k], slots[k]);
     }
   }
 }
 
 template <class T, int WIDTH>
-DEVICE void write_zeros(const BoxParameters& p, const Box& box) {
+DEVICE void copy_out(const BoxParameters& p, const Box& box, u32 origin) {
 #pragma unroll 2
   for (u32 number = threadIdx.x; number < count_pieces<WIDTH>(p, box); number += blockDim.x) {
     const Piece piece = locate_piece<T, WIDTH>(p, number);
-    if (piece.exists) store_values<T, WIDTH>(p.gradient + (box.gradient + piece.gradient) * sizeof(T), {});
+    if (!piece.exists()) continue;
+    store_once(p.gradient + (box.gradient + piece.gradient) * sizeof(T),
+               shared_at<If<WIDTH == 1, Bits<T>, Chunk>>(origin + (piece.slot + piece.position) * sizeof(T)));
   }
 }
 
-// The gradient of min and max: the element that the index names gets it all. It is written over the zeros
-// while they are still in the cache.
+// The gradient of min and max: the element that the index names gets it all. The table is a copy of the box,
+// whose strides equal the gradient's modulo a vector. Writing over zeros in global memory is far slower.
 template <class T>
 DEVICE void walk_indexed_boxes(const BoxParameters& p) {
+  for (u32 slot = threadIdx.x * PER_CHUNK<T>; slot < p.slots; slot += blockDim.x * PER_CHUNK<T>)
+    shared_at<Chunk>(table_start(p) + slot * sizeof(T)) = {};
   const Box box = open_box<T>(p);
-  write_zeros<T, PER_CHUNK<T>>(p, box);
-  write_zeros<T, 1>(p, box);
-  __syncthreads();
+  const u32 origin = table_start(p) + u32(box.gradient) % PER_CHUNK<T> * sizeof(T);
   struct Winner {
     i64 index;
-    T incoming;
+    Bits<T> incoming;
   };
-  T* gradient = reinterpret_cast<T*>(p.gradient) + box.gradient;
   for_each_boxed_result<4>(
       p, box,
       [&](PerResult<i64> at) {
-        return Winner{element_of<i64>(p.second, at.saved), element_of<T>(p.for_first, at.for_first)};
+        return Winner{element_of<i64>(p.second, at.saved), element_of<Bits<T>>(p.for_first, at.for_first)};
       },
-      [&](Winner winner, u32, u32 offset) {
+      [&](Winner winner, u32 slot) {
         const u64 position = winner.index - box.index;
-        if (position < p.index_extent) gradient[offset + u32(position) * p.index_step] = winner.incoming;
+        if (position < p.index_extent)
+          shared_at<Bits<T>>(origin + (slot + u32(position) * p.index_slot) * sizeof(T)) = winner.incoming;
       });
+  __syncthreads();
+  copy_out<T, PER_CHUNK<T>>(p, box, origin);
+  copy_out<T, 1>(p, box, origin);
 }
 
-// The table follows the rows. A gap after every eight slots keeps threads out of each other's banks.
+// A gap after every eight slots keeps threads out of each other's banks.
 template <class Op>
 DEVICE typename Op::Factors& factors_at(const BoxParameters& p, u32 slot) {
   using Factors = typename Op::Factors;
-  return shared_at<Factors>(shared_start() + p.rows * sizeof(Row) + (slot + slot / 8) * sizeof(Factors));
+  return shared_at<Factors>(table_start(p) + (slot + slot / 8) * sizeof(Factors));
 }
 
 // What an element's position in its row adds to its slot.
@@ -200,23 +209,34 @@ DEVICE u32 slot_in_row(const BoxParameters& p, u32 position) {
   else return second - third * p.runs[1].size;
 }
 
+// How a piece of the input is read: as one vector, out of the two that it straddles, or element by element.
+enum class Reading { PACKED, SHIFTED, STRIDED };
+
 // Writes every `blockDim.x`-th piece. It calls `before_first` while its first loads are in flight.
-template <class Op, class T, int RUNS, bool KEPT_FIRST, int WIDTH, bool PACKED, int DEPTH, class Before>
+template <class Op, class T, int RUNS, bool KEPT_FIRST, int WIDTH, Reading READING, int DEPTH, class Before>
 DEVICE void write_pieces(const BoxParameters& p, const Box& box, Before before_first) {
-  constexpr int LOADS = PACKED ? 1 : WIDTH;
+  constexpr int LOADS = READING == Reading::PACKED ? 1 : READING == Reading::SHIFTED ? 2 : WIDTH;
   const u32 count = count_pieces<WIDTH>(p, box);
   const char* x = p.x + box.x * i64(sizeof(T));
   char* gradient = p.gradient + box.gradient * sizeof(T);
   Piece pieces[DEPTH];
-  Batch<T, LOADS, WIDTH / LOADS> batches[DEPTH];
+  Batch<T, LOADS, READING == Reading::STRIDED ? 1 : WIDTH> batches[DEPTH];
 
+  const auto shift_of = [&](Piece piece) {
+    return (u32(reinterpret_cast<u64>(x)) + (piece.x + piece.position) * u32(sizeof(T))) % u32(sizeof(Chunk));
+  };
   const auto load = [&](u32 first) {
 #pragma unroll
     for (int k = 0; k < DEPTH; k++) {
       const Piece piece = pieces[k] = locate_piece<T, WIDTH>(p, first + k * blockDim.x);
-      if (!piece.exists) continue;
-      if constexpr (PACKED) batches[k].load(x + u64(piece.x + piece.position) * sizeof(T), 0, 1, false);
-      else batches[k].load(x + u64(piece.x) * sizeof(T) + piece.position * p.x_step, p.x_step, LOADS, false);
+      if (!piece.exists()) continue;
+      if constexpr (READING == Reading::STRIDED) {
+        batches[k].load(x + u64(piece.x) * sizeof(T) + piece.position * p.x_step, p.x_step, LOADS, false);
+      } else {
+        const char* start = x + u64(piece.x + piece.position) * sizeof(T);
+        batches[k].load(READING == Reading::SHIFTED ? start - shift_of(piece) : start, sizeof(Chunk), LOADS,
+                        false);
+      }
     }
   };
 
@@ -228,12 +248,16 @@ DEVICE void write_pieces(const BoxParameters& p, const Box& box, Before before_f
 #pragma unroll
     for (int k = 0; k < DEPTH; k++) {
       const Piece& piece = pieces[k];
-      if (!piece.exists) continue;
+      if (!piece.exists()) continue;
+      auto& vectors = batches[k].vector;
+      if constexpr (READING == Reading::SHIFTED)
+        vectors[0] = straddling(vectors[0], vectors[1], shift_of(piece));
       Widened<T> values[WIDTH];
 #pragma unroll
       for (int i = 0; i < WIDTH; i++) {
         const u32 slot = piece.slot + slot_in_row<RUNS, KEPT_FIRST>(p, piece.position + i);
-        values[i] = Op::apply(factors_at<Op>(p, slot), batches[k].vector[i % LOADS].get(i / LOADS));
+        values[i] = Op::apply(factors_at<Op>(p, slot),
+                              READING == Reading::STRIDED ? vectors[i].get(0) : vectors[0].get(i));
       }
       store_values<T>(gradient + u64(piece.gradient) * sizeof(T), values);
     }
@@ -243,15 +267,20 @@ DEVICE void write_pieces(const BoxParameters& p, const Box& box, Before before_f
 }
 
 // A gradient that depends on the input. The block makes a table of its results' factors, and each element
-// looks its own up. If PACKED, the input's vectors are aligned where the gradient's are.
-template <class Op, class T, int RUNS, bool KEPT_FIRST, bool PACKED>
+// looks its own up. If ALIKE, the input's vectors are aligned where the gradient's are.
+template <class Op, class T, int RUNS, bool KEPT_FIRST, bool ALIKE>
 DEVICE void walk_boxes(const BoxParameters& p) {
+  constexpr int WIDTH = PER_CHUNK<T>;
   const Box box = open_box<T>(p);
-  write_pieces<Op, T, RUNS, KEPT_FIRST, PER_CHUNK<T>, PACKED, PACKED ? 4 : 2>(p, box, [&] {
+  const auto fill_table = [&] {
     for_each_boxed_result<sizeof(T) == 8 ? 1 : 2>(
         p, box, [&](PerResult<i64> at) { return Op::load(p, at); },
-        [&](typename Op::Loaded loaded, u32 slot, u32) { factors_at<Op>(p, slot) = Op::prepare(loaded, p); });
+        [&](typename Op::Loaded loaded, u32 slot) { factors_at<Op>(p, slot) = Op::prepare(loaded, p); });
     __syncthreads();
-  });
-  write_pieces<Op, T, RUNS, KEPT_FIRST, 1, false, 4>(p, box, [] {});
+  };
+  if constexpr (ALIKE) write_pieces<Op, T, RUNS, KEPT_FIRST, WIDTH, Reading::PACKED, 4>(p, box, fill_table);
+  else if (box.x < p.near_end)
+    write_pieces<Op, T, RUNS, KEPT_FIRST, WIDTH, Reading::SHIFTED, 2>(p, box, fill_table);
+  else write_pieces<Op, T, RUNS, KEPT_FIRST, WIDTH, Reading::STRIDED, 2>(p, box, fill_table);
+  write_pieces<Op, T, RUNS, KEPT_FIRST, 1, Reading::STRIDED, 4>(p, box, [] {});
 }

@@ -72,22 +72,6 @@ DEVICE Bits<T> to_bits(Widened<T> value) {
 template <class T>
 constexpr int PER_CHUNK = sizeof(Chunk) / sizeof(T);
 
-// Stores one element, or an aligned chunk of them.
-template <class T, int WIDTH>
-DEVICE void store_values(char* address, const Widened<T> (&values)[WIDTH]) {
-  if constexpr (WIDTH == 1) {
-    store_once(address, to_bits<T>(values[0]));
-  } else if constexpr (sizeof(T) == 2) {
-    Chunk chunk;
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-      chunk.word[i] = floats_to_pair<SAME<T, bf16>>(values[2 * i], values[2 * i + 1]);
-    store_once(address, chunk);
-  } else {
-    store_once(address, bit_cast<Chunk>(values));
-  }
-}
-
 // Where one element of a result goes.
 struct Target {
   char* address;
@@ -112,6 +96,19 @@ struct Vector {
   static DEVICE Vector of(Bits<T> bits) {
     if constexpr (WORDS == 2) return {{u32(bits), u32(bits >> 32)}};
     else return {{bits}};
+  }
+
+  // Floats, rounded to T.
+  static DEVICE Vector of(const Widened<T> (&values)[WIDTH]) {
+    if constexpr (sizeof(T) > 2) {
+      return bit_cast<Vector>(values);
+    } else {
+      Vector vector;
+#pragma unroll
+      for (int i = 0; i < WORDS; i++)
+        vector.word[i] = floats_to_pair<SAME<T, bf16>>(values[2 * i], values[2 * i + 1]);
+      return vector;
+    }
   }
 
   DEVICE void load(const char* address, bool misaligned) {
@@ -144,6 +141,30 @@ struct Vector {
     }
   }
 };
+
+// The chunk that starts `shift` bytes into `low`, and ends in `high`. Registers take only constant indices.
+template <class T, int WIDTH>
+DEVICE Vector<T, WIDTH> straddling(Vector<T, WIDTH> low, Vector<T, WIDTH> high, u32 shift) {
+  u32 word[8];
+#pragma unroll
+  for (int i = 0; i < 4; i++) word[i] = low.word[i], word[i + 4] = high.word[i];
+#pragma unroll
+  for (int words = 2; words > 0 && 4 * words >= sizeof(T); words /= 2) {
+#pragma unroll
+    for (int i = 0; i < 4 + words; i++) word[i] = shift & 4 * words ? word[i + words] : word[i];
+  }
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    low.word[i] = sizeof(T) < 4 ? __funnelshift_r(word[i], word[i + 1], 8 * shift) : word[i];
+  return low;
+}
+
+// Stores one element, or an aligned chunk of them.
+template <class T, int WIDTH>
+DEVICE void store_values(char* address, const Widened<T> (&values)[WIDTH]) {
+  if constexpr (WIDTH == 1) store_once(address, to_bits<T>(values[0]));
+  else store_once(address, bit_cast<Chunk>(Vector<T, WIDTH>::of(values)));
+}
 
 // What a thread loads before it looks at any of it: up to DEPTH vectors, evenly spaced along a run.
 template <class T, int DEPTH_, int WIDTH_>

@@ -46,6 +46,11 @@ DEVICE Widened<T> quotient(Widened<T> a, Widened<T> b) {
   else return a / b;
 }
 
+// Reading an element's factors must not take longer than reading the element, so they take the room of four.
+// Those that PyTorch would round to T are rounded here too.
+template <class T>
+constexpr int FACTOR_ALIGNMENT = sizeof(T) == 2 ? 8 : 16;
+
 template <class T>
 struct LoadedPairs {
   Vector<T, 1> first, second, for_first, for_second;
@@ -65,8 +70,8 @@ struct RangeGradient {
     LoadedPairs<T> pairs;
     Bits<Real> ties[2];
   };
-  struct alignas(16) Factors {
-    Real low, high, for_low, for_high;
+  struct alignas(FACTOR_ALIGNMENT<T>) Factors {
+    Vector<T, 2> extremes, shares;
   };
 
   static DEVICE Loaded load(const Operands& p, PerResult<i64> at) {
@@ -86,12 +91,15 @@ struct RangeGradient {
       return quotient<T>(incoming.get(0), ties);
     };
     const LoadedPairs<T>& pairs = loaded.pairs;
-    return {pairs.first.get(0), pairs.second.get(0), share(p.for_first, pairs.for_first, loaded.ties[0]),
-            share(p.for_second, pairs.for_second, loaded.ties[1])};
+    const Real for_low = share(p.for_first, pairs.for_first, loaded.ties[0]);
+    const Real for_high = share(p.for_second, pairs.for_second, loaded.ties[1]);
+    return {Vector<T, 2>::of({pairs.first.get(0), pairs.second.get(0)}),
+            Vector<T, 2>::of({for_low, for_high})};
   }
 
   static DEVICE Real apply(Factors factors, Real x) {
-    return factors.for_low * is_equal(x, factors.low) + factors.for_high * is_equal(x, factors.high);
+    return factors.shares.get(0) * is_equal(x, factors.extremes.get(0)) +
+           factors.shares.get(1) * is_equal(x, factors.extremes.get(1));
   }
 };
 
@@ -100,8 +108,9 @@ template <class T>
 struct MomentGradient {
   using Real = Widened<T>;
   using Loaded = LoadedPairs<T>;
-  struct alignas(16) Factors {
-    Real mean, slope, offset;
+  struct alignas(FACTOR_ALIGNMENT<T>) Factors {
+    Vector<T, 2> mean_and_offset;
+    Real slope;
   };
 
   static DEVICE Loaded load(const Operands& p, PerResult<i64> at) { return Loaded::of(p, at, p.root); }
@@ -112,10 +121,11 @@ struct MomentGradient {
     };
     Real incoming = loaded.for_first.get(0);
     if (p.root) incoming = loaded.first.get(0) == 0 ? 0 : quotient<T>(incoming, 2 * loaded.first.get(0));
-    return {loaded.second.get(0), incoming * scale(0), loaded.for_second.get(0) * scale(1)};
+    return {Vector<T, 2>::of({loaded.second.get(0), loaded.for_second.get(0) * scale(1)}),
+            incoming * scale(0)};
   }
 
   static DEVICE Real apply(Factors factors, Real x) {
-    return factors.slope * (x - factors.mean) + factors.offset;
+    return factors.slope * (x - factors.mean_and_offset.get(0)) + factors.mean_and_offset.get(1);
   }
 };
