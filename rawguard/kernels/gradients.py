@@ -62,9 +62,8 @@ def _dimensions(problem: Problem, strides: Strides) -> list[Dimension]:
 
 def _shape_for(problem: Problem) -> BoxShape:
     itemsize = ITEMSIZES[problem.dtype]
-    return BoxShape(
-        128, 16 * 1024 // itemsize, 2048 if problem.operation in WITH_INDEX else 1024, 128 / itemsize, 4, 8
-    )
+    threads, kib, results = (256, 32, 2048) if problem.operation in WITH_INDEX else (128, 16, 1024)
+    return BoxShape(threads, kib * 1024 // itemsize, results, 64 / itemsize, 4, 8)
 
 
 def _parameters(problem: Problem, box: Box, slots: int) -> bytes:
