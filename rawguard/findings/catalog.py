@@ -34,7 +34,7 @@ RUN_FAULTS = {
 class RuleInfo(NamedTuple):
     name: str
     group: str | None
-    severity: Severity  # a hint is selected only by name or by `all`
+    severity: Severity  # A rule whose findings are all hints runs only if it is named.
     summary: str
     page: str  # Markdown, whose first paragraph stands alone
 
@@ -69,3 +69,7 @@ class Catalog(Mapping[str, RuleInfo]):
             else:
                 raise UsageError(unknown("rule", selector, [*self, *GROUPS, "all"]))
         return frozenset(names)
+
+    def named_by(self, selectors: Iterable[str]) -> frozenset[str]:
+        """Return the rules whose hints these selectors ask for. A group asks for none."""
+        return self.expand(selector for selector in selectors if selector not in GROUPS)

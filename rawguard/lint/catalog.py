@@ -24,6 +24,7 @@ class Listing(NamedTuple):
     needs: Sequence[Sequence[int]]
     crosses_files: bool
     is_for_libraries: bool
+    enforces_wrappers: bool
 
 
 @cache

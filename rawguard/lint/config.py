@@ -35,6 +35,7 @@ class _PerFileIgnore(NamedTuple):
 class Config(NamedTuple):
     folder: str = ""  # patterns are relative to it
     select: frozenset[str] | None = None
+    named: frozenset[str] = frozenset()  # the rules whose hints are shown
     ignore: frozenset[str] = frozenset()
     exclude: Globs | None = None
     baseline: str | None = None
@@ -74,6 +75,7 @@ def parse_config(table: dict[str, Any], folder: str) -> Config:
     return Config(
         folder=folder,
         select=expand(strings("select"), hints_too=False) if "select" in table else None,
+        named=catalog().named_by(strings("select")),
         ignore=expand(strings("ignore")),
         exclude=config_globs(strings("exclude")) if "exclude" in table else None,
         baseline=None if baseline is None else os.path.join(folder, as_string(baseline, "baseline")),

@@ -69,7 +69,7 @@ class Finding(NamedTuple):
     help: str
     fix: Fix | None = None
     labels: Sequence[Label] = ()
-    severity: Severity | None = None  # if it is not its rule's
+    severity: Severity | None = None  # if it is not its rule's. A hint is shown only if its rule is named.
     subject: tuple[str, str] | None = None  # what a baseline knows it by, if not the function and code there
     is_excused: bool = False  # It is not reported, but an ignore comment for it is not unused.
 

@@ -76,3 +76,4 @@ class Role:
     SPREADS = next(_bits)  # a view whose elements may share memory
     REDUCES = next(_bits)
     UNCHECKS = next(_bits)  # TensorIterator's switch for its overlap check
+    WRAPPERS = next(_bits)  # a call of c10's or rawguard's wrappers, anywhere in the file

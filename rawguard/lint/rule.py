@@ -32,3 +32,4 @@ class Rule(NamedTuple):
     # findings may have a place in them.
     leads: Callable[[list[Function], Program], Iterable[Function]] | None = None
     is_for_libraries: bool = False  # It skips tests, examples and scripts.
+    enforces_wrappers: bool = False  # In a project that has wrappers, its hints are warnings.

@@ -55,3 +55,17 @@ C10 = Wrappers(
     },
 )
 BUILT_IN = {"rawguard": RAWGUARD, "c10": C10}
+
+# A project that calls one of these has wrappers, though its config may name none.
+CPP_NAMES = (
+    *RAWGUARD.calls.values(),
+    *word_set("rawguard::DeviceGuard rawguard::device_count c10::cuda::SetDevice c10::cuda::GetDevice"),
+)
+PYTHON_NAMES = (
+    "DeviceGuard",
+    "device_count",
+    "exchange_device",
+    "get_device",
+    "restore_device",
+    "set_device",
+)

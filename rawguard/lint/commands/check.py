@@ -110,6 +110,8 @@ def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Dia
     known = len(run.findings()) - len(new)
     if options.format in ("text", "concise"):
         tell(summary.tally(new, files=len(run.paths), fixed=fixed, known=known))
+        if hints := run.hidden_hints():
+            tell(summary.hints(hints))
         if run.gaps:
             tell(summary.gaps(len(run.gaps), are_shown=options.show_gaps))
     if options.format == "text":

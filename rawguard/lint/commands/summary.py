@@ -37,6 +37,11 @@ def tally(new: list[Diagnostic], *, files: int, fixed: int, known: int) -> str:
     return f"Checked {plural(files, 'file')}: {found}{details}."
 
 
+def hints(hidden: list[Diagnostic]) -> str:
+    rules = ",".join(sorted({diagnostic.rule for diagnostic in hidden}))
+    return f"{plural(len(hidden), 'hint')} not shown. To see hints, add `--extend-select {rules}`."
+
+
 def gaps(count: int, *, are_shown: bool) -> str:
     advice = "" if are_shown else " `--show-gaps` says where."
     return f"{plural(count, 'gap')}: code that could not be judged.{advice}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from rawguard.findings.errors import FileError
@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
     found: list[Found]
     gaps: list[Gap]
     failures: list[Failure]
+    hints: list[Found]  # those that are not shown
 
 
 class Checker:
@@ -52,6 +53,7 @@ class Checker:
         self.is_on_demand = not project.is_whole and len(self.checked) <= _MOST_ON_DEMAND
         paths = projects.files_of(project) if self._crossing else sorted(self.checked)
         self.workspace = Workspace(self.root, paths, settings, selected)
+        self._list_files = partial(projects.files_of, project)
         self._starts = sorted(self.checked) if self.is_on_demand else paths
         self._cache = None
         if use_cache and self.workspace.use_screens and not self.is_on_demand:
@@ -178,7 +180,8 @@ class Checker:
         sifter = Sifter(
             [each for verdict in verdicts for each in verdict.found], self.checked, self.workspace
         )
-        found = [*sifter.shown(), *sifter.unused_ignores({failure.path for failure in failures})]
+        found, hints = sifter.sifted(self._has_wrappers)
+        found += sifter.unused_ignores({failure.path for failure in failures})
         gaps = {gap for verdict in verdicts for gap in verdict.gaps}
         # Of the files that are not checked, only one that could not be read at all may bear on those that
         # are.
@@ -188,7 +191,13 @@ class Checker:
             if not gap.line or (gap.path in self.checked and gap._replace(is_closed=True) not in gaps)
         }
         gaps.update(Gap(path, 0, cause, is_large=True) for path, cause in failures)
-        return Outcome(found, sorted(gaps), [failure for failure in failures if failure.path in self.checked])
+        own_failures = [failure for failure in failures if failure.path in self.checked]
+        return Outcome(found, sorted(gaps), own_failures, hints)
+
+    def _has_wrappers(self) -> bool:
+        """Tell whether any file of the project calls c10's or rawguard's wrappers."""
+        paths = self.workspace.paths if self._crossing else self._list_files()
+        return any(map(self.workspace.calls_wrappers, paths))
 
 
 @cache

@@ -84,6 +84,7 @@ class Engine:
             [found for outcome in outcomes for found in outcome.found],
             [gap for outcome in outcomes for gap in outcome.gaps],
             [failure for outcome in outcomes for failure in outcome.failures],
+            [hint for outcome in outcomes for hint in outcome.hints],
         )
 
 

@@ -33,6 +33,8 @@ class Run:
         self._baselines: Baselines | None = None
         self._folders: tuple[str, ...] = ()
         self._found: list[Diagnostic] = []
+        self._hints: list[Diagnostic] = []  # those that are not shown
+        self._hinted: set[Entry] = set()  # what a baseline knows them by
 
     def check_paths(self, paths: list[str]) -> None:
         files, self.failures, self.skipped = discover(paths, self._engine.settings)
@@ -67,10 +69,12 @@ class Run:
 
     def _check(self) -> None:
         with Progress() as progress:
-            found, self.gaps, failures = self._engine.check(
+            found, self.gaps, failures, hints = self._engine.check(
                 {} if self.piped is None else dict.fromkeys(self.paths, self.piped), progress
             )
         self._found = sorted((each.diagnostic for each in found), key=Diagnostic.order)
+        self._hints = [each.diagnostic for each in hints]
+        self._hinted = {entry for hint in self._hints for entry in (hint.entry, *hint.former)}
         self.failures = list(dict.fromkeys([*self.failures, *failures]))
 
     def findings(self) -> list[Diagnostic]:
@@ -78,6 +82,9 @@ class Run:
 
     def new_findings(self) -> list[Diagnostic]:
         return self._new_among(self._found)
+
+    def hidden_hints(self) -> list[Diagnostic]:
+        return self._new_among(self._hints)
 
     def _new_among(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
         return self._baselines.new_among(diagnostics) if self._baselines else diagnostics
@@ -90,7 +97,9 @@ class Run:
         )
 
     def covers(self, entry: Entry) -> bool:
-        """Tell whether this run would have found the entry's finding, if it were still there."""
+        """Tell whether this run would have reported the entry's finding, if it were still there."""
+        if entry in self._hinted:
+            return False
         if entry.path not in self.paths:
             return entry.path.startswith(self._folders) and not os.path.lexists(entry.path)
         has_failed = any(failure.path == entry.path for failure in self.failures)

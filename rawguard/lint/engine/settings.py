@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rawguard.findings.catalog import SEVERITIES, UNUSED_IGNORE, Severity
 from rawguard.findings.config import config_in, config_named
+from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.globs import config_globs
 from rawguard.lint.api.wrappers import BUILT_IN
 from rawguard.lint.catalog import catalog
@@ -57,6 +58,12 @@ class Settings:
         chain = self._chain_above(path)
         return bool(chain) and any(config.excludes(path) for config in chain)
 
+    def shows(self, diagnostic: Diagnostic) -> bool:
+        """Tell whether a finding is reported. A hint is only counted, unless its rule is named."""
+        return (
+            diagnostic.severity != "hint" or diagnostic.rule in self.config_for(diagnostic.place.path).named
+        )
+
     def fails(self, path: str, severity: Severity) -> bool:
         """Tell whether a finding of this severity in this file makes the exit status 1."""
         return SEVERITIES.index(severity) <= SEVERITIES.index(self.config_for(path).fail_on)
@@ -85,9 +92,11 @@ class Settings:
         ignore = (
             config.ignore.difference(self.flags.select or (), self.flags.extend_select or ()) | self._ignore
         )
+        named = config.named if self.flags.select is None else catalog().named_by(self.flags.select)
         baseline = os.path.abspath(self.flags.baseline) if self.flags.baseline else config.baseline
         return config._replace(
             select=(select | self._extension | {UNUSED_IGNORE}) - ignore,
+            named=named | catalog().named_by(self.flags.extend_select or ()),
             wrappers=BUILT_IN[self.flags.wrappers] if self.flags.wrappers else config.wrappers,
             baseline=None if self.flags.no_baseline else baseline,
             fail_on=self.flags.fail_on or config.fail_on,

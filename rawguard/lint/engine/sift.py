@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from functools import cache
 
-from rawguard.findings.catalog import UNUSED_IGNORE
+from rawguard.findings.catalog import SEVERITIES, UNUSED_IGNORE
 from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.ignores import Directive, Ignores, Site
 from rawguard.lint.catalog import catalog, listings
@@ -31,8 +32,26 @@ class Sifter:
         }
         self._hidden = {path: ignores.hidden(sites[path]) for path, ignores in self._ignores.items()}
 
-    def shown(self) -> Iterator[Found]:
-        """Yield the findings that have a place in a checked file, less what is hidden."""
+    def sifted(self, has_wrappers: Callable[[], bool]) -> tuple[list[Found], list[Found]]:
+        """Return the findings to report, and the hints that are only counted.
+
+        `has_wrappers` may have to read the whole project, so it is asked only if a hint hangs on it.
+        """
+        has_wrappers = cache(has_wrappers)
+        shown: list[Found] = []
+        hints: list[Found] = []
+        for found in self._not_ignored():
+            diagnostic = found.diagnostic
+            may_rise = diagnostic.severity == "hint" and listings()[diagnostic.rule].enforces_wrappers
+            if may_rise and (self._settings.config_for(diagnostic.place.path).wrappers or has_wrappers()):
+                diagnostic = diagnostic._replace(severity="warning")
+            (shown if self._settings.shows(diagnostic) else hints).append(
+                found._replace(diagnostic=diagnostic)
+            )
+        return shown, hints
+
+    def _not_ignored(self) -> Iterator[Found]:
+        """Yield the findings that have a place in a checked file, less what comments and the config hide."""
         for found in self._found:
             diagnostic = found.diagnostic
             if found.is_excused or self._is_hidden(diagnostic.rule, diagnostic.place.path, found.lines[0]):
@@ -83,11 +102,12 @@ class Sifter:
 
 
 def _each_once(found: list[Found]) -> list[Found]:
-    """Of the findings of one rule at one place, which several starts may lead to, keep the briefest."""
+    """Several starts may lead to findings of one rule at one place. Keep the gravest and briefest."""
 
-    def rank(each: Found) -> tuple[bool, int, str]:
+    def rank(each: Found) -> tuple[bool, int, int, str]:
         diagnostic = each.diagnostic
-        return each.is_excused, len(diagnostic.related), repr((diagnostic.message, diagnostic.related))
+        mildness, text = SEVERITIES.index(diagnostic.severity), repr((diagnostic.message, diagnostic.related))
+        return each.is_excused, mildness, len(diagnostic.related), text
 
     unique: dict[tuple[object, ...], Found] = {}
     for each in found:

@@ -16,7 +16,9 @@ from rawguard.lint.engine.cache import stamp_of
 from rawguard.lint.engine.record import Record
 from rawguard.lint.engine.settings import Settings
 from rawguard.lint.engine.sources import as_file_error, digest_of, directives_of, load
+from rawguard.lint.facts.wrapper_calls import calls_wrappers
 from rawguard.lint.graph import screens
+from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import words_in
 
 if TYPE_CHECKING:
@@ -73,9 +75,20 @@ class Workspace:
         table = screens.table(False, self._roles, guards)
         if is_python and table.may_match(source.data) and _may_compile_cpp(source, words):
             record.roles |= table.roles_of(table.signs_in(source.data, words))
+        if calls_wrappers(source):
+            record.roles |= Role.WRAPPERS
         # A file that no rule looks at is surveyed about as fast as it is hashed.
         if record.roles or record.directives or not self.use_screens:
             record.digest = digest_of(raw)
+
+    def calls_wrappers(self, path: str) -> bool:
+        if record := self.records.get(path):
+            return bool(record.roles & Role.WRAPPERS)
+        try:
+            with as_file_error():
+                return calls_wrappers(self._load(path))
+        except FileError:
+            return False
 
     def _load(self, path: str) -> Source:
         raw, record = self.overlays.get(path), self.records.get(path)

@@ -36,5 +36,8 @@ def catalog_with_pages() -> Catalog:
 def index_text() -> str:
     """Return what `index.json` should hold."""
     rules = all_rules().values()
-    rows = (Listing(*rule[:4], rule.needs, rule.leads is not None, rule.is_for_libraries) for rule in rules)
+    rows = (
+        Listing(*rule[:4], rule.needs, rule.leads is not None, rule.is_for_libraries, rule.enforces_wrappers)
+        for rule in rules
+    )
     return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n"

@@ -97,4 +97,5 @@ RULE = Rule(
     PAGE,
     needs=[[Role.RAW_DEVICE]],
     check=check,
+    enforces_wrappers=True,
 )

@@ -82,4 +82,5 @@ RULE = Rule(
     PAGE,
     needs=[[Role.RAW_COUNT]],
     check_file=check_file,
+    enforces_wrappers=True,
 )

@@ -84,4 +84,5 @@ RULE = Rule(
     PAGE,
     needs=[[Role.RAW_GET]],
     check_file=check_file,
+    enforces_wrappers=True,
 )

@@ -131,4 +131,5 @@ RULE = Rule(
     PAGE,
     needs=[[Role.RAW_SET]],
     check_file=check_file,
+    enforces_wrappers=True,
 )
