@@ -29,14 +29,17 @@ class Fix(NamedTuple):
     safe: bool
     # What the new code refers to: `<header.h>` in C++, the result of `imports.spell` in Python.
     needs: tuple[str, ...] = ()
+    # It is right only together with these edits of other findings' fixes, each with its file's path.
+    partners: tuple[tuple[str, Edit], ...] = ()
 
     @staticmethod
     def joined(parts: Sequence[Fix | None]) -> Fix | None:
-        """Return one fix for the faults of a finding, if the first has one."""
+        """Return one fix for the faults of a finding, if each has one."""
         fixes = list(filter(None, parts))
         edits = dict.fromkeys(edit for fix in fixes for edit in fix.edits)
         needs = dict.fromkeys(need for fix in fixes for need in fix.needs)
-        return parts[0] and Fix(tuple(edits), all(fix.safe for fix in fixes), tuple(needs))
+        is_whole = fixes and len(fixes) == len(parts)
+        return Fix(tuple(edits), all(fix.safe for fix in fixes), tuple(needs)) if is_whole else None
 
 
 class Label(NamedTuple):

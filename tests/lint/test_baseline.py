@@ -77,7 +77,7 @@ def test_only_new_findings_fail_and_are_fixed(project, baseline):
     project.write("a.cu", code)
     assert [finding["line"] for finding in project.findings()] == [4, 6]
     assert len(project.findings("--no-baseline")) == 6
-    assert project.fixed("a.cu", code, "--unsafe-fixes").count("cudaSetDevice") == 2
+    assert project.fixed("a.cu", code, "--unsafe-fixes", "--wrappers", "rawguard").count("cudaSetDevice") == 2
 
 
 def test_entries_that_are_gone_are_reported_only_if_they_were_looked_for(project, baseline):

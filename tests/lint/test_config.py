@@ -164,4 +164,4 @@ def test_ignore_comments_in_python(project):
 
 def test_an_ignored_finding_is_not_fixed(project):
     code = f"void f() {{ cudaSetDevice(1); }}  // rawguard: ignore[{SET}]: on purpose\n"
-    assert project.fixed("a.cu", code, "--unsafe-fixes") == code
+    assert project.fixed("a.cu", code, "--unsafe-fixes", "--wrappers", "rawguard") == code

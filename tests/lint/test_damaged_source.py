@@ -49,9 +49,9 @@ def test_no_crash(project, rule):
         language, code = rng.choice(blocks)
         project.write(f"{number}/setup.py", "")
         project.write(f"{number}/a.{'py' if language == 'python' else 'cu'}", damaged(code.encode(), rng))
-    first = project.run("check", "--select", "all", "--fix", "--unsafe-fixes")
+    first = project.run("check", "--select", "all", "--fix", "--unsafe-fixes", "--wrappers", "rawguard")
     assert first.status in (0, 1), first.err
     assert first.err.startswith("Checked 120 files")
-    again = project.run("check", "--select", "all", "--diff", "--unsafe-fixes")
+    again = project.run("check", "--select", "all", "--diff", "--unsafe-fixes", "--wrappers", "rawguard")
     assert (again.status, again.out) == (first.status, "")
     assert again.err.startswith("Would fix 0 of")

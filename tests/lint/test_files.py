@@ -215,7 +215,7 @@ def test_a_fix_keeps_the_mode_and_the_link(project):
     target = project.write("real/a.txt", CALL)
     target.chmod(0o750)
     (project.root / "a.cu").symlink_to(target)
-    assert project.run("check", "--fix", "--unsafe-fixes").status == 0
+    assert project.run("check", "--fix", "--unsafe-fixes", "--wrappers", "rawguard").status == 0
     assert (project.root / "a.cu").is_symlink()
     assert (target.stat().st_mode & 0o777, os.listdir(target.parent)) == (0o750, ["a.txt"])
     assert "rawguard::SetDevice" in target.read_text()
@@ -224,7 +224,7 @@ def test_a_fix_keeps_the_mode_and_the_link(project):
 def test_a_read_only_file_is_not_fixed(project):
     path = project.write("a.cu", CALL)
     path.chmod(0o444)
-    result = project.run("check", "--fix", "--unsafe-fixes")
+    result = project.run("check", "--fix", "--unsafe-fixes", "--wrappers", "rawguard")
     assert (result.status, path.read_text()) == (2, CALL)
     assert "read-only" in result.err
 

@@ -90,7 +90,7 @@ SAVE_AND_RESTORE = """
 
 def assert_only_the_stray_context_goes(project, name, code, run):
     *before, strays_before = run(project.write(name, code)).stdout.splitlines()
-    project.fixed(name, code, "--unsafe-fixes")
+    project.fixed(name, code, "--unsafe-fixes", "--wrappers", "rawguard")
     assert project.findings(name) == []
     *after, strays_after = run(project.root / name).stdout.splitlines()
     assert after == before

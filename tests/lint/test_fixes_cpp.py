@@ -11,7 +11,7 @@ SAVE_AND_RESTORE = "void f(int d) { int s; cudaGetDevice(&s); cudaSetDevice(d); 
     ("name", "code", "flags", "expected"),
     [
         ("a.cpp", SAVE_AND_RESTORE, RAWGUARD, ["safe"] * 3),
-        ("a.cpp", SAVE_AND_RESTORE, (), ["unsafe"] * 3),
+        ("a.cpp", SAVE_AND_RESTORE, (), [None] * 3),
         ("a.cpp", SAVE_AND_RESTORE, C10, [None, "unsafe", "unsafe"]),
         ("a.cpp", "void f(int* n) { cudaGetDeviceCount(n); }", C10, ["safe"]),
         (
@@ -143,10 +143,10 @@ def test_an_include_that_is_there_is_not_added(project):
     assert project.fixed("a.cpp", INCLUDE + CALL, *RAWGUARD) == INCLUDE + FIXED
 
 
-def test_until_wrappers_are_chosen_pytorch_code_gets_c10s(project):
+def test_no_fix_chooses_wrappers_for_a_project(project):
     code = f"#include <torch/extension.h>\n{SAVE_AND_RESTORE}"
-    assert project.fixed("a.cpp", code) == code
-    assert project.fixed("a.cpp", code, "--unsafe-fixes") == (
+    assert project.fixed("a.cpp", code, "--unsafe-fixes") == code
+    assert project.fixed("a.cpp", code, "--unsafe-fixes", *C10) == (
         "#include <torch/extension.h>\n#include <c10/cuda/CUDAFunctions.h>\n"
         "void f(int d) { int s; cudaGetDevice(&s); c10::cuda::SetDevice(d); c10::cuda::MaybeSetDevice(s); }"
     )

@@ -46,7 +46,7 @@ def test_spellings(project, before, after, safety):
     code = f"{IMPORTS}def f(n: int, xp):\n    {before}\n"
     project.write("a.py", code)
     assert [finding["fix"] for finding in project.findings(*CHOSEN)] == [safety]
-    assert [finding["fix"] for finding in project.findings(*CHOSEN[2:])] == [safety and "unsafe"]
+    assert [finding["fix"] for finding in project.findings(*CHOSEN[2:])] in ([None], [])
     assert project.fixed("a.py", code, "--unsafe-fixes", *CHOSEN).splitlines()[-1].strip() == (
         after or before
     )

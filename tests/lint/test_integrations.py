@@ -59,7 +59,7 @@ def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository,
     run(*pip, "--python", scripts / "python", "install", "-q", "--no-compile", *tmp_path.glob("*.whl"))
     project.write("a.py", "import cupy\ndef f():\n    cupy.cuda.Device(1).use()\n")
     assert "a.py:3:25: raw-set-device" in run(scripts / "rawguard", "check", status=1)
-    run(scripts / "rawguard", "check", "--fix", "--unsafe-fixes")
+    run(scripts / "rawguard", "check", "--fix", "--unsafe-fixes", "--wrappers", "rawguard")
     installed = Path(run(scripts / "rawguard", "include-dir").strip()).parent
     assert installed.is_relative_to(scripts.parent)
     for data in (path for path in (repository / "rawguard").rglob("*") if path.is_file()):

@@ -17,7 +17,9 @@ def test_a_finding_has_its_cell_and_its_stored_line_and_no_fix(project):
     text = notebook(("markdown", "cp.cuda.runtime.setDevice(0)"), f"%%time\n!nvidia-smi\n{CALL}")
     path = project.write("a.ipynb", text)
     assert [(f["cell"], f["line"], f["column"], f["fix"]) for f in project.findings()] == [(3, 3, 17, None)]
-    assert project.run("check", "--fix", "--unsafe-fixes").out.startswith("a.ipynb:cell 3:3:17")
+    assert project.run("check", "--fix", "--unsafe-fixes", "--wrappers", "rawguard").out.startswith(
+        "a.ipynb:cell 3:3:17"
+    )
     assert path.read_text() == text
     (row,) = json.loads(project.run("check", "--format", "gitlab").out)
     assert CALL in text.splitlines()[row["location"]["lines"]["begin"] - 1]

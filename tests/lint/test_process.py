@@ -40,7 +40,7 @@ def test_a_closed_pipe_ends_it_quietly(project):
 
 
 @pytest.mark.parametrize("redirection", [">/dev/full", ">&-", "--output-file /dev/full"])
-@pytest.mark.parametrize("arguments", ["", "--format sarif", "--diff --unsafe-fixes"])
+@pytest.mark.parametrize("arguments", ["", "--format sarif", "--diff --wrappers rawguard"])
 def test_output_that_cannot_be_written_is_an_error(project, arguments, redirection):
     project.write("a.cu", CALL)
     command = f"{shlex.join(CHECK)} {arguments} {redirection}"
@@ -75,9 +75,9 @@ def test_a_long_run_shows_progress_and_ends_quietly_on_ctrl_c(long_run, jobs):
 
 def test_a_kill_during_fixing_leaves_each_file_old_or_new(project):
     old = CALL + "// padding\n" * 5000
-    new = project.fixed("0.cu", old, "--unsafe-fixes")
+    new = project.fixed("0.cu", old, "--unsafe-fixes", "--wrappers", "rawguard")
     paths = [project.write(f"{number:03}.cpp", old) for number in range(100)]
-    with subprocess.Popen([*CHECK, "--fix", "--unsafe-fixes"]) as process:
+    with subprocess.Popen([*CHECK, "--fix", "--unsafe-fixes", "--wrappers", "rawguard"]) as process:
         while paths[5].read_text() == old and process.poll() is None:
             time.sleep(0.001)
         process.kill()

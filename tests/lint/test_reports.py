@@ -94,7 +94,7 @@ def test_json_fields(project):
         "severity": "warning",
         "path": "src/a.cu",
         **position,
-        "fix": "unsafe",
+        "fix": None,
     }
 
 
@@ -169,7 +169,7 @@ def test_the_line_hashes_are_those_of_githubs_uploader(project):
 
 def test_statistics(project):
     project.write("a.cu", RESTORE)
-    result = project.run("check", "--statistics")
+    result = project.run("check", "--statistics", "--wrappers", "rawguard")
     assert (result.status, result.out) == (
         1,
         "     2  raw-set-device (2 fixable)\n     1  raw-get-device (1 fixable)\n",
@@ -181,10 +181,14 @@ def test_statistics(project):
 )
 def test_the_diff_is_the_patch_that_fix_would_apply(project, content):
     path = project.write("a b.cu", content)
-    result = project.run("check", "--diff", "--unsafe-fixes")
+    result = project.run("check", "--diff", "--unsafe-fixes", "--wrappers", "rawguard")
     assert (result.status, path.read_bytes()) == (1, content)
     subprocess.run(["git", "apply", "--whitespace=nowarn"], input=result.out.encode(), check=True)
-    assert path.read_bytes() == project.fixed("other.cu", content, "--unsafe-fixes") != content
+    assert (
+        path.read_bytes()
+        == project.fixed("other.cu", content, "--unsafe-fixes", "--wrappers", "rawguard")
+        != content
+    )
 
 
 def test_standard_input(project, monkeypatch):
@@ -193,7 +197,7 @@ def test_standard_input(project, monkeypatch):
         return project.run("check", "--stdin-filename", "src/a.cu", *arguments)
 
     assert piped("--format", "concise").out.startswith("src/a.cu:1:12: raw-set-device")
-    fixed = piped("--fix", "--unsafe-fixes", "-")
+    fixed = piped("--fix", "--unsafe-fixes", "--wrappers", "rawguard", "-")
     assert (fixed.status, fixed.out) == (
         0,
         "#include <rawguard/device.h>\nvoid f() { rawguard::SetDevice(1); }",

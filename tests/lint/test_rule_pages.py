@@ -7,6 +7,7 @@ import pytest
 from rawguard.lint.rules import all_rules
 
 SUFFIXES = {"python": "py", "cpp": "cu"}
+CHOSEN = ("--wrappers", "rawguard")
 
 
 def examples(heading):
@@ -21,10 +22,16 @@ def examples(heading):
 @pytest.mark.parametrize(("rule", "name", "code"), list(examples("Example")))
 def test_example_is_reported_and_its_fix_cures_it(project, rule, name, code):
     project.write(name, code)
-    findings = [finding for finding in project.findings("--select", "all") if finding["rule"] == rule]
+    findings = [
+        finding for finding in project.findings("--select", "all", *CHOSEN) if finding["rule"] == rule
+    ]
     assert findings
-    project.fixed(name, code, "--select", rule, "--unsafe-fixes")
-    left = [finding["message"] for finding in project.findings("--select", "all") if finding["rule"] == rule]
+    project.fixed(name, code, "--select", rule, "--unsafe-fixes", *CHOSEN)
+    left = [
+        finding["message"]
+        for finding in project.findings("--select", "all", *CHOSEN)
+        if finding["rule"] == rule
+    ]
     assert left == [finding["message"] for finding in findings if not finding["fix"]]
 
 
@@ -34,7 +41,7 @@ def test_a_page_describes_a_fix_if_and_only_if_an_example_has_one(project, rule)
         if example.values[0] == rule:
             project.write(f"{number}/.git/HEAD", "")
             project.write(f"{number}/{example.values[1]}", example.values[2])
-    has_fix = any(finding["fix"] for finding in project.findings("--select", rule))
+    has_fix = any(finding["fix"] for finding in project.findings("--select", rule, *CHOSEN))
     assert has_fix == ("\n## Fix\n" in all_rules()[rule].page)
 
 

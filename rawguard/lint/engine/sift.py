@@ -63,6 +63,8 @@ class Sifter:
             faults = [place for place in related if place.is_fault]
             if not faults and len(related) < len(diagnostic.related):
                 continue
+            if len(related) < len(diagnostic.related):  # Its fix would change a fault that is not shown.
+                found, diagnostic = found._replace(fix=None), diagnostic._replace(fix=None)
             if len(faults) == 1 and faults[0][:4] == diagnostic.place[:4]:
                 related.remove(faults[0])
             if any(place.path in self._checked for place in (diagnostic.place, *related)):

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from rawguard.findings.source import Source
 from rawguard.lint.api.tables import holds
-from rawguard.lint.api.wrappers import C10, Wrappers
+from rawguard.lint.api.wrappers import C10, RAWGUARD, Wrappers
 from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.facts.python.file import python_file
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import imports, includes
-from rawguard.lint.fixes.python_guards import is_in_simple_statement
 from rawguard.lint.model import Event, Variable
 
 
@@ -35,13 +34,18 @@ def assertion_before(
     arguments = f"([{', '.join(each.name for each in outputs)}], [{', '.join(each.name for each in others)}])"
     advice = _ADVICE.format(f"rawguard.runtime.check_outputs{arguments}", "elementwise=True")
     file = python_file(launch.function)
-    if not is_in_simple_statement(launch) or any(
-        imports.is_deleted(file, each.name) for each in (*outputs, *others)
-    ):
+    has_lost_a_name = any(imports.is_deleted(file, each.name) for each in (*outputs, *others))
+    if chosen is not RAWGUARD or has_lost_a_name or not _is_in_simple_statement(launch):
         return advice, None
     name, needs = imports.spell(launch, imports.RUNTIME, "check_outputs")
     offset, form = _place(file.source, launch.statement.start, "#", "{}; ")
     return advice, Fix((Edit.insert(offset, form.format(name + arguments)),), False, needs)
+
+
+def _is_in_simple_statement(call: Event) -> bool:
+    """Tell whether a call is made by an expression, an assignment or a `return` of its function's own."""
+    *_, outermost = call, *call.holders()
+    return outermost.kind in ("evaluate", "store", "return") and bool(call.function.plain_name)
 
 
 def _place(source: Source, statement: int, comment: str, inline: str) -> tuple[int, str]:
@@ -71,6 +75,8 @@ def _in_cpp(
     advice = _ADVICE.format(
         f"{assertion.name}({outputs[0].name}, {others[0].name})", assertion.name.replace("no_", "no_partial_")
     )
+    if assertion is _RAWGUARD and chosen is not RAWGUARD:
+        return advice, None
     # Both assertions need PyTorch's interface, and the names must still mean the parameters.
     has_interface = any(
         holds("data_ptr|accessor", call.name) for each in function.family for call in each.calls

@@ -50,11 +50,10 @@ class Fixer:
         self._file = file = facts.syntax
         self._redeclared = raw_names(facts).redeclared
         self._around = Surroundings(file)
-        self._is_chosen = chosen is not None
-        self._wrappers = chosen or (C10 if includes.uses_pytorch(file) else RAWGUARD)
+        self.wrappers = chosen or (C10 if includes.uses_pytorch(file) else RAWGUARD)
 
     def advice(self, name: str, restore: Restore | None) -> str:
-        wrappers = self._wrappers
+        wrappers = self.wrappers
         if name.startswith("hip") and name not in wrappers.calls:
             if wrappers is not C10:
                 return f"Call `{name}` in one wrapper of your own, with an ignore comment."
@@ -67,12 +66,12 @@ class Fixer:
         text = f"Use `{wrapper}`" + (f" from {wrappers.include}" if wrappers.include else "")
         if name == "cudaSetDevice" and wrappers.name in _GUARDS:
             text += f", or a `{_GUARDS[wrappers.name]}` for a scope"
-        return f"{text}." + (
-            "" if self._takes_cpp else " That is C++: from C, call it through a function of yours."
-        )
+        if not self._takes_cpp:
+            return f"{text}. That is C++: from C, call it through a function of yours."
+        return f"{text}."
 
     def fix(self, span: Span, restore: Restore | None) -> Fix | None:
-        file, wrappers = self._file, self._wrappers
+        file, wrappers = self._file, self.wrappers
         wrapper = self._wrapper(file.text(span), restore)
         if wrapper is None or not self._would_compile(span, wrapper):
             return None
@@ -80,8 +79,7 @@ class Fixer:
         if may_be_device_code is True or safety is Safety.NO_FIX:
             return None
         is_safe = (
-            self._is_chosen
-            and safety is Safety.SAFE
+            safety is Safety.SAFE
             and file.argument_list(span.end) is not None
             and (restore is None or self._restores_alike(restore, span))
             # The runtime has no cudaSetDevice for device code, so a use of it is in host code.
@@ -95,7 +93,7 @@ class Fixer:
         return Fix((Edit(span, wrapper),), is_safe, needs)
 
     def _wrapper(self, name: str, restore: Restore | None) -> str | None:
-        calls = self._wrappers.calls
+        calls = self.wrappers.calls
         return calls.get(RESTORE, calls[name]) if restore and name in calls else calls.get(name)
 
     @cached_property
@@ -105,7 +103,7 @@ class Fixer:
     @cached_property
     def _suits_the_file(self) -> bool:
         """Whether the file can include the wrappers, and leaves their names free."""
-        file, wrappers, around = self._file, self._wrappers, self._around
+        file, wrappers, around = self._file, self.wrappers, self._around
         if wrappers.include and file.source.path.replace("\\", "/").endswith(f"/{wrappers.include[1:-1]}"):
             return False
         if wrappers not in (RAWGUARD, C10):
@@ -122,7 +120,7 @@ class Fixer:
         return not around.declares_globally(brought)
 
     def _would_compile(self, span: Span, wrapper: str) -> bool:
-        file, wrappers, name = self._file, self._wrappers, self._file.text(span)
+        file, wrappers, name = self._file, self.wrappers, self._file.text(span)
         if ("::" in wrapper and not self._takes_cpp) or not self._suits_the_file:
             return False
         # The name may mean the file's own function or pointer, and a file that has one may be a port.
@@ -145,9 +143,9 @@ class Fixer:
         A restore that creates no context leaves the runtime on the device of the last raw switch. So
         nothing may run between the save and the restore that could make one.
         """
-        if restore.switch is None or self._wrappers is C10:  # c10 may only note the device, for itself.
+        if restore.switch is None or self.wrappers is C10:  # c10 may only note the device, for itself.
             return False
-        if RESTORE not in self._wrappers.calls:
+        if RESTORE not in self.wrappers.calls:
             return True
         save, call = restore.save, self._facts.event_at(span)
         function = save.function
@@ -170,7 +168,7 @@ class Fixer:
         is_known = (
             event.configuration is not None
             or name in STATUS_MACROS
-            or path in self._wrappers.calls.values()
+            or path in self.wrappers.calls.values()
             or (path.startswith("cuda") and path in CALLS)
         )
         if event.kind == "call" and (not is_known or name in self._file.macros):
@@ -183,7 +181,7 @@ class Fixer:
         return all(map(_is_plain, (each for value in values for each in value.written())))
 
     def _behaves_alike(self, wrapper: str) -> bool:
-        if self._wrappers is RAWGUARD:
+        if self.wrappers is RAWGUARD:
             return not self._needs_the_runtime
         return wrapper != C10.calls["cudaSetDevice"]  # On a new thread, its SetDevice(0) binds no context.
 
@@ -194,12 +192,12 @@ class Fixer:
 
     def _include_is_harmless(self, span: Span) -> bool:
         file = self._file
-        if self._wrappers.include is None:
+        if self.wrappers.include is None:
             return True
         # A header that includes nothing may itself be included inside a namespace or a function.
         if not file.directives.includes and suffix_of(file.source.path) not in _COMPILED_SUFFIXES:
             return False
-        return self._placer.keeps_conditions(self._wrappers.include, span.start)
+        return self._placer.keeps_conditions(self.wrappers.include, span.start)
 
     @cached_property
     def _placer(self) -> includes.Placer:

@@ -53,7 +53,7 @@ class _Habits(NamedTuple):
     could_tell: bool  # The file catches an error that the wrappers change, or supports ROCm.
 
 
-def cure_for(use: RawUse, restore: Restore | None, *, is_chosen: bool) -> tuple[str, Fix | None]:
+def cure_for(use: RawUse, restore: Restore | None) -> tuple[str, Fix | None]:
     if use.name.startswith("hip"):
         return f"Call `{use.name}` in one wrapper of your own, with an ignore comment.", None
     wrapper, call = "restore_device" if restore else _WRAPPERS[use.role], use.call
@@ -68,7 +68,7 @@ def cure_for(use: RawUse, restore: Restore | None, *, is_chosen: bool) -> tuple[
                 restore.save, Span(restore.save.term.end, call.term.start), call, *_FIXED_SWITCHES
             )
         )
-        fix = fix._replace(safe=is_chosen and is_plain)
+        fix = fix._replace(safe=is_plain)
     return advice, fix
 
 
@@ -77,7 +77,8 @@ def guard_in_place_of(block: Event, *, is_chosen: bool) -> Fix | None:
     device = block.term
     index = _index_of(device)
     if (
-        index is None
+        not is_chosen
+        or index is None
         or block.value
         or len(names_of(device)) > 1
         or _habits(python_file(block.function)).names_cupys_error
@@ -86,8 +87,7 @@ def guard_in_place_of(block: Event, *, is_chosen: bool) -> Fix | None:
     name, needs = imports.spell(block, imports.RUNTIME, "DeviceGuard")
     (kept, tail), head = index, f"{name}("
     is_safe = (
-        is_chosen
-        and (bool(tail) or _is_integer(kept))
+        (bool(tail) or _is_integer(kept))
         and _behaves_alike(block)
         and _switches_nothing(block, Span(device.end, block.until), block)
     )

@@ -11,10 +11,17 @@ from rawguard.lint.fixes.cpp_wrappers import fixer_of
 
 
 def cure_for(use: RawUse, restore: Restore | None, chosen: Wrappers | None) -> tuple[str, Fix | None]:
-    """Return the advice and the fix. `chosen` are the wrappers that the user has named, if any."""
+    """Return the advice and the fix. `chosen` are the wrappers that the user has named, if any.
+
+    Wrappers are a dependency, so no fix chooses them for a project.
+    """
     if isinstance(use.file, CppFacts):
         fixer = fixer_of(use.file, chosen)
-        return fixer.advice(use.name, restore), fixer.fix(use.span, restore)
-    from rawguard.lint.fixes import python_wrappers
+        advice, fix, needed = fixer.advice(use.name, restore), fixer.fix(use.span, restore), fixer.wrappers
+    else:
+        from rawguard.lint.fixes import python_wrappers
 
-    return python_wrappers.cure_for(use, restore, is_chosen=chosen is RAWGUARD)
+        (advice, fix), needed = python_wrappers.cure_for(use, restore), RAWGUARD
+    if fix and chosen is None:
+        return f"{advice} `--wrappers {needed.name}` offers that as a fix.", None
+    return advice, fix if chosen and chosen.name == needed.name else None

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from rawguard.findings.source import suffix_of
 from rawguard.lint.api import python as api
+from rawguard.lint.api.wrappers import RAWGUARD
 from rawguard.lint.facts.python.execution import reads_its_command_line, sure_events
 from rawguard.lint.facts.python.file import python_file
 from rawguard.lint.finding import Edit, Finding, Fix, at
@@ -128,7 +129,7 @@ def check(module: Function, program: Program) -> Iterator[Finding]:
         at(call),
         f"{subject} initialises CUDA on import, so a process forked later cannot use a GPU",
         _advice(cause.via),
-        Fix.joined([_count_in_place_of(path[0]) for path in starts]),
+        Fix.joined([_count_in_place_of(path[0], program) for path in starts]),
         labels,
         subject=("", "import"),
     )
@@ -146,12 +147,14 @@ def _advice(name: str) -> str:
     return "Move the call into a function that runs on first use, such as one under `@functools.cache`."
 
 
-def _count_in_place_of(probe: Event) -> Fix | None:
+def _count_in_place_of(probe: Event, program: Program) -> Fix | None:
     """Return a fix that replaces a probe for a GPU with a count of them, which asks NVML."""
     file = python_file(probe.function)
     if probe.via not in (api.TORCH_PROBE, *api.CUPY_PROBES) or not probe.is_empty or probe.callee is None:
         return None
     if probe.via != api.TORCH_PROBE:
+        if program.config(file.path).wrappers is not RAWGUARD:
+            return None
         count = imports.spell(probe, imports.RUNTIME, "device_count")
     elif not probe.callee.is_named and name_of(module := probe.callee.parts[0]) == "torch.cuda":
         count = imports.Spelling(f"{file.text(module.span)}.device_count", ())

@@ -304,7 +304,7 @@ def _is_bare_number(term: Term) -> bool:
 
 
 def _wrapped(call: Event, wrong: list[tuple[Term, _Problem]]) -> Fix | None:
-    """Return a fix that wraps each bare number in its parameter's type."""
+    """Return a fix that wraps each bare number in its parameter's type, if all that is wrong is such."""
     edits: list[Edit] = []
     needs: list[str] = []
     for argument, problem in wrong:
@@ -320,7 +320,7 @@ def _wrapped(call: Event, wrong: list[tuple[Term, _Problem]]) -> Fix | None:
             edits.append(Edit(argument.span, f"{spelling.text}({call.function.file.text(argument.span)})"))
             needs += spelling.needs
     is_safe = all(call.term.span.holds(argument.start) for argument, _ in wrong)
-    return Fix(tuple(edits), is_safe, tuple(needs)) if edits else None
+    return Fix(tuple(edits), is_safe, tuple(needs)) if len(edits) == len(wrong) else None
 
 
 RULE = Rule(

@@ -89,8 +89,9 @@ void reverse(const at::Tensor& x, at::Tensor& out) {
 
 ## Fix
 
-Inserts `check_outputs` or `rawguard::assert_no_overlap` before the launch; with c10's wrappers, or in code
-that includes PyTorch when none are chosen, `at::assert_no_overlap`. It is always unsafe, since a function
+With rawguard's wrappers, inserts `check_outputs` or `rawguard::assert_no_overlap` before the launch. With
+c10's, or in C++ that includes PyTorch when none are chosen, inserts `at::assert_no_overlap`. It is always
+unsafe, since a function
 may be meant to work in place. For one that is, pass `elementwise=True`, or use `assert_no_partial_overlap`.
 """
 

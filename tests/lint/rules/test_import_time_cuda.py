@@ -218,5 +218,7 @@ def test_fix(project, before, after):
 
 
 def test_fix_for_cupy(project):
-    fixed = project.fixed("a.py", "import cupy\nX = cupy.is_available()\n", "--unsafe-fixes")
+    code = "import cupy\nX = cupy.is_available()\n"
+    assert project.fixed("a.py", code, "--unsafe-fixes") == code
+    fixed = project.fixed("a.py", code, "--unsafe-fixes", "--wrappers", "rawguard")
     assert fixed == "import cupy\nfrom rawguard.runtime import device_count\nX = device_count() > 0\n"

@@ -154,8 +154,10 @@ def test_ways_to_reach_a_kernel(project):
 
 def test_fix_wraps_each_bare_number(project):
     head = HEAD.lstrip() + kernel("float a, double b, int c, float d")
-    fixed = project.fixed("a.py", head + "k((1,), (1,), (-2.5, 2, 1e3, math.pi))\n", "--select", RULE)
-    assert fixed == head + "k((1,), (1,), (cp.float32(-2.5), cp.float64(2), cp.int32(1e3), math.pi))\n"
+    fixed = project.fixed("a.py", head + "k((1,), (1,), (-2.5, 2, 1e3, 0.5))\n", "--select", RULE)
+    assert (
+        fixed == head + "k((1,), (1,), (cp.float32(-2.5), cp.float64(2), cp.int32(1e3), cp.float32(0.5)))\n"
+    )
 
 
 def test_fix_imports_the_type_where_the_module_has_no_name(project):
@@ -169,6 +171,7 @@ def test_fix_imports_the_type_where_the_module_has_no_name(project):
     ("parameter", "launch", "fix"),
     [
         ("int a", "k((1,), (1,), (2.5,))", None),
+        ("float a, float b", "k((1,), (1,), (2.5, math.pi))", None),
         ("float a", "args = (2.5,)\nk((1,), (1,), args)", "unsafe"),
     ],
 )

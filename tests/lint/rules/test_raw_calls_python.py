@@ -177,4 +177,6 @@ def test_the_device_of_an_array_is_reported_if_the_array_is_cupys(project):
                     pass
     """
     project.assert_marked("eager-restore", {"a.py": code})
-    assert "with DeviceGuard(a.device.id):" in project.fixed("a.py", code, "--unsafe-fixes")
+    assert "with DeviceGuard(a.device.id):" in project.fixed(
+        "a.py", code, "--unsafe-fixes", "--wrappers", "rawguard"
+    )

@@ -203,7 +203,7 @@ def test_numba_and_cupy(project):
 
 
 def test_cpp(project):
-    findings = project.assert_marked(RULE, {"a.cu": CPP})
+    findings = project.assert_marked(RULE, {"a.cu": CPP}, "--wrappers", "rawguard")
     assert {finding["fix"] for finding in findings} == {"unsafe"}
     assert "nothing checks that `output` does not overlap `x`" in findings[0]["message"]
 
@@ -226,7 +226,8 @@ def test_fixed_python_runs_and_stops_an_overlap(project):
         def inline(x, out):
             if x.size: reverse_kernel[(1,)](x, None, out, len(x))
     """
-    fixed = project.fixed("a.py", code, *FIX)
+    assert "check_outputs" not in project.fixed("a.py", code, *FIX)
+    fixed = project.fixed("a.py", code, *FIX, "--wrappers", "rawguard")
     assert "    check_outputs([out], [x, bias])\n    # One block" in fixed
     module = {}
     exec(fixed, module)
