@@ -518,6 +518,9 @@ class File(Protocol):
     def kernels(self, name: str) -> list[Function]:
         """Return the kernels in C++ that have a name."""
 
+    def kernel_body(self, kernel: Function) -> Function:
+        """Return a kernel with its events, which are read only on request."""
+
     def own_callees(self, call: Event) -> list[Function]:
         """Return the functions that a call runs, if each that it may is the file's own."""
 

@@ -219,7 +219,10 @@ def of_python(own_guards: Iterable[str]) -> Iterator[Sign]:
         unless=r"[^,(\s]\s*\n[ \t]*(?:self\.)?out\s*=$",
     )
     yield Sign(Role.WRITES, "inplace", pattern=r"inplace\s*+=")
-    yield from (Sign(Role.WRITES, name, beside=(library,)) for library, name in writes.taking_an_output())
+    yield from (
+        Sign(Role.WRITES, name, pattern=rf"{name}(?<!\w{name})(?<!torch\.{name})\b", beside=(library,))
+        for library, name in writes.taking_an_output()
+    )
     yield from _words(Role.STORES, ["fill_", "zero_", "fill", "inplace", *writes.INPUT_COUNTS])
     store = r"=(?:(?<=[-+*/%&|^@]=)|(?<=[<>]{2}=)|(?<=[\])]=)|(?<=[\])\s]\s=))(?<!\"\] =)(?<!\w\) =)(?!=)"
     annotates = r"\n[ \t]*[\w.]+: [A-Za-z][\w.]*\[[^\n]*$"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rawguard.lint.api.tables import holds, spells
-from rawguard.lint.model import Event, Function, Term, Use, operation, per_function
+from rawguard.lint.model import Event, Function, Term, Use, operation
 from rawguard.lint.overlap.kernels import Access, Kernel, base_parameter
 from rawguard.lint.values.cpp_types import is_pointer_type, plain_type
 
@@ -16,7 +16,6 @@ _LANGUAGES = ("tl", "math", "libdevice")
 _TAKES_A_POINTER = r"atomic|descriptor|inline_asm"
 
 
-@per_function
 def read_kernel(function: Function, is_triton: bool) -> Kernel:
     parameters, uses = function.parameters, [use for each in function.family for use in each.uses]
     calls = [call for each in function.family for call in each.calls]

@@ -11,7 +11,7 @@ from rawguard.lint.facts.python.events import decorator_callee, kernel_in
 from rawguard.lint.facts.python.file import decorator_names, python_file
 from rawguard.lint.facts.python.raw_kernels import raw_launch
 from rawguard.lint.finding import Label, at
-from rawguard.lint.model import Event, File, Function, Term, Trait
+from rawguard.lint.model import Event, File, Function, Term, per_function
 from rawguard.lint.overlap.accesses import read_kernel
 from rawguard.lint.overlap.kernels import Kernel
 from rawguard.lint.roles import Role
@@ -42,10 +42,12 @@ class KernelCall(NamedTuple):
     @property
     def kernel(self) -> Kernel | None:
         """What the kernel does. Reading it is slow, so look at the arguments first."""
-        function = self.definition
-        if function and function.is_python:
-            function = python_file(function).kernel_body(function)
-        return read_kernel(function, self.is_triton) if function else None
+        return _kernel(self.definition, self.is_triton) if self.definition else None
+
+
+@per_function
+def _kernel(definition: Function, is_triton: bool) -> Kernel:
+    return read_kernel(definition.file.kernel_body(definition), is_triton)
 
 
 def launched(call: Event) -> KernelCall | None:
@@ -81,10 +83,9 @@ def packed_arguments(call: Event) -> Term | None:
     values = [each for each in array.possible() if each.kind != "filled"] if array else []
     if len(values) != 1 or not array:
         return None
-    is_constructed = (values[0].event and values[0].event.roles & Role.CONSTRUCTS) or values[
-        0
-    ].name == "array"
-    return values[0] if values[0].kind == "list" or is_constructed else None
+    (value,) = values
+    is_constructed = value.name == "array" or (value.event and value.event.roles & Role.CONSTRUCTS)
+    return value if value.kind == "list" or is_constructed else None
 
 
 def _in_cpp(call: Event) -> KernelCall | None:
@@ -146,7 +147,7 @@ def _is_named(term: Term, pattern: str) -> bool:
 def _of_python_kernel(call: Event, kernel: Term, arguments: Sequence[Term]) -> KernelCall | None:
     file = python_file(call.function)
     definitions = file.own_functions(kernel, call.function)
-    if len(definitions) != 1 or not definitions[0].traits & Trait.KERNEL | bool(definitions[0].decorators):
+    if len(definitions) != 1 or not definitions[0].decorators:
         return None
     definition = definitions[0]
     names = [

@@ -74,7 +74,7 @@ class Unit:
         self._globals: dict[str, tuple[Term, Variable]] = {}
         self._declared: dict[Statement, dict[str, Variable]] = {}
 
-    def function(self, definition: Definition) -> Function:
+    def function(self, definition: Definition, *, with_body: bool = True) -> Function:
         body = Span(definition.parameters.end, definition.body.end)
         scope = tuple(filter(None, definition.scope))
         function = Function(
@@ -85,7 +85,8 @@ class Unit:
         function.parameters = reading.parameters(self.file.flat, definition.parameters)
         if definition.initialisers:
             reading.initialisers(definition.initialisers)
-        reading.read_span(self.file.flat, definition.body)
+        if with_body:
+            reading.read_span(self.file.flat, definition.body)
         reading.finish()
         return function
 

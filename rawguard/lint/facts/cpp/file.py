@@ -115,12 +115,17 @@ class CppFacts:
         return self._functions[name]
 
     def kernels(self, name: str) -> list[Function]:
+        """Return the kernels of one name, with their parameters and no events."""
         if name not in self._kernels:
             definitions = (each for each in self.syntax.functions.get(name, ()) if each.is_kernel)
-            self._kernels[name] = [
-                self._with_roles(self.unit.function(each), Trait.KERNEL) for each in definitions
-            ]
+            heads = (self.unit.function(each, with_body=False) for each in definitions)
+            self._kernels[name] = [self._with_roles(head, Trait.KERNEL) for head in heads]
         return self._kernels[name]
+
+    def kernel_body(self, kernel: Function) -> Function:
+        definition = self.syntax.function_at(kernel.span.start)
+        assert definition
+        return self._with_roles(self.unit.function(definition), Trait.KERNEL)
 
     def own_callees(self, call: Event) -> list[Function]:
         """Return the functions of a call's name that take so many arguments."""

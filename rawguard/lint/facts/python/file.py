@@ -136,7 +136,6 @@ class PythonFacts:
         return self._functions[name]
 
     def kernel_body(self, kernel: Function) -> Function:
-        """Return a kernel with its events."""
         definition = self.syntax.function_at(kernel.span.start)
         return kernel if kernel.outer or definition is None else self.module.function(definition)
 
