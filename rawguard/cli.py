@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rawguard.lint.engine.settings import Flags
 
 _FORMATS = ("text", "concise", "json", "sarif", "github", "gitlab")
+_UNSAFE_FIXES = "include the fixes that you should review"
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -100,13 +101,23 @@ def _parser() -> argparse.ArgumentParser:
     adapter.add_argument("--code", required=True, help="the linter's code in .lintrunner.toml")
     adapter.add_argument("paths", nargs="*", metavar="PATH", help="a file, or @FILE that lists one a line")
     _add_shared_arguments(adapter)
+    adapter.add_argument("--unsafe-fixes", action="store_true", help=_UNSAFE_FIXES)
     adapter.set_defaults(fail_on=None, no_baseline=False)
+
+    init = command("init", _init, "give this project a config, a baseline and a hook")
+    init.add_argument("--yes", "-y", action="store_true", help="write them without asking")
+
+    server = command("server", _server, "run the language server for editors, on standard input and output")
+    _add_shared_arguments(server)
+    server.set_defaults(fail_on=None, no_baseline=False)
 
     command("rule", _rule, "list the rules, or explain one").add_argument("name", nargs="?", metavar="NAME")
     command("doctor", _doctor, "show the driver, the devices, and why there are none")
 
     _add_run_arguments(command("run", _run, "run a Python program unchanged and report its CUDA faults"))
     command("include-dir", _include_dir, "print the folder that holds the C++ headers")
+    completion = command("completion", _completion, "print a script that completes commands in a shell")
+    completion.add_argument("shell", choices=("bash", "zsh", "fish"))
     return parser
 
 
@@ -119,7 +130,6 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="use this config, not the nearest one")
     add("--wrappers", choices=("rawguard", "c10"), help="the wrappers that fixes write")
     add("--baseline", metavar="FILE", help="report only the findings that are not in FILE")
-    add("--unsafe-fixes", action="store_true", help="include the fixes that need a person's look")
 
 
 def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
@@ -127,6 +137,7 @@ def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="*", metavar="PATH", help="files and folders; . by default, - for standard input")
     _add_shared_arguments(parser)
     add("--fix", action="store_true", help="apply the safe fixes")
+    add("--unsafe-fixes", action="store_true", help=_UNSAFE_FIXES)
     add("--diff", action="store_true", help="print the fixes as a patch, and change nothing")
     add("--format", "--output-format", choices=_FORMATS, default="text")
     add("--output-file", metavar="FILE", help="write the findings to FILE, not to standard output")
@@ -138,6 +149,8 @@ def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stdin-filename", metavar="NAME", help="check standard input as if it were this file")
     add("--statistics", action="store_true", help="count the findings of each rule")
     add("--show-gaps", action="store_true", help="list the code that could not be judged")
+    add("--show-files", action="store_true", help="list the files that would be checked, and check none")
+    add("--add-ignores", action="store_true", help="hide each finding with an ignore comment")
     add("--jobs", type=_at_least(1), metavar="N", help="processes to use; by default, as many as pay")
     add("--no-cache", action="store_true", help="neither read nor write the cache")
 
@@ -210,6 +223,10 @@ def _check(options: argparse.Namespace) -> int:
         options.refuse("--diff prints a patch, so it goes with neither --write-baseline nor --format")
     if options.output_file is not None and options.write_baseline:
         options.refuse("--write-baseline prints no findings, so it does not go with --output-file")
+    if options.add_ignores and (options.fix or options.write_baseline):
+        options.refuse("--add-ignores hides the findings, so it goes with neither --fix nor --write-baseline")
+    if options.show_files and options.stdin_filename is not None:
+        options.refuse("--show-files lists files on disk, so it does not go with --stdin-filename")
     return check(_flags(options), Options(*(getattr(options, name) for name in Options._fields)))
 
 
@@ -217,6 +234,29 @@ def _lintrunner(options: argparse.Namespace) -> int:
     from rawguard.lint.commands.lintrunner import lintrunner
 
     return lintrunner(_flags(options), options.code, options.paths, unsafe_fixes=options.unsafe_fixes)
+
+
+def _init(options: argparse.Namespace) -> int:
+    from rawguard.lint.commands.init import init
+
+    return init(asks=not options.yes)
+
+
+def _server(options: argparse.Namespace) -> int:
+    from importlib.util import find_spec
+
+    if find_spec("pygls") is None:
+        options.refuse("the server needs pygls; install rawguard with its extra `server`")
+    from rawguard.lint.server.handlers import serve
+
+    return serve(_flags(options))
+
+
+def _completion(options: argparse.Namespace) -> int:
+    from rawguard.completion import script_for
+
+    print(script_for(_parser(), options.shell))
+    return 0
 
 
 def _rule(options: argparse.Namespace) -> int:

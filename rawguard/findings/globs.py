@@ -64,6 +64,11 @@ def _compiled(line: str) -> Any:
     return None
 
 
+def literally(path: str) -> str:
+    """Return the pattern that matches just this text."""
+    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", path)
+
+
 def config_globs(patterns: Iterable[str]) -> Globs:
     """Compile patterns from a config or a flag, where a path may start with `./` or have backslashes."""
     lines = [re.sub(r"^(!?)\./", r"\1/", re.sub(r"\\(?![][!# ])", "/", pattern)) for pattern in patterns]

@@ -20,6 +20,7 @@ _STRIDE = 1024  # bytes between the places where characters are counted
 CPP_SUFFIXES = "c cc cpp cxx c++ cppm ixx h hh hpp hxx h++ cu cuh hip inl ipp tpp tcc inc"
 PYTHON_SUFFIXES = "py pyi pyw ipynb"
 _LANGUAGES = dict.fromkeys(CPP_SUFFIXES.split(), "cpp") | dict.fromkeys(PYTHON_SUFFIXES.split(), "python")
+SUFFIXES = tuple(_LANGUAGES)
 
 # UTF-32 first: its little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -115,6 +116,11 @@ class Source:
 
     def column_of(self, offset: int) -> int:
         return self._characters_before(offset) - self._characters_before(self.line_start(offset)) + 1
+
+    def offset_of(self, line: int, column: int) -> int:
+        start = self._line_starts[line - 1]
+        text = self._shown[start : self.next_line_start(start)].decode()
+        return start + len(text[: column - 1].encode())
 
     def _characters_before(self, offset: int) -> int:
         index, rest = divmod(offset, _STRIDE)

@@ -12,3 +12,9 @@ def project(tmp_path, monkeypatch, capfdbinary):
     root.mkdir()
     monkeypatch.chdir(root)
     return Workspace(root, capfdbinary)
+
+
+@pytest.fixture(autouse=True)
+def own_hook_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))

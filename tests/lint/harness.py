@@ -4,6 +4,8 @@ import json
 import os
 import random
 import re
+import subprocess
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,23 @@ PYTHON_TEXT = r"""#.*|(?P<quote>\"{3}|'{3}|["'])(?:\\[\s\S]|[^\\])*?(?P=quote)""
 CPP_TEXT = (
     r"""R"(?P<tag>\w*)\([\s\S]*?\)(?P=tag)"|/\*[\s\S]*?\*/|(?://|#)(?:.*\\\n)*.*|"(?:\\.|[^"\n])*"|'.'"""
 )
+
+
+def run(*command, status=0, cwd=None):
+    """Run a real command, with this environment's scripts first on the PATH."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"PATH": path}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stdout
+
+
+def commit_all(folder):
+    run("git", "init", "-q", cwd=folder)
+    run("git", "add", "-A", cwd=folder)
+    run(
+        "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Add", cwd=folder
+    )
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,8 @@
 """An installed wheel, the real pre-commit and the real lintrunner."""
 
 import json
-import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,33 +10,11 @@ import pytest
 import yaml
 
 from rawguard.findings.source import CPP_SUFFIXES, PYTHON_SUFFIXES
-from tests.lint.harness import HINTED
+from tests.lint.harness import HINTED, commit_all, run
 
 ROOT = Path(__file__).parents[2]
 COOKIES = ("UTF-8", "utf8", "utf-8-unix", "utf_8")
 RESTORE = "void f(int d) {\r\n  int s;\r\n  cudaGetDevice(&s);\r\n  cudaSetDevice(d);\r\n  cudaSetDevice(s);\r\n}\r\n"
-
-
-def run(*command, status=0, cwd=None):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"PATH": path}
-    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert result.returncode == status, result.stdout + result.stderr
-    return result.stdout
-
-
-def commit_all(folder):
-    run("git", "init", "-q", cwd=folder)
-    run("git", "add", "-A", cwd=folder)
-    run(
-        "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Add", cwd=folder
-    )
-
-
-@pytest.fixture(autouse=True)
-def private_caches(tmp_path, monkeypatch):
-    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
 @pytest.fixture(scope="module")

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stderr
-from typing import NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from rawguard.findings.destination import destination, refuse_source_as_output
 from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import UsageError
 from rawguard.findings.reports import write_report
+from rawguard.findings.source import Source
 from rawguard.findings.terminal import plural, printable, shown_path, tell
 from rawguard.lint.catalog import catalog
 from rawguard.lint.commands import summary
 from rawguard.lint.engine.batches import checked_before
+from rawguard.lint.engine.discovery import Failure, discover
 from rawguard.lint.engine.engine import Engine
 from rawguard.lint.engine.run import Run
 from rawguard.lint.engine.settings import Flags, Settings
 from rawguard.lint.rules import catalog_with_pages
+
+if TYPE_CHECKING:
+    from rawguard.lint.engine.fixing import Fixed
 
 
 class Options(NamedTuple):
@@ -35,19 +42,27 @@ class Options(NamedTuple):
     stdin_filename: str | None
     statistics: bool
     show_gaps: bool
+    show_files: bool
+    add_ignores: bool
     jobs: int | None
     no_cache: bool
+
+    @property
+    def writes(self) -> bool:
+        return (self.fix or self.add_ignores) and not self.diff
 
 
 def check(flags: Flags, options: Options) -> int:
     refuse_source_as_output(options.output_file)
     settings = Settings(flags)
+    if options.show_files:
+        return _show_files(options, settings)
     run = Run(
         Engine(settings, options.jobs, use_cache=not options.no_cache),
         use_baseline=not (options.write_baseline or options.no_baseline),
     )
     # Standard output is taken if the fixed source goes there.
-    stream = sys.stderr if options.fix and options.stdin_filename is not None else sys.stdout
+    stream = sys.stderr if options.writes and options.stdin_filename is not None else sys.stdout
     with redirect_stderr(io.StringIO() if options.quiet else sys.stderr):
         if options.stdin_filename is None:
             run.check_paths(options.paths or ["."])
@@ -56,7 +71,7 @@ def check(flags: Flags, options: Options) -> int:
         else:
             raise UsageError("standard input is closed")
 
-        fixed = run.fix(unsafe=options.unsafe_fixes) if options.fix and not options.diff else 0
+        fixed = run.write(_changes(run, options)) if options.writes else 0
         new = [] if options.write_baseline else run.new_findings()
         failing = [found for found in new if settings.fails(found.place.path, found.severity)]
         failing = [] if options.exit_zero else failing
@@ -71,9 +86,27 @@ def check(flags: Flags, options: Options) -> int:
     for gap in run.large_gaps():
         outcome = "not fully checked, as" if gap.line else "not read:"
         tell(printable(f"warning: {shown_path(gap.path)}: {outcome} {gap.cause}"))
-    for path, reason in sorted(run.failures):
+    return tell_failures(run.failures) or int(bool(failing))
+
+
+def tell_failures(failures: list[Failure]) -> int:
+    """Name the files that could not be checked, and return the exit status that they mean."""
+    for path, reason in sorted(failures):
         tell(printable(f"error: {shown_path(path)}: {reason}"))
-    return 2 if run.failures else int(bool(failing))
+    return 2 if failures else 0
+
+
+def _show_files(options: Options, settings: Settings) -> int:
+    files, failures, _ = discover(options.paths or ["."], settings)
+    missing = {path for path in files if not os.path.lexists(path)}
+    failures += (Failure(path, "no such file or directory") for path in missing)
+    with destination(options.output_file, sys.stdout) as stream:
+        stream.writelines(f"{printable(shown_path(path))}\n" for path in files if path not in missing)
+    return tell_failures(failures)
+
+
+def _changes(run: Run, options: Options) -> Iterator[tuple[Source, Fixed]]:
+    return run.ignores() if options.add_ignores else run.fixes(unsafe=options.unsafe_fixes)
 
 
 def _less_earlier_batches(new: list[Diagnostic], run: Run, command: str) -> list[Diagnostic]:
@@ -90,7 +123,7 @@ def _tell_gaps(run: Run, options: Options) -> None:
 
 
 def _report(run: Run, options: Options, new: list[Diagnostic], default: TextIO) -> None:
-    if options.fix and run.piped is not None:
+    if options.writes and run.piped is not None:
         sys.stdout.buffer.write(run.piped)
     for_people = options.format in ("text", "concise")
     with destination(options.output_file, default) as stream:
@@ -109,7 +142,11 @@ def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Dia
         tell(f"Gone from the code: {plural(len(gone), 'finding')} of the baseline. Run `--write-baseline`.")
     known = len(run.findings()) - len(new)
     if options.format in ("text", "concise"):
-        tell(summary.tally(new, files=len(run.paths), fixed=fixed, known=known))
+        if options.add_ignores:
+            tell(
+                f"Added ignore comments for {plural(fixed, 'finding')}. Give each its reason, after a colon."
+            )
+        tell(summary.tally(new, files=len(run.paths), fixed=0 if options.add_ignores else fixed, known=known))
         if hints := run.hidden_hints():
             tell(summary.hints(hints))
         if run.gaps:
@@ -122,16 +159,19 @@ def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Dia
 def _show_diff(run: Run, options: Options, new: list[Diagnostic]) -> None:
     from rawguard.lint.fixes.diff import unified_diff
 
-    changes = list(run.fixes(unsafe=options.unsafe_fixes))
+    changes = list(_changes(run, options))
     with destination(options.output_file, sys.stdout) as stream:
         for before, after in changes:
             stream.buffer.write(unified_diff(before, after.source))
     fixable = sum(len(after.fixed) for _, after in changes)
-    has_more = not options.unsafe_fixes and any(diagnostic.fix == "unsafe" for diagnostic in new)
-    advice = " --unsafe-fixes shows more." if has_more else ""
-    tell(
-        f"Would fix {fixable:,} of {plural(len(new), 'finding')}, in {plural(len(changes), 'file')}.{advice}"
+    has_unsafe = any(diagnostic.fix == "unsafe" for diagnostic in new)
+    advice = (
+        " --unsafe-fixes shows more."
+        if has_unsafe and not (options.unsafe_fixes or options.add_ignores)
+        else ""
     )
+    verb, files = "ignore" if options.add_ignores else "fix", plural(len(changes), "file")
+    tell(f"Would {verb} {fixable:,} of {plural(len(new), 'finding')}, in {files}.{advice}")
 
 
 def _write_baseline(run: Run, path: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 from rawguard.findings.errors import FileError
@@ -22,6 +23,7 @@ from rawguard.lint.engine.workspace import Workspace
 from rawguard.lint.finding import Gap
 from rawguard.lint.graph.notes import ANY_CHANGE, DEFINES, LAYOUT, MENTIONS
 from rawguard.lint.graph.screens import is_met
+from rawguard.lint.graph.shelf import Shelf
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import as_text
 
@@ -46,13 +48,15 @@ class Checker:
     `to_survey` and `to_judge` each list work for the workers, and `finish` sifts.
     """
 
-    def __init__(self, project: Project, projects: Projects, settings: Settings, *, use_cache: bool) -> None:
+    def __init__(
+        self, project: Project, projects: Projects, settings: Settings, kept: Shelf | None, *, use_cache: bool
+    ) -> None:
         self.root, self.checked, self._settings = project.root, set(project.checked), settings
         selected = frozenset().union(*set(map(settings.rules_for, project.checked)))
         self._crossing = frozenset(name for name in selected if listings()[name].crosses_files)
         self.is_on_demand = not project.is_whole and len(self.checked) <= _MOST_ON_DEMAND
         paths = projects.files_of(project) if self._crossing else sorted(self.checked)
-        self.workspace = Workspace(self.root, paths, settings, selected)
+        self.workspace = Workspace(self.root, paths, settings, selected, kept if self._crossing else None)
         self._list_files = partial(projects.files_of, project)
         self._starts = sorted(self.checked) if self.is_on_demand else paths
         self._cache = None
@@ -70,8 +74,7 @@ class Checker:
     def to_survey(self, overlays: Mapping[str, bytes]) -> list[str]:
         """Return the files that have no record, or may have changed since."""
         records, earlier = self._records, self.workspace.overlays
-        self.workspace.forget()
-        self.workspace.overlays = dict(overlays)
+        self.workspace.begin(overlays)
         if self._crossing and not self.is_on_demand and records.keys() != set(self._starts):
             self._has_new_layout = self._is_cache_behind = True
             self._changed = records.keys() - set(self._starts)
@@ -133,12 +136,8 @@ class Checker:
         return tasks
 
     def _uses_gpus(self) -> bool:
-        if not self.workspace.use_screens or any(
-            record.roles & _USES_GPUS for record in self._records.values()
-        ):
-            return True
-        others = (path for path in self.workspace.paths if path not in self._records)
-        return any(self.workspace.survey(path).roles & _USES_GPUS for path in others)
+        paths = chain(self._records, self.workspace.paths)  # Those that are surveyed cost nothing.
+        return not self.workspace.use_screens or any(self.workspace.roles_in(p) & _USES_GPUS for p in paths)
 
     def _outdated_notes(self) -> set[str]:
         """Return the notes that the changes since the last check bear on."""

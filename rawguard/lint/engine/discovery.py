@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def discover(paths: Iterable[str], settings: Settings) -> Discovered:
 
 
 def is_python_script(data: bytes) -> bool:
-    line = data[:_LONGEST_SHEBANG].partition(b"\n")[0]
+    line = data[:_LONGEST_SHEBANG].removeprefix(codecs.BOM_UTF8).partition(b"\n")[0]
     return line.startswith(b"#!") and (b"python" in line or b"uv run" in line)
 
 
@@ -101,6 +102,10 @@ def _excludes_folder(settings: Settings, folder: str, *, is_lenient: bool) -> bo
         if is_lenient:
             return True
         raise
+
+
+def is_git_ignored(path: str) -> bool:
+    return _is_ignored(path, _ignores_above(path))
 
 
 def _ignores_above(folder: str) -> _GitIgnores:

@@ -16,6 +16,7 @@ from rawguard.lint.engine.projects import Projects
 from rawguard.lint.engine.record import Record, Verdict
 from rawguard.lint.engine.settings import Settings
 from rawguard.lint.engine.workspace import Workspace
+from rawguard.lint.graph.shelf import Shelf
 from rawguard.lint.syntax.damage import MAX_NESTING
 
 _FRAMES_PER_LEVEL = 10
@@ -25,10 +26,19 @@ _VERDICT_BATCH, _VERDICTS_PER_WORKER, _LEADS_PER_WORKER = 8, 40, 4
 
 
 class Engine:
-    def __init__(self, settings: Settings, jobs: int | None = None, *, use_cache: bool = True) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        jobs: int | None = None,
+        *,
+        use_cache: bool = True,
+        shelf_for: Callable[[str], Shelf | None] = lambda root: None,
+    ) -> None:
+        """`shelf_for` gives what earlier checks in this process have read of a project, if that is kept."""
         self.settings = settings
         self._jobs = jobs
         self._use_cache = use_cache
+        self._shelf_for = shelf_for
         self._checkers: list[Checker] = []
 
     def open(self, named: list[str], files: list[str]) -> None:
@@ -36,7 +46,9 @@ class Engine:
         projects = Projects(self.settings, named, files)
         with _without_collections():
             self._checkers = [
-                Checker(project, projects, self.settings, use_cache=self._use_cache)
+                Checker(
+                    project, projects, self.settings, self._shelf_for(project.root), use_cache=self._use_cache
+                )
                 for project in projects.holding(files)
             ]
 

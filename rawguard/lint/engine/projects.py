@@ -32,7 +32,7 @@ class Projects:
             by_folder.setdefault(path.rpartition(os.sep)[0] or os.sep, []).append(path)
         by_root: dict[str, list[str]] = {}
         for folder, files in by_folder.items():
-            by_root.setdefault(self._marked_root(folder) or self._named_root(folder), []).extend(files)
+            by_root.setdefault(self.marked_root(folder) or self._named_root(folder), []).extend(files)
         return [
             Project(root, checked, any(_is_within(root, folder) for folder in self._folders))
             for root, checked in sorted(by_root.items())
@@ -43,12 +43,12 @@ class Projects:
         root = project.root
         if project.is_whole or (_is_too_wide(root) and not os.path.lexists(os.path.join(root, ".git"))):
             return sorted(project.checked)
-        is_marked = self._marked_root(root) is not None
+        is_marked = self.marked_root(root) is not None
         marks = (".git",) if is_marked else (".git", *_MARKS)
         others = walk(root, self._settings, lambda failure: None, marks)
         return sorted({*project.checked, *others})
 
-    def _marked_root(self, folder: str) -> str | None:
+    def marked_root(self, folder: str) -> str | None:
         repository, outermost = self._marks_above(folder)
         return repository or outermost
 
@@ -69,7 +69,7 @@ class Projects:
             return named
         if "" not in self._marks:
             holders = (os.path.dirname(path) for path in self._files)
-            unmarked = {holder for holder in holders if not self._marked_root(holder)}
+            unmarked = {holder for holder in holders if not self.marked_root(holder)}
             self._marks[""] = os.path.commonpath(unmarked or [folder]), None
         common = self._marks[""][0] or folder
         return folder if _is_too_wide(common) else common

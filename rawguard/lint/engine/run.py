@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from rawguard.findings.diagnostics import Diagnostic
@@ -12,8 +12,8 @@ from rawguard.findings.source import Source, language_of, refuse_if_too_large
 from rawguard.findings.terminal import Progress
 from rawguard.lint.engine.discovery import Failure, discover, is_python_script
 from rawguard.lint.engine.engine import Engine
-from rawguard.lint.engine.sources import load
-from rawguard.lint.finding import Gap
+from rawguard.lint.engine.sources import as_file_error, directives_of, load
+from rawguard.lint.finding import Fix, Gap
 
 if TYPE_CHECKING:
     from rawguard.findings.baseline import Baselines
@@ -22,13 +22,18 @@ if TYPE_CHECKING:
 
 
 class Run:
-    def __init__(self, engine: Engine, *, use_baseline: bool = True) -> None:
+    def __init__(
+        self, engine: Engine, *, use_baseline: bool = True, unsaved: Mapping[str, bytes] | None = None
+    ) -> None:
+        """`unsaved` holds the texts that an editor has for some files."""
+        self.fix_of: dict[Diagnostic, Fix] = {}  # of the findings that did not come from the cache
         self.paths: set[str] = set()
         self.failures: list[Failure] = []
         self.gaps: list[Gap] = []
         self.skipped: list[str] = []  # the named files that are neither C++ nor Python
         self.piped: bytes | None = None  # standard input, once fixed if `fix` was called
         self._engine = engine
+        self._unsaved = unsaved or {}
         self._use_baseline = use_baseline
         self._baselines: Baselines | None = None
         self._folders: tuple[str, ...] = ()
@@ -68,10 +73,10 @@ class Run:
         self._check()
 
     def _check(self) -> None:
+        piped = {} if self.piped is None else dict.fromkeys(self.paths, self.piped)
         with Progress() as progress:
-            found, self.gaps, failures, hints = self._engine.check(
-                {} if self.piped is None else dict.fromkeys(self.paths, self.piped), progress
-            )
+            found, self.gaps, failures, hints = self._engine.check({**self._unsaved, **piped}, progress)
+        self.fix_of = {each.diagnostic: each.fix for each in found if each.fix}
         self._found = sorted((each.diagnostic for each in found), key=Diagnostic.order)
         self._hints = [each.diagnostic for each in hints]
         self._hinted = {entry for hint in self._hints for entry in (hint.entry, *hint.former)}
@@ -109,25 +114,45 @@ class Run:
         return self._baselines.gone(self.findings(), self.covers) if self._baselines else []
 
     def fixes(self, *, unsafe: bool) -> Iterator[tuple[Source, Fixed]]:
-        """Yield each file that a fix would change, before and after. Only checked files are changed."""
+        """Yield each file that a fix would change, before and after."""
         wanted = ("safe", "unsafe") if unsafe else ("safe",)
-        sources = {}
-        for path in sorted({d.place.path for d in self.new_findings() if d.fix in wanted} & self.paths):
-            try:
-                if self.piped is not None or self._engine.may_write(path):
-                    sources[path] = load(path, self.piped)
-            except FileError as error:
-                self.failures.append(Failure(path, str(error)))
-        if sources:
+        if sources := self._sources_of(each for each in self.new_findings() if each.fix in wanted):
             from rawguard.lint.engine.fixing import fix_sources
 
             results = fix_sources(self._engine, sources, self._new_among, self.failures.append, unsafe=unsafe)
             yield from ((sources[path], result) for path, result in results.items() if result.fixed)
 
-    def fix(self, *, unsafe: bool) -> int:
-        """Write the fixes and check again. Return how many findings were fixed."""
+    def ignores(self) -> Iterator[tuple[Source, Fixed]]:
+        """Yield each file before and after it is given ignore comments for its findings."""
+        from rawguard.lint.engine.fixing import Fixed
+        from rawguard.lint.fixes.ignoring import with_ignores
+
+        new = self.new_findings()
+        for path, source in self._sources_of(new).items():
+            try:
+                with as_file_error():
+                    own = [each for each in new if each.place.path == path]
+                    result = Fixed(*with_ignores(source, own, directives_of))
+            except FileError as error:
+                self.failures.append(Failure(path, str(error)))
+            else:
+                yield from [(source, result)] if result.fixed else []
+
+    def _sources_of(self, diagnostics: Iterable[Diagnostic]) -> dict[str, Source]:
+        """Return the files that hold these findings and may be changed, as only checked files may."""
+        sources = {}
+        for path in sorted({diagnostic.place.path for diagnostic in diagnostics} & self.paths):
+            try:
+                if self.piped is not None or self._engine.may_write(path):
+                    sources[path] = load(path, self.piped)
+            except FileError as error:
+                self.failures.append(Failure(path, str(error)))
+        return sources
+
+    def write(self, changes: Iterable[tuple[Source, Fixed]]) -> int:
+        """Write the changes and check again. Return how many findings they settled."""
         count = 0
-        for before, after in self.fixes(unsafe=unsafe):
+        for before, after in changes:
             from rawguard.lint.engine.fixing import replace_file
 
             try:

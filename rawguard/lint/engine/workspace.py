@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -18,11 +19,13 @@ from rawguard.lint.engine.settings import Settings
 from rawguard.lint.engine.sources import as_file_error, digest_of, directives_of, load
 from rawguard.lint.facts.wrapper_calls import calls_wrappers
 from rawguard.lint.graph import screens
+from rawguard.lint.graph.shelf import Shelf
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import words_in
 
 if TYPE_CHECKING:
     from rawguard.lint.engine.judge import Judge
+    from rawguard.lint.graph.files import Project
 
 _EVERY_ROLE = -1
 _COMPILERS = frozenset(map(str.encode, COMPILERS))
@@ -31,13 +34,23 @@ _COMPILERS = frozenset(map(str.encode, COMPILERS))
 class Workspace:
     """One project's files as a worker sees them. Until a rule has run, it is plain data."""
 
-    def __init__(self, root: str, paths: Sequence[str], settings: Settings, selected: Iterable[str]) -> None:
+    def __init__(
+        self,
+        root: str,
+        paths: Sequence[str],
+        settings: Settings,
+        selected: Iterable[str],
+        kept: Shelf | None = None,
+    ) -> None:
+        """`kept` holds what earlier checks have read of the project."""
         self.root = root
         self.paths = paths
         self.settings = settings
         self.records: dict[str, Record] = {}
         self.overlays: Mapping[str, bytes] = {}  # They stand in for files on disk.
         self.use_screens = os.environ.get("RAWGUARD_SCREENS") != "off"
+        self._kept = kept
+        self._shelf = kept or Shelf()
         self._roles = 0
         for listing in map(listings().__getitem__, selected):
             for mask in (mask for masks in listing.needs for mask in masks):
@@ -81,14 +94,23 @@ class Workspace:
         if record.roles or record.directives or not self.use_screens:
             record.digest = digest_of(raw)
 
+    def roles_in(self, path: str) -> int:
+        """Return the roles of the signs in a file, which need not be one that is checked."""
+        if record := self.records.get(path):
+            return record.roles
+        if path not in self._shelf.roles:
+            self._shelf.roles[path] = self.survey(path).roles
+        return self._shelf.roles[path]
+
     def calls_wrappers(self, path: str) -> bool:
         if record := self.records.get(path):
             return bool(record.roles & Role.WRAPPERS)
-        try:
-            with as_file_error():
-                return calls_wrappers(self._load(path))
-        except FileError:
-            return False
+        known = self._shelf.calls_wrappers
+        if path not in known:
+            known[path] = False
+            with suppress(FileError), as_file_error():
+                known[path] = calls_wrappers(self._load(path))
+        return known[path]
 
     def _load(self, path: str) -> Source:
         raw, record = self.overlays.get(path), self.records.get(path)
@@ -100,26 +122,35 @@ class Workspace:
     @cached_property
     def judge(self) -> Judge:
         from rawguard.lint.engine.judge import Judge
+
+        return Judge(self.project())
+
+    def project(self) -> Project:
         from rawguard.lint.graph.files import Project
 
-        words = {path: record.words for path, record in self.records.items() if record.words}
-        signs = {path: record.signs for path, record in self.records.items() if record.signs}
-        return Judge(
-            Project(
-                self.root,
-                self.paths,
-                self._load,
-                self.config_for,
-                words,
-                signs,
-                self._roles,
-                self.use_screens,
-            )
+        return Project(
+            self.root,
+            self.paths,
+            self._load,
+            self.config_for,
+            {path: record.words for path, record in self.records.items() if record.words},
+            {path: record.signs for path, record in self.records.items() if record.signs},
+            self._roles,
+            self.use_screens,
+            self._shelf,
         )
 
-    def forget(self) -> None:
-        """Let go of all that the rules have read."""
+    def begin(self, overlays: Mapping[str, bytes]) -> None:
+        """Start a check. Let go of all that the rules have read, but for what is kept and has not changed."""
         self.__dict__.pop("judge", None)
+        self.overlays = dict(overlays)
+        self._shelf = self._kept or Shelf()
+        if self._kept:
+            self._kept.keep_current({path: self._version_of(path) for path in self.paths})
+
+    def _version_of(self, path: str) -> Hashable:
+        content = self.overlays[path] if path in self.overlays else stamp_of(path) or object()
+        return content, self.config_for(path).guards, self._roles
 
 
 def _may_compile_cpp(source: Source, words: set[bytes] | None) -> bool:

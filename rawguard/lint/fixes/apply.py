@@ -26,10 +26,12 @@ def apply_fixes(source: Source, fixes: list[Fix], directives: list[Directive]) -
     by_last_line = {directive.last_line: directive for directive in directives}
     edits = [_above_ignore_comments(edit, source, by_last_line) for edit in edits]
     if language_of(source.path) == "cpp":
-        fixed = _apply(source, [*includes.add_includes(CppFile(source), needs), *edits])
+        fixed = apply_edits(source, [*includes.add_includes(CppFile(source), needs), *edits])
         is_broken = _open_brackets(fixed) != _open_brackets(source)
     else:
-        fixed = _apply(source, [*(imports.add_imports(PythonFile(source), needs) if needs else ()), *edits])
+        fixed = apply_edits(
+            source, [*(imports.add_imports(PythonFile(source), needs) if needs else ()), *edits]
+        )
         is_broken = _parse_errors(fixed) > _parse_errors(source)
     if is_broken:
         raise FileError("a bug in rawguard: a fix would break the syntax, so the file is left as it is")
@@ -77,7 +79,7 @@ def _admit(fix: Fix, edits: list[Edit]) -> bool:
     return True
 
 
-def _apply(source: Source, edits: list[Edit]) -> Source:
+def apply_edits(source: Source, edits: list[Edit]) -> Source:
     pieces, position = [], 0
     for span, text in sorted(edits, key=lambda edit: edit.span):
         if source.newline != "\n":

@@ -14,9 +14,10 @@ from rawguard.lint.finding import Gap
 from rawguard.lint.graph import screens
 from rawguard.lint.graph.index import Index
 from rawguard.lint.graph.notes import ANY_CHANGE, DEFINES, LAYOUT, MENTIONS
+from rawguard.lint.graph.shelf import Shelf
 from rawguard.lint.graph.trace import Trace, traced
 from rawguard.lint.model import Function
-from rawguard.lint.paths import is_library_path
+from rawguard.lint.paths import is_library_path, is_program_file
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.cpp.lexing import blank_text
 from rawguard.lint.syntax.words import as_bytes
@@ -36,6 +37,7 @@ class Project(NamedTuple):
     signs: Mapping[str, int]  # of the same files, as `Table.signs_in` gives them
     roles: int  # of all the signs that any rule needs
     use_screens: bool
+    shelf: Shelf
 
 
 class Wanted(NamedTuple):
@@ -55,17 +57,27 @@ class Files:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.trace = Trace()
-        self._indexes = {
-            language: Index(project.paths, language, lambda path: project.load(path).data, project.words)
-            for language in ("cpp", "python")
-        }
-        self._defined: dict[str, set[bytes]] = {}
-        self._open: dict[str, Facts] = {}
-        self._screens: dict[Facts, screens.Screen] = {}
+        self._defined = project.shelf.defined
+        self._open = project.shelf.files
+        self._screens = project.shelf.screens
+        self._unreadable: dict[str, dict[str, str]] = {}  # for each language that is indexed, with the cause
 
     def prepare(self) -> None:
-        for index in self._indexes.values():
-            index.prepare()
+        for language in ("cpp", "python"):
+            self._index(language).prepare()
+
+    def _index(self, language: str) -> Index:
+        """Return the index of a language's files, less Python's tests and notebooks."""
+        project, indexes = self.project, self.project.shelf.indexes
+        if language not in self._unreadable:
+            index, self._unreadable[language] = indexes.setdefault(language, Index()), {}
+            own = (path for path in project.paths if path not in index and language_of(path) == language)
+            for path in (path for path in own if language == "cpp" or not is_program_file(path)):
+                try:
+                    index.add(path, project.words.get(path) or project.load(path).data)
+                except FileError as error:
+                    self._unreadable[language][path] = str(error)
+        return indexes[language]
 
     @contextmanager
     def for_a_while(self, path: str) -> Iterator[Facts]:
@@ -165,9 +177,8 @@ class Files:
     def with_word(self, word: str, language: str, note: str = MENTIONS) -> list[str]:
         """Return the files in which a word stands, be it in a comment."""
         self.trace.note(note + word)
-        index = self._indexes[language]
-        found = index.with_word(word)
-        for path, cause in index.unreadable.items():
+        found = self._index(language).with_word(word)
+        for path, cause in self._unreadable[language].items():
             self.trace.note(path)
             self.trace.note(Gap(path, 0, cause, is_large=True))
         return found
