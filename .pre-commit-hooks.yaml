@@ -5,7 +5,7 @@
   description: Find the CUDA bugs that raise no error
   entry: rawguard check
   language: python
-  files: &sources (?i)\.(c|cc|cpp|cxx|c\+\+|cppm|ixx|h|hh|hpp|hxx|h\+\+|cu|cuh|hip|inl|ipp|tpp|tcc|inc|py|pyi|pyw|ipynb)(\.in)?$
+  files: &sources (?i)\.(c|cc|cpp|cxx|c\+\+|cppm|ixx|h|hh|hpp|hxx|h\+\+|cu|cuh|hip|inl|ipp|tpp|tcc|inc|py|pyi|pyw|ipynb|pyx|pxd|pxi)(\.in)?$
   require_serial: true
 
 - id: rawguard-fix

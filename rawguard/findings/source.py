@@ -19,7 +19,16 @@ _STRIDE = 1024  # bytes between the places where characters are counted
 
 CPP_SUFFIXES = "c cc cpp cxx c++ cppm ixx h hh hpp hxx h++ cu cuh hip inl ipp tpp tcc inc"
 PYTHON_SUFFIXES = "py pyi pyw ipynb"
-_LANGUAGES = dict.fromkeys(CPP_SUFFIXES.split(), "cpp") | dict.fromkeys(PYTHON_SUFFIXES.split(), "python")
+CYTHON_SUFFIXES = "pyx pxd pxi"
+_LANGUAGES = {
+    suffix: language
+    for language, suffixes in (
+        ("cpp", CPP_SUFFIXES),
+        ("python", PYTHON_SUFFIXES),
+        ("cython", CYTHON_SUFFIXES),
+    )
+    for suffix in suffixes.split()
+}
 SUFFIXES = tuple(_LANGUAGES)
 
 # UTF-32 first: its little-endian mark starts with UTF-16's.

@@ -28,6 +28,7 @@ IMPORTED = "imported"  # It is a module, or what a module holds.
 UNPACKED = "unpacked"  # It is one of several targets of an assignment.
 UNSET = "unset"  # It was declared with no value.
 STATIC = "static"  # It outlives a call of its function.
+PER_THREAD = "per thread"  # It is static, and each thread has its own.
 MEMBER = "member"  # It is an attribute or a field, such as `self.x`.
 NO_TRAITS: frozenset[str] = frozenset()
 

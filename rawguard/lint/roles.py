@@ -67,6 +67,8 @@ class Role:
     LAUNCHES_ARRAY = next(_bits)  # a launch whose arguments are copied with no conversion
     CUPY_LAUNCH = next(_bits)  # a name for a kernel, in a file that uses CuPy
     ZERO = next(_bits)  # a literal 0
+    RANK = next(_bits)  # a way to learn a process's rank
+    BACKWARD = next(_bits)  # the head of a `backward`
     OUTPUT = next(_bits)  # a name for an output
     STORES = next(_bits)  # an assignment into an array, or an operator that works in place
     STORES_VIEW = next(_bits)  # the same, of a value that may be a view

@@ -27,7 +27,7 @@ FORMAT_1 = """\
 def baseline(project):
     project.write("a.cu", CPP)
     project.write("src/b.py", PYTHON)
-    project.write("rawguard.toml", 'baseline = "known.json"')
+    project.write("rawguard.toml", 'baseline = "known.json"\nselect = ["all"]')
     return project.write("known.json", FORMAT_1)
 
 

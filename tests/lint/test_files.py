@@ -208,7 +208,7 @@ def test_deep_but_lawful_nesting_is_checked(project):
     depth = MAX_NESTING - 10
     project.write("a.cu", "namespace n {" * depth + CALL + "}" * depth)
     project.write("a.py", f"import cupy\ndef f(): {'[' * depth}cupy.cuda.runtime.getDevice(){']' * depth}")
-    assert len(project.findings()) == 2
+    assert len(project.findings("--select", "all")) == 2
 
 
 def test_a_fix_keeps_the_mode_and_the_link(project):

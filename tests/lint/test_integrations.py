@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rawguard.findings.source import CPP_SUFFIXES, PYTHON_SUFFIXES
+from rawguard.findings.source import CPP_SUFFIXES, CYTHON_SUFFIXES, PYTHON_SUFFIXES
 from tests.lint.harness import HINTED, commit_all, run
 
 ROOT = Path(__file__).parents[2]
@@ -72,7 +72,7 @@ def test_pre_commit(project, repository):
 
 def test_the_hooks_take_every_suffix_that_the_linter_does():
     for hook in yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text()):
-        for suffix in f"{CPP_SUFFIXES} {PYTHON_SUFFIXES}".split():
+        for suffix in f"{CPP_SUFFIXES} {PYTHON_SUFFIXES} {CYTHON_SUFFIXES}".split():
             assert all(re.search(hook["files"], name) for name in (f"a.{suffix}", f"A.{suffix.upper()}.in"))
         assert not re.search(hook["files"], "a.cu.txt")
 

@@ -34,7 +34,34 @@ def test_text_gives_errors_first_and_in_full_then_warnings_at_a_line_each(projec
         "a.cu:1:12: raw-set-device [warning]",
         "b.cu:4:2: raw-set-device [warning]",
     ]
-    assert (sets.count("help:"), "|" in gets + sets, "wrappers" in gets) == (1, False, False)
+    assert (gets.count("help:"), sets.count("help:")) == (1, 0)
+    assert ("|" in gets + sets, "wrappers" in gets) == (False, False)
+
+
+def test_a_long_run_of_one_rule_is_folded_with_its_tests_last(project):
+    project.write("a_test.cu", "void f() { cudaSetDevice(0); }")
+    for number in range(57):
+        project.write(f"b{number}.cu", RESTORE)
+    result = project.run("check", "--select", "raw-set-device")
+    assert len(result.out.splitlines()) < 30
+    assert (result.out.count("help:"), "a_test.cu" in result.out) == (1, False)
+    assert "... and 52 more in 52 files. `--format concise` lists them all." in result.out
+    assert "115 findings (57 errors, 58 warnings)" in result.err
+    assert (
+        len(project.run("check", "--select", "raw-set-device", "--format", "concise").out.splitlines()) == 115
+    )
+
+
+def test_the_summary_names_the_run_that_would_prove_a_finding(project):
+    project.write("a.cu", RESTORE)
+    assert "rawguard run" not in project.run("check").err  # There is no Python to run.
+    project.write("test_a.py", "")
+    assert (
+        "`raw-set-device` happen, run your tests on a GPU: `rawguard run --elsewhere pytest`"
+        in project.run("check").err
+    )
+    project.write("a.cu", "void f() { cudaSetDevice(0); }")
+    assert "rawguard run" not in project.run("check").err
 
 
 def test_the_summary_says_what_to_do_next(project):

@@ -5,20 +5,21 @@ from __future__ import annotations
 import textwrap
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import TextIO
 
 from rawguard.findings.catalog import SEVERITIES, Catalog
 from rawguard.findings.diagnostics import Diagnostic, Place
 from rawguard.findings.reports import abridged, heading, location
-from rawguard.findings.terminal import printable, wants_colour
+from rawguard.findings.terminal import plural, printable, wants_colour
 
 _RED, _YELLOW, _BLUE, _CYAN, _BOLD = "1;31", "1;33", "1;34", "1;36", "1"
 _STYLES = {"error": _RED, "warning": _YELLOW, "hint": _CYAN}
 _WIDTH = 100
 _LONGEST_LINE = 160
 _CURES_SHOWN = 3
+_MOST_FRAMED, _MOST_LISTED = 2, 5  # of one rule, in a folded report
 _FIX_HINTS = {
     "safe": "`--fix` applies it.",
     "unsafe": "`--fix --unsafe-fixes` applies it; review the result.",
@@ -28,31 +29,59 @@ Paint = Callable[[str, str], str]
 
 
 def write(diagnostics: list[Diagnostic], catalog: Catalog, stream: TextIO) -> None:
-    has_colour = wants_colour(stream)
+    """Write every finding, and each error with its own cure."""
+    paint = _painter(stream)
+    for error in (diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"):
+        print(*_in_full(error, paint), *_help(_cure(error), paint), "", sep="\n", file=stream)
+    for group in _groups(diagnostic for diagnostic in diagnostics if diagnostic.severity != "error"):
+        cures = Counter(diagnostic.help for diagnostic in group).most_common(_CURES_SHOWN)
+        helps = (line for cure, _ in cures for line in _help(cure, paint))
+        print(*(_headline(diagnostic, paint) for diagnostic in group), *helps, "", sep="\n", file=stream)
 
-    def paint(style: str, text: str) -> str:
-        return f"\x1b[{style}m{printable(text)}\x1b[0m" if has_colour else printable(text)
+
+def write_folded(diagnostics: list[Diagnostic], stream: TextIO) -> None:
+    """Write the first findings of each rule, a count of the rest, and the rule's cure once."""
+    paint, explained = _painter(stream), set[str]()
+    for group in _groups(diagnostics):
+        first = group[0]
+        # A line that counts one more finding might as well show it.
+        shown = group if len(group) <= _MOST_LISTED + 1 else group[:_MOST_LISTED]
+        framed = shown[:_MOST_FRAMED] if first.severity == "error" else []
+        lines = [line for error in framed for line in ("", *_in_full(error, paint))][1:]
+        if 0 < len(framed) < len(shown):
+            lines.append("")
+        lines += (_headline(diagnostic, paint) for diagnostic in shown[len(framed) :])
+        if rest := group[len(shown) :]:
+            files = plural(len({diagnostic.place.path for diagnostic in rest}), "file")
+            lines.append(f"... and {len(rest):,} more in {files}. `--format concise` lists them all.")
+        if first.rule not in explained:
+            explained.add(first.rule)
+            lines += _help(_cure(first) if framed else first.help, paint)
+        print(*lines, "", sep="\n", file=stream)
+
+
+def _painter(stream: TextIO) -> Paint:
+    if wants_colour(stream):
+        return lambda style, text: f"\x1b[{style}m{printable(text)}\x1b[0m"
+    return lambda style, text: printable(text)
+
+
+def _groups(diagnostics: Iterable[Diagnostic]) -> list[list[Diagnostic]]:
+    """Return the findings of each severity and rule, the gravest first, and each group in its given order."""
 
     def kind(diagnostic: Diagnostic) -> tuple[int, str]:
         return SEVERITIES.index(diagnostic.severity), diagnostic.rule
 
-    for error in (diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"):
-        print(*_in_full(error, paint), "", sep="\n", file=stream)
-    milder = sorted((diagnostic for diagnostic in diagnostics if diagnostic.severity != "error"), key=kind)
-    for _, group in groupby(milder, kind):
-        print(*_in_brief(list(group), paint), "", sep="\n", file=stream)
+    return [list(group) for _, group in groupby(sorted(diagnostics, key=kind), kind)]
+
+
+def _cure(diagnostic: Diagnostic) -> str:
+    return " ".join(filter(None, (diagnostic.help, _FIX_HINTS.get(diagnostic.fix or ""))))
 
 
 def _headline(diagnostic: Diagnostic, paint: Paint) -> str:
     name = paint(_STYLES[diagnostic.severity], heading(diagnostic))
     return f"{paint(_BOLD, location(diagnostic.place))}: {name} {printable(diagnostic.message)}"
-
-
-def _in_brief(group: list[Diagnostic], paint: Paint) -> Iterator[str]:
-    """Yield a line for each of one rule's findings, then their commonest cures."""
-    yield from (_headline(diagnostic, paint) for diagnostic in group)
-    for cure, _ in Counter(diagnostic.help for diagnostic in group).most_common(_CURES_SHOWN):
-        yield from _help(cure, paint)
 
 
 def _in_full(diagnostic: Diagnostic, paint: Paint) -> Iterator[str]:
@@ -78,7 +107,6 @@ def _in_full(diagnostic: Diagnostic, paint: Paint) -> Iterator[str]:
         yield f"{bar} {' ' * indent}{paint(style, f'{stroke * width} {place.caption}'.rstrip())}"
     if rest:
         yield f"{paint(_BLUE, f'{margin}=')} {rest}"
-    yield from _help(" ".join(filter(None, (diagnostic.help, _FIX_HINTS.get(diagnostic.fix or "")))), paint)
 
 
 def _start(place: Place) -> tuple[str, int, int, int]:

@@ -27,6 +27,7 @@ _ROWS = (
     ("numba.cuda", "select_device", Role.SELECTS | _STARTS),
     ("rawguard.runtime", "set_device exchange_device", Role.SELECTS),
     ("torch.cuda", "current_stream* default_stream*", Role.READS_STREAM | _WORKS),
+    ("torch.cuda", "is_current_stream_capturing", Role.READS_STREAM | Role.ONLY_ORDERS),
     ("torch.accelerator", "current_stream*", Role.READS_STREAM | _STARTS),
     ("cupy.cuda", "get_current_stream*", Role.READS_STREAM),
     (
@@ -155,8 +156,20 @@ GUARD_LIKE = r"(?i)(?<![a-z])device|device(?![a-z])|guard"  # of a context manag
 MOVES = word_set("cuda to") | arrays.TORCH_NEW_METHODS
 FACTORIES = arrays.TORCH_FACTORIES | arrays.TORCH_LIKE_FACTORIES
 DEVICE_QUERIES = word_set("compute_capability attributes mem_info pci_bus_id")  # of a CuPy Device
+GLOBAL_RANK = "torch.distributed.get_rank"
+LOCAL_RANK = "LOCAL_RANK"  # A launcher sets this in the environment.
 TORCH_PROBE = "torch.cuda.is_available"
 CUPY_PROBES = ("cupy.is_available", "cupy.cuda.is_available")
+# These ask whether there is a GPU at all, or which kind, and so choose a backend.
+PROBES = (
+    *CUPY_PROBES,
+    "cupy.cuda.runtime.getDeviceCount",
+    "cuda.bindings.runtime.cudaGetDeviceCount",
+    "numba.cuda.is_available",
+    "torch.accelerator.is_available",
+    "torch.get_device_module",
+    "triton.runtime.driver.active.get_current_target",
+)
 
 # Where the function to run stands among the arguments.
 THREAD_STARTERS = {
@@ -209,10 +222,14 @@ DULL_METHODS = (
     )
 ) - {"int", "len"}
 REORDERS = word_set("T mT t transpose permute expand")  # these make a view that is not contiguous
+SWAPS_AXES = word_set("transpose permute")  # Unlike `T` and `t`, these are seldom used on a vector.
+MAY_COPY = word_set("flatten reshape contiguous ravel ascontiguousarray")  # Each copies only if it must.
 GETS_POINTER = r"\w*_(?:ptr|pointer)"  # a project's own `data_ptr`
 POINTERS = word_set("data_ptr ptr")
 HOLDS_POINTER = r"(?i)^c_|ptr|pointer|^(?:int|hex|str|print|cast|append|add|get|hash|tuple)$|equal"
-STRIDE_WORDS = word_set("contiguous is_contiguous stride strides flags view ascontiguousarray")
+STRIDE_WORDS = word_set(
+    "contiguous is_contiguous stride strides flags view ascontiguousarray _c_contiguous _f_contiguous"
+)
 
 # By its last name, a function that compiles C++ has the positions and the keywords of its source arguments.
 COMPILERS: dict[str, tuple[tuple[int, ...], tuple[str, ...]]] = {

@@ -144,6 +144,9 @@ def of_python(own_guards: Iterable[str]) -> Iterator[Sign]:
         True,
         r"evice\w*+[\s)]*+\([\s(]*+(?:\w++\s*+=[\s(]*+|\"\s*+\"\s*+,[\s(]*+)?0",
     )
+    yield Sign(Role.RANK, "get_rank", beside=("distributed", "cuda"), in_strings=True)
+    yield Sign(Role.RANK, python.LOCAL_RANK, in_strings=True)
+    yield Sign(Role.BACKWARD, "backward", pattern=r"def\s++backward\b")
     yield Sign(Role.DEVICE_ZERO, "cuda", pattern="cuda:0", in_strings=True)
     yield Sign(Role.BARE_CUDA, "cuda", pattern=r"cuda(?<=['\"]cuda)(?<![=!]= .cuda)['\"]", in_strings=True)
     yield Sign(Role.BARE_CUDA, "cuda", pattern=r"cuda[\s)]*+\(\s*+\)")

@@ -13,7 +13,7 @@ from rawguard.findings.destination import destination, refuse_source_as_output
 from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import UsageError
 from rawguard.findings.reports import write_report
-from rawguard.findings.source import Source
+from rawguard.findings.source import Source, language_of
 from rawguard.findings.terminal import plural, printable, shown_path, tell
 from rawguard.lint.catalog import catalog
 from rawguard.lint.commands import summary
@@ -22,6 +22,7 @@ from rawguard.lint.engine.discovery import Failure, discover
 from rawguard.lint.engine.engine import Engine
 from rawguard.lint.engine.run import Run
 from rawguard.lint.engine.settings import Flags, Settings
+from rawguard.lint.paths import is_library_path
 from rawguard.lint.rules import catalog_with_pages
 
 if TYPE_CHECKING:
@@ -129,10 +130,20 @@ def _report(run: Run, options: Options, new: list[Diagnostic], default: TextIO) 
     with destination(options.output_file, default) as stream:
         if options.statistics:
             print(summary.statistics(new), end="", file=stream if for_people else sys.stderr)
-        if not for_people or (new and not options.statistics):
+        if new and options.format == "text" and not options.statistics:
+            from rawguard.findings.reports.text import write_folded
+
+            write_folded(_most_telling_first(new, run), stream)
+        elif not for_people or (new and not options.statistics):
             write_report(
                 options.format, new, catalog_with_pages() if options.format == "sarif" else catalog(), stream
             )
+
+
+def _most_telling_first(found: list[Diagnostic], run: Run) -> list[Diagnostic]:
+    """A folded report shows only a rule's first findings. Those in tests, or with one place, say least."""
+    root = os.path.commonpath(list(run.paths))
+    return sorted(found, key=lambda each: (not is_library_path(each.place.path, root), not each.related))
 
 
 def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Diagnostic], fixed: int) -> None:
@@ -152,7 +163,11 @@ def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Dia
         if run.gaps:
             tell(summary.gaps(len(run.gaps), are_shown=options.show_gaps))
     if options.format == "text":
-        for step in summary.next_steps(new, failing, has_baseline=bool(known or options.no_baseline)):
+        has_baseline, has_python = (
+            bool(known or options.no_baseline),
+            any(language_of(each) == "python" for each in run.paths),
+        )
+        for step in summary.next_steps(new, failing, has_baseline=has_baseline, has_python=has_python):
             tell(step)
 
 

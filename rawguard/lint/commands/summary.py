@@ -11,6 +11,13 @@ from rawguard.findings.terminal import plural
 
 _TOO_MANY_AT_ONCE = 20
 _MOST_NAMED = 3
+_PROVED_BY = {
+    "rawguard run": "broadcast-output kernel-signature overlapping-output",
+    "rawguard run --vary": "lost-write unchecked-output unchecked-strides",
+    "rawguard run --elsewhere": "cached-device-state default-stream discarded-guard eager-restore "
+    "hard-coded-device late-guard raw-set-device thread-without-device unguarded-launch",
+}
+_PROOFS = {rule: command for command, rules in _PROVED_BY.items() for rule in rules.split()}
 
 
 def statistics(diagnostics: list[Diagnostic]) -> str:
@@ -52,13 +59,29 @@ def skipped(paths: list[str]) -> str:
     return f"Skipped, as neither C++ nor Python: {', '.join(paths[:_MOST_NAMED])}{more}."
 
 
-def next_steps(new: list[Diagnostic], failing: list[Diagnostic], *, has_baseline: bool) -> Iterator[str]:
+def _proof(new: list[Diagnostic]) -> str | None:
+    """Return the command that would show the commonest of the gravest findings happening, if any would."""
+    # Of the raw switches only a restore, which labels its save, leaves a stray context.
+    provable = [
+        each for each in new if each.rule in _PROOFS and (each.related or each.rule != "raw-set-device")
+    ]
+    errors = [diagnostic for diagnostic in provable if diagnostic.severity == "error"]
+    for rule, _ in Counter(diagnostic.rule for diagnostic in errors or provable).most_common(1):
+        return f"To see `{rule}` happen, run your tests on a GPU: `{_PROOFS[rule]} pytest`."
+    return None
+
+
+def next_steps(
+    new: list[Diagnostic], failing: list[Diagnostic], *, has_baseline: bool, has_python: bool
+) -> Iterator[str]:
     """Yield advice for a run that found `new`, of which `failing` make the exit status 1."""
     errors = [diagnostic for diagnostic in new if diagnostic.severity == "error"]
     if first := errors or new:
         rule = Counter(diagnostic.rule for diagnostic in first).most_common(1)[0][0]
         task = f"fix the {'error' if len(errors) == 1 else 'errors'}" if errors else "review what is listed"
         yield f"Next: {task}. `rawguard rule {rule}` explains that rule."
+    if has_python and (proof := _proof(new)):
+        yield proof
     if fixes := {diagnostic.fix for diagnostic in first if diagnostic.fix}:
         flags = "--diff --unsafe-fixes" if "unsafe" in fixes else "--diff"
         yield f"`{flags}` shows the fixes without applying them."

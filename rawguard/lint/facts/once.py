@@ -11,7 +11,7 @@ from rawguard.findings.source import Span
 from rawguard.lint.api import habits
 from rawguard.lint.api.python import CACHE_DECORATORS
 from rawguard.lint.api.tables import holds
-from rawguard.lint.model import MODULE, STATIC, Block, Event, Function, Term, Variable
+from rawguard.lint.model import MODULE, PER_THREAD, STATIC, Block, Event, Function, Term, Variable
 from rawguard.lint.roles import Role
 
 _KEYED = r"(?i)map|set<|vector|array|deque|list|per_?device|mutex"
@@ -23,6 +23,11 @@ _LOOKUPS = ("find", "count", "contains", "insert")
 class Once(NamedTuple):
     span: Span
     is_kept: bool  # What the calls there give is kept, and no mere flag is set.
+    keeper: Variable | None = None  # the static variable, in C++
+
+    @property
+    def is_per_thread(self) -> bool:
+        return self.keeper is not None and PER_THREAD in self.keeper.traits
 
 
 class _Write(NamedTuple):
@@ -112,16 +117,14 @@ def _of_statics(function: Function) -> Iterator[Once]:
             and not holds(_KEYED, variable.type)
         )
         if is_global or _serves_all(variable):
-            yield Once(event.statement, is_kept=True)
+            yield Once(event.statement, is_kept=True, keeper=variable)
     writes = list(_writes(function))
     for write in writes:
         if span := _span_run_once(write):
             is_kept = any(span.holds(each.event.start) and not each.is_flag for each in writes)
             created = (call for call in function.calls if "Create" in call.name and span.holds(call.start))
-            yield Once(
-                span,
-                is_kept or any(each.kind == "address" for call in created for each in call.arguments[:1]),
-            )
+            is_filled = any(each.kind == "address" for call in created for each in call.arguments[:1])
+            yield Once(span, is_kept or is_filled, write.variable)
 
 
 def _holder_of(target: Term) -> Variable | None:

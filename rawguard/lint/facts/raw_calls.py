@@ -43,6 +43,10 @@ def raw_uses(file: CppFacts | PythonFacts, functions: Iterable[Function], role: 
         names = ((span, file.text(span)) for span in raw_names(file).uses)
         yield from (RawUse(file, span, name, role) for span, name in names if RAW_CALLS[name] == role)
         return
+    from rawguard.lint.facts.python.cython import CythonFacts
+
+    if isinstance(file, CythonFacts):
+        yield from (RawUse(file, span, file.text(span), role) for span in file.raw_calls(role))
     for call in (call for function in functions for call in function.calls):
         # Making an alias is no use, since its calls are reported. Nor is `lib.cudaSetDevice.restype`.
         passed = (

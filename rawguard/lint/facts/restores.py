@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rawguard.lint.api import habits
 from rawguard.lint.api import python as api
 from rawguard.lint.api.tables import holds, spells
 from rawguard.lint.facts.cpp.file import cpp_file
@@ -21,7 +22,6 @@ _READS_IN_PYTHON = (
     "rawguard.runtime.exchange_device",
     "torch.cuda.current_device",
 )
-_SWITCHES = r"[Ss]et_?[Dd]evice|[Ee]xchange_?[Dd]evice|^use$"
 _ASKS_FOR_CONTEXT = r"rimary(?:CtxGetState|Context|_context)"
 _STARTS_THREAD = (
     r"(?i)thread|async|spawn|submit|enqueue|parallel|worker|pool\b|executor|\b(?:post|schedule|map)\b"
@@ -115,7 +115,7 @@ def _calls_named(function: Function, pattern: str) -> list[Event]:
 
 def _switch_away(save: Event, start: int, end: int, but: Event) -> Event | None:
     """Return the first call between two offsets that selects a device other than the saved one."""
-    switches = _calls_named(save.function.outermost, _SWITCHES)
+    switches = _calls_named(save.function.outermost, habits.SWITCHES)
     first = bisect_left(switches, start, key=lambda switch: switch.start)
     for switch in switches[first : first + _MOST_SWITCHES]:
         device = _selected_by(switch)
@@ -187,7 +187,7 @@ def _saves_to_member(device: Term, call: Event) -> Iterator[Event]:
 def _across_functions(save: Event, call: Event) -> Restore | None:
     """Pair a member or a global that one function saves, such as a constructor, and another restores."""
     user = call.function
-    if _is_on_new_thread(call, user.outermost.body.start) or _is_thread_body(user):
+    if is_on_own_thread(call) or (user.is_python and user.name == "run"):
         return None
     # An object that only notes its device, and selects it in each method, restores nothing.
     if switch := _switch_away(save, save.start, save.function.body.end, call):
@@ -198,6 +198,11 @@ def _across_functions(save: Event, call: Event) -> Restore | None:
         each.statement == call.statement for each in user.calls
     )
     return Restore(save, None) if is_bare_destructor or "restore" in user.name.lower() else None
+
+
+def is_on_own_thread(call: Event) -> bool:
+    """Tell whether a call stands in what a new thread runs."""
+    return _is_on_new_thread(call, call.function.outermost.body.start) or _is_thread_body(call.function)
 
 
 def _is_on_new_thread(call: Event, since: int) -> bool:
@@ -240,4 +245,4 @@ def _is_thread_body(function: Function) -> bool:
         named = (each.parts[0] if each.kind == "address" else each for each in given)
         if any(each.last_name == name if name else each.path == function.name for each in named):
             return True
-    return function.is_python and name == "run"
+    return name == "run" and any(start.term.kind == "closure" for start in function.having(Role.SPAWNS))

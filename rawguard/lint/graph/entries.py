@@ -19,6 +19,14 @@ Passes = Callable[[Event, list[Origin]], set[Variable] | None]
 _LAUNCHES = Question(Role.LAUNCH)
 
 
+class Way(NamedTuple):
+    start: Function
+    calls: list[Event]
+    given: (
+        frozenset[Variable] | None
+    )  # the start's parameters that are handed on, unless `passes` ended the way
+
+
 class _State(NamedTuple):
     function: Function
     followed: frozenset[Variable] | None
@@ -32,7 +40,7 @@ def ways_in(
     program: Program,
     *,
     from_backward: bool = False,
-) -> Iterator[tuple[Function, list[Event]]]:
+) -> Iterator[Way]:
     """Yield each entry point that hands a tensor to one of these parameters, and the calls on the way."""
 
     def state(holder: Function, followed: set[Variable] | None, *, is_tensor: bool) -> _State:
@@ -52,10 +60,9 @@ def ways_in(
     for (reached, followed, is_tensor), path in Search(
         [state(function, parameters, is_tensor=False)], onward
     ):
-        if followed is None or (
-            is_tensor and (from_backward if reached.traits & Trait.BACKWARD else _is_entry(reached, program))
-        ):
-            yield reached, list(path or ())[::-1]
+        is_backward = reached.traits & Trait.BACKWARD
+        if followed is None or (from_backward if is_backward else is_tensor and _is_entry(reached, program)):
+            yield Way(reached, list(path or ())[::-1], followed)
 
 
 def origins_for(call: Event, callee: Function, parameters: frozenset[Variable]) -> list[Origin]:

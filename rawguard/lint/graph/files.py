@@ -92,7 +92,11 @@ class Files:
     def open(self, path: str) -> Facts:
         if path not in self._open:
             source, guards = self.project.load(path), self.project.config_for(path).guards
-            if language_of(path) != "cpp":
+            if language_of(path) == "cython":
+                from rawguard.lint.facts.python.cython import CythonFacts
+
+                self._open[path] = CythonFacts(source, guards)
+            elif language_of(path) != "cpp":
                 from rawguard.lint.facts.python.file import PythonFacts
 
                 self._open[path] = PythonFacts(source, guards)

@@ -22,7 +22,7 @@ from rawguard.lint.values.names import BASES, OWN
 _STEP = re.compile(r"\(\)|\^|[^.()^]+")
 _WORD = re.compile(r"\w+")
 _CALLED = re.compile(rb"(?:\.default)?[\s)]*+[(\[]")
-_CALLED_BY_CLASS = ("__init__", "__call__", "__enter__", "forward", "backward")
+_CALLED_BY_CLASS = ("__init__", "__post_init__", "__call__", "__enter__", "forward", "backward")
 _MOST_CALLING_FILES = 40
 
 
@@ -241,7 +241,7 @@ class _Search:
 
     def when_called(self, callee: _Object) -> list[_Object]:
         if callee.kind == CLASS:
-            return self._member(callee, "__init__")
+            return self._member(callee, "__init__") or self._member(callee, "__post_init__")
         if callee.kind == "instance":
             return self._member(callee, "__call__") or self._member(callee, "forward")
         return [callee] if callee.kind == FUNCTION else []

@@ -50,9 +50,9 @@ def _kernel(definition: Function, is_triton: bool) -> Kernel:
     return read_kernel(definition.file.kernel_body(definition), is_triton)
 
 
-def launched(call: Event) -> KernelCall | None:
-    """Return None unless the call is sure to be a launch."""
-    return _in_python(call) if call.function.is_python else _in_cpp(call)
+def launched(call: Event, callees: Sequence[Function] = ()) -> KernelCall | None:
+    """Return None unless the call is sure to be a launch. `callees` may give a kernel from another file."""
+    return _in_python(call, callees) if call.function.is_python else _in_cpp(call)
 
 
 def called(call: Event, name: str, definition: Function | None, arguments: Sequence[Term]) -> KernelCall:
@@ -111,12 +111,12 @@ def fits(function: Function, count: int) -> bool:
     return sum(each.default is None for each in function.parameters) <= count <= len(function.parameters)
 
 
-def _in_python(call: Event) -> KernelCall | None:
+def _in_python(call: Event, callees: Sequence[Function]) -> KernelCall | None:
     callee = call.callee
     assert callee
     if callee.kind == "index" and not callee.is_named:
         kernel = kernel_in(callee)
-        found = _of_python_kernel(call, kernel, call.arguments)
+        found = _of_python_kernel(call, kernel, call.arguments, callees)
         if found is None and _is_foreign_kernel(call, kernel, callee.parts[1:]):
             found = called(call, call.name, None, call.arguments)
         keywords = [
@@ -144,9 +144,10 @@ def _is_named(term: Term, pattern: str) -> bool:
     return any(holds(pattern, each.last_name or each.name) for each in term.written() if each.kind != "text")
 
 
-def _of_python_kernel(call: Event, kernel: Term, arguments: Sequence[Term]) -> KernelCall | None:
-    file = python_file(call.function)
-    definitions = file.own_functions(kernel, call.function)
+def _of_python_kernel(
+    call: Event, kernel: Term, arguments: Sequence[Term], callees: Sequence[Function] = ()
+) -> KernelCall | None:
+    definitions = python_file(call.function).own_functions(kernel, call.function) or callees
     if len(definitions) != 1 or not definitions[0].decorators:
         return None
     definition = definitions[0]
@@ -157,7 +158,9 @@ def _of_python_kernel(call: Event, kernel: Term, arguments: Sequence[Term]) -> K
     is_triton = any(spells(_TRITON, name) for name in names)
     if not is_triton and not any(spells(_SUBSCRIPTING, name) for name in names):
         return None
-    return called(call, call.name, file.kernel_body(definition), arguments)._replace(is_triton=is_triton)
+    return called(call, call.name, python_file(definition).kernel_body(definition), arguments)._replace(
+        is_triton=is_triton
+    )
 
 
 def _is_foreign_kernel(call: Event, kernel: Term, grid: Sequence[Term]) -> bool:

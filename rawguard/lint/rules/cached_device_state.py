@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from rawguard.findings.catalog import Severity
 from rawguard.lint.api import habits
 from rawguard.lint.facts.once import Once, stretches_run_once
+from rawguard.lint.facts.properties import limits_launches
 from rawguard.lint.finding import Finding, at
 from rawguard.lint.graph.program import Program, Question
-from rawguard.lint.model import MODULE, Event, Function
+from rawguard.lint.model import MODULE, Event, Function, Trait
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
 
@@ -24,9 +26,12 @@ device or a tensor. Tests, examples and scripts are left alone.
 ## Why it is bad
 
 The first caller's device decides for all. On a second GPU the buffer is another device's memory, and a
-kernel that needs more shared memory fails to launch. That flag is an error. The rest are warnings: a
-project with one device in each process may keep a resource, and a property is wrong only on a machine
-with two kinds of GPU.
+kernel that needs more shared memory fails to launch. That flag is an error.
+
+A kept resource is a warning if the function takes a tensor, or if the project selects devices anywhere. A
+kept property is wrong only on a machine with two kinds of GPU, so it is a warning only if it is the limit
+on shared memory. The rest are hints, as is whatever is `thread_local`, since a thread mostly serves one
+device.
 
 ## Example
 
@@ -92,17 +97,12 @@ _ASKS = _near(Role.READS_PROPERTIES)
 _ASKS_OF_ANY = _near(_PROPERTIES, Role.DEVICE_ZERO)
 
 
-def _done_once(function: Function) -> dict[Event, bool]:
-    """Return the events that run once for the process, each with whether what it gives is kept."""
-    stretches: list[Once] = list(stretches_run_once(function))
-    inside = (
-        (event, [each for each in stretches if each.span.holds(event.start)]) for event in function.marked
-    )
-    return (
-        {event: any(each.is_kept for each in around) for event, around in inside if around}
-        if stretches
-        else {}
-    )
+def _done_once(function: Function) -> dict[Event, list[Once]]:
+    """Return the events that run only once, each with the stretches that make it so."""
+    stretches = list(stretches_run_once(function))
+    events = function.marked if stretches else []
+    inside = ((event, [each for each in stretches if each.span.holds(event.start)]) for event in events)
+    return {event: around for event, around in inside if around}
 
 
 def _state_behind(event: Event, program: Program, *, is_kept: bool) -> tuple[Event, ...] | None:
@@ -117,21 +117,24 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
     once = _done_once(function)
     if not once or not program.is_library(function.path):
         return
-    kept = [
-        path for event, is_kept in once.items() if (path := _state_behind(event, program, is_kept=is_kept))
-    ]
+    behind = (
+        _state_behind(event, program, is_kept=any(each.is_kept for each in around))
+        for event, around in once.items()
+    )
+    kept = list(filter(None, behind))
     kept.sort(key=lambda path: (not path[-1].roles & Role.CONFIGURES, bool(path[-1].roles & _PROPERTIES)))
     for group in filter(None, [[path] for path in kept] if function.name == MODULE else [kept]):
         event, cause = group[0][0], group[0][-1]  # These are the gravest.
         labels = [at(path[0], "done once for all devices", is_fault=True) for path in group]
         if cause is not event:
             labels.append(at(cause, "which is about the current device"))
+        is_per_thread = all(each.is_per_thread for path in group for each in once[path[0]])
         yield Finding(
             at(event),
             _message(cause),
             "Keep one for each device, keyed by the device's index.",
             labels=labels,
-            severity="error" if cause.roles & Role.CONFIGURES else None,
+            severity="hint" if is_per_thread else _severity(cause, function, program),
             subject=(
                 function.qualified_name,
                 "|".join(cause.targets) or cause.via if cause.function.is_python else cause.name,
@@ -139,11 +142,17 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
         )
 
 
+def _severity(cause: Event, keeper: Function, program: Program) -> Severity:
+    if cause.roles & Role.CONFIGURES:
+        return "error"
+    if cause.roles & _PROPERTIES:
+        return "warning" if limits_launches(cause) else "hint"
+    return "warning" if keeper.traits & Trait.TAKES_TENSOR or program.selects_devices() else "hint"
+
+
 def _message(cause: Event) -> str:
     if cause.roles & Role.CONFIGURES:
-        return (
-            f"`{cause.name}` holds for one device but runs once for the process, so a second GPU goes without"
-        )
+        return f"`{cause.name}` holds for one device but runs only once, so a second GPU goes without"
     if cause.roles & _PROPERTIES:
         return "one device's properties are kept for all, which is wrong on a machine with two kinds of GPU"
     what = "stream" if cause.roles & Role.READS_STREAM else "resource"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rawguard.lint.api import habits
 from rawguard.lint.api.python import CUPY_DEVICE
+from rawguard.lint.api.tables import holds
 from rawguard.lint.api.wrappers import RAWGUARD
 from rawguard.lint.finding import Finding, at
 from rawguard.lint.fixes.python_wrappers import guard_in_place_of
 from rawguard.lint.graph.program import Program
 from rawguard.lint.model import Function, Term
+from rawguard.lint.paths import is_library_path
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
 from rawguard.lint.values.arrays import library_of
@@ -25,6 +28,9 @@ source shows that the array is CuPy's.
 On leaving the block, CuPy always calls `cudaSetDevice` on the device that was current before. In a
 thread that never chose one, that is device 0, and the call creates a context of about 500 MiB
 there: one for each process of the job.
+
+A process that uses all its GPUs has that context anyway. So in a project that has no
+[wrappers](../linter.md#severity) the block is a hint, unless it is library code and its device is a rank.
 
 ## Example
 
@@ -66,7 +72,14 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
     for event in function.events:
         if event.kind == "enter" and _is_device(event.term) and _may_switch(event.term):
             is_chosen = program.config(function.path).wrappers is RAWGUARD
-            yield Finding(at(event), _MESSAGE, _HELP, guard_in_place_of(event, is_chosen=is_chosen))
+            fix = guard_in_place_of(event, is_chosen=is_chosen)
+            matters = _is_for_a_rank(event.term) and is_library_path(function.path, program.root)
+            yield Finding(at(event), _MESSAGE, _HELP, fix, severity=None if matters else "hint")
+
+
+def _is_for_a_rank(device: Term) -> bool:
+    """Tell whether the device is that of one process of a job, which has no other use for GPU 0."""
+    return any(holds(habits.RANK, each.last_name or each.name) for each in device.sole.original.written())
 
 
 def _is_device(item: Term) -> bool:

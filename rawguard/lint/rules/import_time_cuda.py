@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -47,6 +48,14 @@ breaks `multiprocessing` and data loader workers in every program that uses it. 
 `CUDA_VISIBLE_DEVICES` after the import has no effect, and most of these calls also create a context on
 GPU 0 before the program has chosen its device.
 
+A module is only a hint if each of its calls is one that projects mostly make on purpose:
+
+- It asks whether there is a GPU. PyTorch's `is_available` has a harmless stand-in, and is a warning where a
+  package's `__init__.py` calls it.
+- It goes through another module that starts CUDA on import itself.
+- It loads a kernel of CuPy's, or is another call of CuPy's, Numba's or cuda-python's in a project that never
+  selects a device.
+
 ## Example
 
 ```python
@@ -82,6 +91,8 @@ def window():
 Replaces `is_available()` with `device_count() > 0`, PyTorch's or rawguard's, which asks NVML. It is
 unsafe because NVML also counts a GPU whose driver is too old for the CUDA in use.
 """
+
+_ONLY_LOAD = ("cupy.RawModule", "cupy.RawKernel")  # CuPy loads a kernel anew for each device.
 
 
 def _sure(function: Function, program: Program) -> list[Event]:
@@ -131,8 +142,29 @@ def check(module: Function, program: Program) -> Iterator[Finding]:
         _advice(cause.via),
         Fix.joined([_count_in_place_of(path[0], program) for path in starts]),
         labels,
+        severity=None if any(_matters(path, program) for path in paths) else "hint",
         subject=("", "import"),
     )
+
+
+def _matters(path: tuple[Event, ...], program: Program) -> bool:
+    """Tell whether a maintainer would rather move a call than keep it."""
+    call, cause = path[0], path[-1]
+    if cause.via == api.TORCH_PROBE:
+        return call is cause and os.path.basename(call.function.path) == "__init__.py"
+    if cause.via in api.PROBES or cause.via.startswith(_ONLY_LOAD) or _is_only_tried(cause):
+        return False
+    if not cause.via.startswith(("torch.", "triton.")) and not program.selects_devices():
+        return False
+    # Nothing is gained here for as long as importing the helper starts CUDA anyway.
+    homes = {step.function.path for step in path} - {call.function.path}
+    modules = (module for home in sorted(homes) for module in program.files.functions(home, MODULE))
+    return not any(program.summary_of(_STARTS, module) for module in modules)
+
+
+def _is_only_tried(cause: Event) -> bool:
+    """Tell whether a call is there to see if it raises."""
+    return cause.block.kind == "try" and cause.holder is not None and cause.holder.kind == "evaluate"
 
 
 def _are_nested(first: Event, second: Event) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,14 +11,17 @@ from rawguard.lint.api import cpp
 from rawguard.lint.api.tables import holds
 from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.facts.cpp.streams import is_null, may_be_several
+from rawguard.lint.facts.python.file import python_file
 from rawguard.lint.facts.python.raw_kernels import RawLaunch, raw_launch
 from rawguard.lint.finding import Edit, Finding, Fix, Label, at
 from rawguard.lint.fixes import imports
 from rawguard.lint.graph.program import Program
-from rawguard.lint.model import Event, Function, Term, Variable
+from rawguard.lint.model import MODULE, Event, Function, Term, Variable
 from rawguard.lint.overlap.launches import kernel_named, packed_arguments
+from rawguard.lint.paths import is_program_file
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
+from rawguard.lint.syntax.words import as_bytes, as_text, words_in
 from rawguard.lint.values import dtypes
 from rawguard.lint.values.arrays import Array, array_of
 from rawguard.lint.values.dtypes import CType, TypeReader, has_fixed_parameters
@@ -26,7 +30,7 @@ from rawguard.lint.values.scalars import Scalar, scalar_of
 PAGE = """
 A launch whose arguments provably do not match the kernel's parameters, where the kernel is defined in
 the same file: a CuPy `RawKernel`, a function of a `RawModule`, or `cudaLaunchKernel` and its kin with a
-`void*` array.
+`void*` array. CuPy's kernel may also be read from a file of the project's, whose name is a literal.
 
 | Argument | Sent as | Reported for |
 |---|---|---|
@@ -91,6 +95,7 @@ Wraps a bare number in the parameter's type, as in `cp.float32(2.0)`. It is unsa
 written apart from the launch, since other code may use it.
 """
 
+_TAKE_AN_ARRAY = [name for name, row in cpp.CALLS.items() if row.roles & Role.LAUNCHES_ARRAY]
 _CHECKED = "`rawguard.runtime.Kernel` checks every launch, and converts Python numbers."
 # An array of bytes that is called or sized like this is storage for any type.
 _WORKSPACE = r"(?i)byte|work|scratch|itemsize|sizeof|storage|\* *(4|8)\b|\b(4|8) *\*"
@@ -103,9 +108,13 @@ class _Problem(NamedTuple):
 
 
 def check(function: Function, program: Program) -> Iterator[Finding]:
+    if function.is_python and function.name == MODULE:
+        for piece in python_file(function).compiled:
+            holders = (each for outer in piece.mentioning(*_TAKE_AN_ARRAY) for each in outer.family)
+            yield from (finding for holder in holders for finding in check(holder, program))
     for call in function.calls:
         if function.is_python and (launch := raw_launch(call)):
-            yield from _in_python(call, launch)
+            yield from _in_python(call, launch if launch.kernel else _with_files(launch, program))
         elif not function.is_python and call.roles & Role.LAUNCHES_ARRAY:
             yield from _in_cpp(call)
 
@@ -202,6 +211,33 @@ def _wrongly_sent(item: Term, parameter: Variable, call: Event, types: TypeReade
 
 
 # CuPy
+
+
+def _with_files(launch: RawLaunch, program: Program) -> RawLaunch:
+    """Look for the kernel in the project's files that are read for its source."""
+    user = launch.place.file.path
+    if is_program_file(user):  # A check of the kernel's file alone could not find its way here.
+        return launch
+    paths = (program.file_named(name, user) for name in launch.read_from)
+    files = [
+        cpp_file(module) for path in filter(None, paths) for module in program.files.functions(path, MODULE)
+    ]
+    kernels = [kernel for file in files for kernel in file.kernels(launch.plain_name)]
+    return (
+        launch._replace(pieces=[*launch.pieces, *files], kernel=kernels[0]) if len(kernels) == 1 else launch
+    )
+
+
+def leads(functions: list[Function], program: Program) -> Iterator[Function]:
+    """Yield the functions of the Python files that may read this C++ file for a kernel's source."""
+    for module in functions:
+        if module.name == MODULE and not module.is_python and module.file.source.has("__global__"):
+            word = max(words_in(as_bytes(os.path.basename(module.path))), key=len)
+            for path in program.files.with_word(as_text(word), "python"):
+                for name in program.files.roots(program.files.use(path), RULE.needs):
+                    yield from (
+                        each for outer in program.files.functions(path, name) for each in outer.family
+                    )
 
 
 def _in_python(call: Event, launch: RawLaunch) -> Iterator[Finding]:
@@ -329,6 +365,11 @@ RULE = Rule(
     "error",
     "Launch arguments that do not match the kernel's parameters",
     PAGE,
-    needs=[[Role.LAUNCHES_ARRAY, Role.KERNELS]],
+    needs=[
+        [Role.LAUNCHES_ARRAY, Role.KERNELS],
+        [Role.LAUNCHES_ARRAY, Role.IN_PYTHON],
+        [Role.ON_IMPORT, Role.KERNELS],
+    ],
     check=check,
+    leads=leads,
 )

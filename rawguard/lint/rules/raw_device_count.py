@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from rawguard.lint.facts.either import Facts
+from rawguard.lint.facts.harmless import handles_failure
 from rawguard.lint.facts.raw_calls import raw_uses
 from rawguard.lint.finding import Finding, Label
 from rawguard.lint.fixes.wrappers import cure_for
 from rawguard.lint.graph.program import Program
 from rawguard.lint.model import Function
+from rawguard.lint.paths import is_library_path
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
 
@@ -23,12 +25,16 @@ The raw call initialises CUDA, after which no forked child can use it. It also f
 with no GPU, in the same way as on one whose driver is broken, so callers either crash on the first
 or hide the second.
 
+In a project that has no [wrappers](../linter.md#severity), the call is a hint in tests and examples, if
+its status is read or its error is caught, and if CuPy's count only serves to use the devices.
+
 ## Example
 
 ```cpp
 bool has_gpu() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+  int count;
+  cudaGetDeviceCount(&count);
+  return count > 0;
 }
 ```
 
@@ -64,14 +70,15 @@ often detects a missing GPU by the raw call raising.
 
 
 def check_file(file: Facts, functions: Iterable[Function], program: Program) -> Iterator[Finding]:
+    is_program = not is_library_path(file.path, program.root)
     for use in raw_uses(file, functions, Role.RAW_COUNT):
         platform = "HIP" if use.name.startswith("hip") else "CUDA"
         message = (
             f"raw `{use.title}` initialises {platform}, which breaks fork, and fails where there is no GPU"
         )
-        yield Finding(
-            Label(file, use.span), message, *cure_for(use, None, program.config(file.path).wrappers)
-        )
+        advice, fix = cure_for(use, None, program.config(file.path).wrappers)
+        is_harmless = is_program or (use.call is not None and handles_failure(use.call))
+        yield Finding(Label(file, use.span), message, advice, fix, severity="hint" if is_harmless else None)
 
 
 RULE = Rule(

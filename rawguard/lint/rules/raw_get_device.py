@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from rawguard.lint.facts.either import Facts
+from rawguard.lint.facts.harmless import only_queries
 from rawguard.lint.facts.raw_calls import raw_uses
 from rawguard.lint.finding import Finding, Label
 from rawguard.lint.fixes.wrappers import cure_for
@@ -25,6 +26,9 @@ on GPU 0.
 The driver also cannot say "device 0 is selected, and has no context". To avoid creating one, PyTorch
 leaves the old device selected and remembers the right one itself. The raw call cannot see that, so
 it may name a device on which the next operation will not run.
+
+In a project that has no [wrappers](../linter.md#severity), the call is a hint if its index is used, and
+only for a query, a comparison or a key.
 
 ## Example
 
@@ -71,9 +75,9 @@ def check_file(file: Facts, functions: Iterable[Function], program: Program) -> 
     for use in raw_uses(file, functions, Role.RAW_GET):
         outcome = "" if use.name.startswith("hip") else ", so selecting its result may take up GPU 0"
         message = f"raw `{use.title}` says 0 on a thread that chose no device{outcome}"
-        yield Finding(
-            Label(file, use.span), message, *cure_for(use, None, program.config(file.path).wrappers)
-        )
+        advice, fix = cure_for(use, None, program.config(file.path).wrappers)
+        is_harmless = use.call is not None and only_queries(use.call)
+        yield Finding(Label(file, use.span), message, advice, fix, severity="hint" if is_harmless else None)
 
 
 RULE = Rule(

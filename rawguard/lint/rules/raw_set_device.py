@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from rawguard.findings.ignores import may_hold_directives
 from rawguard.lint.api.tables import holds
 from rawguard.lint.facts.either import Facts
+from rawguard.lint.facts.harmless import prepares_thread
 from rawguard.lint.facts.raw_calls import RawUse, raw_uses
 from rawguard.lint.facts.restores import restore_made_by
 from rawguard.lint.finding import Finding, Label, at
@@ -19,7 +20,8 @@ from rawguard.lint.rule import Rule
 PAGE = """
 A use of `cudaSetDevice` or `hipSetDevice`, or of a Python spelling: CuPy's `runtime.setDevice` and
 `Device.use()`, cuda-python, or a ctypes or cffi handle. C++ in a string that goes to `load_inline`
-or `RawKernel` counts too. `torch.cuda.set_device` is not raw.
+or `RawKernel` counts too. `torch.cuda.set_device` is not raw. Like the other raw calls, it is found
+in Cython too.
 
 ## Why it is bad
 
@@ -33,6 +35,8 @@ Any other use is a warning. It leaves its device selected for the caller, and af
 still allocate on the device that it believes is current. A restore is only a warning too if no
 switch is in sight, if it ends a loop over all devices, in tests and examples, on HIP, and in a folder or
 file that is named after another vendor's platform, such as `rocm`.
+
+In a project that has no [wrappers](../linter.md#severity), a new thread that selects its device is a hint.
 
 ## Example
 
@@ -106,7 +110,10 @@ def _finding(use: RawUse, program: Program) -> Finding:
             if is_hip
             else "creates a context at once, and leaves its device selected"
         )
-        return Finding(Label(use.file, use.span), f"raw `{use.title}` {fault}", advice, fix)
+        message, is_harmless = f"raw `{use.title}` {fault}", call is not None and prepares_thread(call)
+        return Finding(
+            Label(use.file, use.span), message, advice, fix, severity="hint" if is_harmless else None
+        )
     harm = (
         "creates a context on GPU 0 where HIP runs on CUDA"
         if is_hip

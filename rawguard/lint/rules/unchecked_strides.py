@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
+from rawguard.findings.catalog import Severity
 from rawguard.lint.api import python as api
 from rawguard.lint.api.tables import holds
-from rawguard.lint.facts.strides import ANY_TENSOR, strides_read_in
+from rawguard.lint.facts.strides import steps_to
 from rawguard.lint.finding import Finding, at, few
-from rawguard.lint.graph.entries import entry_leads, ways_in
+from rawguard.lint.graph.entries import Way, entry_leads, ways_in
 from rawguard.lint.graph.program import Binding, Program, Question
 from rawguard.lint.graph.search import Path, Search, steps_of
-from rawguard.lint.model import Event, Function, Variable, passed
+from rawguard.lint.graph.strides import Held, looks_at, own_looks, receivers, way_to_refusal
+from rawguard.lint.model import Event, Function, Trait, Variable, passed
+from rawguard.lint.overlap.launches import launched
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
 from rawguard.lint.values.origins import BESIDE, POINTER, SAME, STRIDED, Origin, origin_of, origins_given
@@ -23,8 +27,16 @@ contiguous, checks it or reads its strides. The way is followed through Python a
 from an entry point, a `backward`, or a caller that transposes or expands the tensor. A contiguous copy
 under another name does nothing for the original.
 
-It is a hint, because source cannot tell such a function from one whose callers only ever pass
-contiguous tensors. `rawguard.testing.check_call` can.
+It is a warning if the tensor is likely not to be contiguous:
+
+- It is the gradient that a `backward` is given, which after `.sum().backward()` has stride 0.
+  A `backward` that hands its gradient to a function which refuses such a tensor is reported too.
+- It is the first input of an autograd function or a custom operator.
+- It is transposed or permuted on the way.
+- It is only flattened, or is the first parameter and only reshaped. Neither copies if a view will do.
+
+Any other is a hint, as is a tensor of which the kernel reads one element: source cannot tell whether callers
+only ever pass contiguous tensors. `rawguard run --vary` can.
 
 ## Why it is bad
 
@@ -79,82 +91,48 @@ def negate(x):
 
 _LAUNCHES = Question(Role.LAUNCH)
 _MOST_WAYS = 4
-_HELPER_DEPTH = 2
+
+# Why a tensor is likely not to be contiguous, in the words of a message.
+_GRADIENT = "a gradient, which after `.sum().backward()` has stride 0"
+_TRANSPOSED = "transposed on the way"
+_FLATTENED = "only reshaped, which keeps a step between elements"
+_INPUT = "an operator's input, which may be transposed or sliced"
+
+
+class _Bare(NamedTuple):
+    uses: list[Event]
+    reason: str  # one of those above, or nothing
 
 
 def check(function: Function, program: Program) -> Iterator[Finding]:
-    if function.is_python:
+    if function.is_python and program.is_library(function.path):
         yield from _in_python(function, program)
+        yield from _refused_gradients(function, program)
     for binding in program.bindings_of(function):
-        tensors = (each for each in function.parameters if each.is_tensor and each.name)
-        bare = {each: paths for each in tensors if (paths := list(_bare_uses_from(function, each, program)))}
-        if bare := {
-            each: paths for each, paths in bare.items() if not _is_checked_in_python(binding, each, program)
-        }:
-            uses = {each: [path.event for path in paths] for each, paths in bare.items()}
-            yield _finding(function, uses, steps_of(path.before for paths in bare.values() for path in paths))
-
-
-def _read(function: Function, program: Program) -> set[Variable]:
-    return strides_read_in(function)
-
-
-def _handed_on(function: Function, program: Program) -> dict[Variable, list[Event]]:
-    """Return, for each parameter, the calls of the project's functions that are given it in any form."""
-    calls: dict[Variable, list[Event]] = {}
-    for call in function.having(Role.CALL | Role.INDEXED):
-        for parameter in {origin.parameter for origin in origins_given(call)}:
-            calls.setdefault(parameter, []).append(call)
-    return calls
-
-
-def _looks_at(function: Function, tensor: Variable, program: Program, depth: int = _HELPER_DEPTH) -> bool:
-    """Tell whether a function, its decorator or a helper checks, reads or resets a tensor's strides."""
-    if not program.once(_read, function).isdisjoint((tensor, ANY_TENSOR)):
-        return True
-    if depth and any(_decorator_looks(event, program) for event in function.having(Role.DECORATES)):
-        return True
-    calls = program.once(_handed_on, function).get(tensor, ()) if depth else ()
-    receivers = (
-        (callee, own)
-        for call in calls
-        for callee in program.callees(call)
-        for own in _receivers(call, callee, tensor)
-    )
-    return any(_looks_at(callee, own, program, depth - 1) for callee, own in receivers)
-
-
-def _decorator_looks(decorator: Event, program: Program) -> bool:
-    wrappers = [each for callee in program.callees(decorator) for each in callee.family]
-    helpers = (
-        helper for each in wrappers for call in each.having(Role.CALL) for helper in program.callees(call)
-    )
-    return any(program.once(_read, each) for group in (wrappers, helpers) for each in group)
-
-
-def _receivers(call: Event, callee: Function, tensor: Variable) -> list[Variable]:
-    given = passed(call, callee)
-    return [each for each in callee.parameters if origin_of(given.get(each.name), call) == (tensor, SAME)]
+        yield from _in_cpp(binding, program)
 
 
 # From a binding, down to the launches
 
 
-def _bare_uses_from(entry: Function, tensor: Variable, program: Program) -> Iterator[Path]:
-    def onward(
-        state: tuple[Function, Variable], _: Path | None
-    ) -> Iterator[tuple[Event, tuple[Function, Variable]]]:
-        function, followed = state
-        for call in program.once(_handed_on, function).get(followed, ()):
-            for callee in program.likely_callees(call):
-                fresh = (
-                    own for own in _receivers(call, callee, followed) if not _looks_at(callee, own, program)
-                )
-                yield from ((call, (callee, own)) for own in fresh)
+def _in_cpp(binding: Binding, program: Program) -> Iterator[Finding]:
+    bare: dict[Variable, _Bare] = {}
+    paths: list[Path] = []
+    for tensor in (each for each in binding.function.parameters if each.is_tensor and each.name):
+        own = list(_bare_uses_from(binding.function, tensor, program))
+        if own and (reason := _reason_in_python(binding, tensor, program)) is not None:
+            bare[tensor] = _Bare([path.event for path in own], reason)
+            paths += own
+    if bare:
+        yield _finding(binding.function, bare, steps_of(path.before for path in paths))
 
-    for (function, followed), path in Search(
-        [] if _looks_at(entry, tensor, program) else [(entry, tensor)], onward
-    ):
+
+def _bare_uses_from(entry: Function, tensor: Variable, program: Program) -> Iterator[Path]:
+    def onward(state: Held, _: Path | None) -> Iterator[tuple[Event, Held]]:
+        return ((call, held) for call, held in receivers(*state, program) if not looks_at(*held, program))
+
+    starts = [] if looks_at(entry, tensor, program) else [(entry, tensor)]
+    for (function, followed), path in Search(starts, onward):
         yield from (Path(event, path) for event in program.once(_pointer_uses, function).get(followed, ()))
 
 
@@ -182,57 +160,108 @@ def _pointer_uses(function: Function, program: Program) -> dict[Variable, list[E
     return {parameter: sorted(events, key=lambda event: event.start) for parameter, events in uses.items()}
 
 
-def _is_checked_in_python(binding: Binding, tensor: Variable, program: Program) -> bool:
-    def is_checked(call: Event) -> bool:
+def _reason_in_python(binding: Binding, tensor: Variable, program: Program) -> str | None:
+    """Return the `_reason` of a binding's callers, or None if each of them minds the tensor's strides."""
+    calls, reasons = list(program.python_callers(binding)), []
+    for call in calls:
         origin = origin_of(passed(call, binding.function).get(tensor.name), call)
         bare = _still_bare(call, [origin] if origin else [], program)
-        return not bare or not any(_ways_in(call.function, bare, program))
-
-    calls = list(program.python_callers(binding))
-    return bool(calls) and all(map(is_checked, calls))
+        if origin and bare and any(_ways_in(call.function, bare, program)):
+            reasons.append(_reason(call, origin, program))
+    return next(filter(None, reasons), "") if reasons or not calls else None
 
 
 # From a launch in Python, up to an entry point
 
 
-def _ways_in(
-    function: Function, tensors: set[Variable], program: Program
-) -> Iterator[tuple[Function, list[Event]]]:
+def _ways_in(function: Function, tensors: set[Variable], program: Program) -> Iterator[Way]:
     """A gradient is often an expanded or transposed view, so `backward` is a way in too."""
 
     def passes(call: Event, origins: list[Origin]) -> set[Variable] | None:
         # A view that the caller makes is not contiguous, whatever the caller was given.
-        views = {origin.parameter for origin in origins if origin.how == STRIDED}
-        return None if views - program.once(_read, call.function) else _still_bare(call, origins, program)
+        views = {origin.parameter for origin in origins if origin.how == STRIDED and origin.name != "ctx"}
+        is_view = not views <= own_looks(call.function, program).keys()
+        return None if is_view else _still_bare(call, origins, program)
 
     return ways_in(function, tensors, passes, program, from_backward=True)
 
 
 def _still_bare(call: Event, origins: Iterable[Origin], program: Program) -> set[Variable]:
     tensors = {origin.parameter for origin in origins if origin.how != BESIDE}
-    return {tensor for tensor in tensors if not _looks_at(call.function, tensor, program)}
+    return {tensor for tensor in tensors if not looks_at(call.function, tensor, program)}
+
+
+def _reason(call: Event, origin: Origin, program: Program) -> str:
+    """Say why what a call is given is likely not to be contiguous, if anything shows that."""
+    steps, function = _steps_of(call, origin.parameter), call.function
+    if origin.how == STRIDED:
+        return _TRANSPOSED if steps & api.SWAPS_AXES else ""
+    for start, calls, given in islice(_ways_in(function, {origin.parameter}, program), _MOST_WAYS):
+        if given is None:
+            if any(_steps_of(calls[0], each) & api.SWAPS_AXES for each in start.parameters):
+                return _TRANSPOSED
+        elif start.traits & Trait.BACKWARD and not given.isdisjoint(start.parameters):
+            return _GRADIENT
+        elif start.traits & Trait.OPERATOR and not given.isdisjoint(start.parameters[:1]):
+            return _INPUT
+    # Later parameters that are reshaped are mostly weights and tables.
+    is_flattened = "flatten" in steps or ("reshape" in steps and origin.parameter in function.parameters[:1])
+    return _FLATTENED if is_flattened and not _is_cupys(function) else ""
+
+
+def _steps_of(call: Event, tensor: Variable) -> set[str]:
+    """Return the names of the views that are taken of a tensor on its way into a call."""
+    given = (*call.arguments, *(value for _, value in call.keywords))
+    own = (each for each in given if (origin := origin_of(each, call)) and origin.parameter is tensor)
+    pointed_at = (
+        each.sole.parts[0] if each.sole.name in api.POINTERS and each.sole.parts else each for each in own
+    )
+    return {step.name for each in pointed_at for step in steps_to(each)}
+
+
+def _is_cupys(function: Function) -> bool:
+    return function.file.source.has("cupy") and not function.file.source.has("torch")
+
+
+def _is_one_number(call: Event, tensor: Variable, program: Program) -> bool:
+    """Tell whether a kernel only ever reads the first element of a tensor, as of a loss's gradient."""
+    launch = launched(call, program.python_callees(call))
+    if launch is None or (kernel := launch.kernel) is None:
+        return False
+    names = [each.parameter for each in launch.arguments if origin_of(each.term, call) == (tensor, SAME)]
+    accesses = [
+        each for name in names for each in (*kernel.reads.get(name, ()), *kernel.writes.get(name, ()))
+    ]
+    is_seen = bool(names) and all(names) and kernel.escaping.isdisjoint(names)
+    return is_seen and all(access.address.kind == "variable" for access in accesses)
 
 
 def _in_python(function: Function, program: Program) -> Iterator[Finding]:
-    uses: dict[Variable, list[Event]] = {}
-    for call in (
-        sorted(function.calls, key=lambda call: call.start) if program.is_library(function.path) else ()
-    ):
-        if _drops_strides(call, program):
-            given = list(origins_given(call))
-        else:
-            given = (
-                []
-                if holds(api.HOLDS_POINTER, call.name) or call.name in api.DULL_METHODS
-                else [each for each in origins_given(call) if each.how == POINTER]
-            )
-            given = [] if given and any(each.is_python for each in program.callees(call)) else given
-        for tensor in sorted(_still_bare(call, given, program), key=lambda each: each.name):
-            uses.setdefault(tensor, []).append(call)
-    ways = {tensor: list(islice(_ways_in(function, {tensor}, program), _MOST_WAYS)) for tensor in uses}
-    if uses := {tensor: events for tensor, events in uses.items() if ways[tensor]}:
-        calls = [call for tensor in uses for _, way in ways[tensor] for call in way]
-        yield _finding(next(iter(uses.values()))[0], uses, calls)
+    given: dict[Variable, dict[Event, Origin]] = {}
+    for call in sorted(function.calls, key=lambda call: call.start):
+        for origin in sorted(_as_pointers(call, program), key=lambda each: each.name):
+            if _still_bare(call, [origin], program):
+                given.setdefault(origin.parameter, {})[call] = origin
+    bare: dict[Variable, _Bare] = {}
+    steps: list[Event] = []
+    for tensor, origins in given.items():
+        if ways := list(islice(_ways_in(function, {tensor}, program), _MOST_WAYS)):
+            reasons = ((call, _reason(call, origin, program)) for call, origin in origins.items())
+            sure = (why for call, why in reasons if why and not _is_one_number(call, tensor, program))
+            bare[tensor] = _Bare(list(origins), next(sure, ""))
+            steps += (call for way in ways for call in way.calls)
+    if bare:
+        yield _finding(bare[_likeliest(bare)].uses[0], bare, steps)
+
+
+def _as_pointers(call: Event, program: Program) -> list[Origin]:
+    """Return the tensors of which a call hands native code the address alone."""
+    if _drops_strides(call, program):
+        return list(origins_given(call))
+    if holds(api.HOLDS_POINTER, call.name) or call.name in api.DULL_METHODS:
+        return []
+    pointers = [origin for origin in origins_given(call) if origin.how == POINTER]
+    return [] if pointers and any(callee.is_python for callee in program.callees(call)) else pointers
 
 
 def _drops_strides(call: Event, program: Program) -> bool:
@@ -243,28 +272,57 @@ def _drops_strides(call: Event, program: Program) -> bool:
     return "cupy" in call.via or (not call.via and not is_compiled and program.has(call, Role.LAUNCH))
 
 
-def _finding(seat: Event | Function, uses: dict[Variable, list[Event]], calls: list[Event]) -> Finding:
-    function, names = seat.function if isinstance(seat, Event) else seat, [tensor.name for tensor in uses]
+def _likeliest(bare: dict[Variable, _Bare]) -> Variable:
+    return max(bare, key=lambda tensor: bool(bare[tensor].reason))
+
+
+def _finding(seat: Event | Function, bare: dict[Variable, _Bare], calls: list[Event]) -> Finding:
+    function = seat.function if isinstance(seat, Event) else seat
     labels = [at(call, f"{call.function.title} passes it on here") for call in dict.fromkeys(calls)]
-    for tensor, events in uses.items():
-        labels += [at(use, f"`{tensor.name}` is a bare pointer here", is_fault=True) for use in few(events)]
-    return Finding(
-        at(seat),
-        f"nothing looks at the strides of {', '.join(f'`{name}`' for name in names)} on the way to a "
-        "kernel, so a transposed or sliced tensor gives wrong results",
-        f"Call `{names[0]}.contiguous()`, check `is_contiguous()`, or pass its strides to the kernel.",
-        labels=labels,
-        subject=(function.qualified_name, "strides"),
-    )
+    for tensor, (uses, _) in bare.items():
+        labels += [at(use, f"`{tensor.name}` is a bare pointer here", is_fault=True) for use in few(uses)]
+    first = _likeliest(bare)
+    if reason := bare[first].reason:
+        message = f"`{first.name}` is {reason}, and reaches a kernel with no look at its strides"
+    else:
+        names = ", ".join(f"`{tensor.name}`" for tensor in bare)
+        message = (
+            f"nothing looks at the strides of {names} on the way to a kernel, "
+            "so a transposed or sliced array gives wrong results"
+        )
+    if _is_cupys(function):
+        advice = (
+            "Call `cupy.ascontiguousarray`, check `flags.c_contiguous`, or pass the strides to the kernel."
+        )
+    else:
+        advice = "Call `.contiguous()`, check `is_contiguous()`, or pass the strides to the kernel."
+    severity: Severity = "warning" if reason else "hint"
+    subject = function.qualified_name, "strides"
+    return Finding(at(seat), message, advice, labels=labels, severity=severity, subject=subject)
+
+
+# From a `backward`, down to a check that its gradient fails
+
+
+def _refused_gradients(backward: Function, program: Program) -> Iterator[Finding]:
+    for gradient in backward.parameters if backward.traits & Trait.BACKWARD else ():
+        if path := way_to_refusal(backward, gradient, program):
+            yield Finding(
+                at(next(iter(path))),
+                f"{path.event.function.title} refuses a tensor that is not contiguous, "
+                f"and `{gradient.name}` is {_GRADIENT}",
+                "Call `.contiguous()` on the gradient first.",
+                subject=(backward.qualified_name, f"strides of {gradient.name}"),
+            )
 
 
 RULE = Rule(
     "unchecked-strides",
     "kernel",
-    "hint",
+    "warning",
     "A tensor reaches a kernel with no look at its strides",
     PAGE,
-    needs=[[Role.BINDS], [Role.LAUNCH | Role.TAKES_POINTERS, Role.IN_PYTHON]],
+    needs=[[Role.BINDS], [Role.BACKWARD], [Role.LAUNCH | Role.TAKES_POINTERS, Role.IN_PYTHON]],
     check=check,
     leads=entry_leads,
     is_for_libraries=True,

@@ -219,7 +219,7 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:
     launches = [launch for launch in _open_launches(function, program) if any(origins_given(launch))]
     parameters = {origin.parameter for launch in launches for origin in origins_given(launch)}
     if launches and (way := next(ways_in(function, parameters, passes, program), None)):
-        entry, calls = way
+        entry, calls, _ = way
         labels = [at(entry, "takes a tensor, and has no guard")]
         labels += [at(call, f"{call.function.title} gets here with no guard") for call in calls]
         labels += [at(launch, "launched here", is_fault=True) for launch in launches]

@@ -19,6 +19,7 @@ from rawguard.lint.model import (
     NESTED,
     NO_TRAITS,
     PARAMETER,
+    PER_THREAD,
     STATIC,
     TENSOR,
     UNSET,
@@ -294,6 +295,8 @@ class _Statements(Expressions):
         }
         base = "const " + spelled(kind) if "const" in words else spelled(kind)
         traits = {STATIC} if words & {"static", "thread_local"} else set()
+        if "thread_local" in words:
+            traits.add(PER_THREAD)
         if words & {"const", "constexpr"}:
             traits.add(CONSTANT)
         for child in node.children:

@@ -219,6 +219,7 @@ def test_fix(project, before, after):
 
 def test_fix_for_cupy(project):
     code = "import cupy\nX = cupy.is_available()\n"
-    assert project.fixed("a.py", code, "--unsafe-fixes") == code
-    fixed = project.fixed("a.py", code, "--unsafe-fixes", "--wrappers", "rawguard")
+    flags = "--select", "import-time-cuda", "--unsafe-fixes"
+    assert project.fixed("a.py", code, *flags) == code
+    fixed = project.fixed("a.py", code, *flags, "--wrappers", "rawguard")
     assert fixed == "import cupy\nfrom rawguard.runtime import device_count\nX = device_count() > 0\n"

@@ -69,6 +69,8 @@ def _roles_as(name: str, call: Event) -> int:
         )
     if roles & Role.READS_STREAM:
         return roles | Role.ONLY_ORDERS if _only_orders(call) else roles
+    if roles & Role.BARE_CUDA and call.argument(None, "device"):
+        return roles & ~Role.BARE_CUDA
     if name == "torch.load":
         return _allocation(call.argument(1, "map_location")) & Role.STARTS_CUDA
     if name.removeprefix("torch.") in api.FACTORIES or spells(r"torch\.nn\.[A-Z]\w+", name):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from rawguard.findings.source import language_of
 from rawguard.lint.api.tables import holds
 from rawguard.lint.facts.python.file import decorator_names, python_file
 from rawguard.lint.finding import Label
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from rawguard.lint.facts.cpp.file import CppFacts
 
 _KEEP_TEXT = ("strip", "lstrip", "rstrip", "dedent", "cleandoc")
+_READ_TEXT = ("read", "read_text")
 _MOST_PIECES = 64
 
 
@@ -25,6 +28,11 @@ class RawLaunch(NamedTuple):
     maker: Term  # the call of `RawKernel` or `RawModule`
     pieces: Sequence[CppFacts]  # the known strings that are compiled together
     kernel: Function | None
+    read_from: Sequence[str]  # the names of the files whose text is compiled with those strings
+
+    @property
+    def plain_name(self) -> str:
+        return _plain(self.name)
 
 
 def raw_launch(call: Event) -> RawLaunch | None:
@@ -45,8 +53,9 @@ def raw_launch(call: Event) -> RawLaunch | None:
         return None
     given = _behind(handle.event.argument(int(is_direct), "name"))
     name, file = given.name if given and given.kind == "text" else "", python_file(call.function)
-    pieces = [file.embedded(string) for string in _strings(maker.argument(0, "code"))]
-    plain = name.partition("<")[0].rpartition("::")[2].strip()
+    parts = _joined(maker.argument(0, "code"))
+    pieces = [file.embedded(part.original) for part in parts if part.kind in ("text", "template")]
+    plain = _plain(name)
     kernels = [kernel for piece in pieces for kernel in piece.kernels(plain)] if plain else []
     packed = call.argument(2, "args")
     # A list that has a name may have grown since.
@@ -59,7 +68,22 @@ def raw_launch(call: Event) -> RawLaunch | None:
         maker,
         pieces,
         kernels[0] if len(kernels) == 1 else None,
+        [name for part in parts if part.event and part.name in _READ_TEXT for name in _sources_named(part)],
     )
+
+
+def _plain(name: str) -> str:
+    return name.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _sources_named(read: Term) -> set[str]:
+    """Return the names of C++ files that stand in the expression of a path."""
+    terms = [read]
+    for term in terms:
+        if len(terms) < _MOST_PIECES:
+            terms += term.sole.parts
+    names = (os.path.basename(term.sole.name) for term in terms if term.sole.kind == "text")
+    return {name for name in names if language_of(name) == "cpp"}
 
 
 def _behind(term: Term | None) -> Term | None:
@@ -80,17 +104,17 @@ def _behind(term: Term | None) -> Term | None:
     return None
 
 
-def _strings(code: Term | None) -> list[Term]:
-    """Return the literals that are joined to make a source."""
-    strings, pending = list[Term](), [code]
+def _joined(code: Term | None) -> list[Term]:
+    """Return the values that are joined to make a source."""
+    parts, pending = list[Term](), [code]
     for _ in range(_MOST_PIECES):
         if not pending:
-            return strings
+            return parts
         term = _behind(pending.pop())
-        if term and term.kind in ("text", "template"):
-            strings.append(term.original)
-        elif term and term.kind == "operation" and term.name == "+":
+        if term and term.kind == "operation" and term.name == "+":
             pending += reversed(term.parts)
         elif term and term.event and term.name in _KEEP_TEXT:
             pending += term.parts[:1]
+        elif term:
+            parts.append(term)
     return []
