@@ -15,7 +15,7 @@ from tests.conftest import has_gpu
 
 ROOT = Path(__file__).parents[1]
 # The examples on rule pages are for the linter, and tests/lint/test_rule_pages.py gives them to it.
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(<!-- needs: gpu -->\n+)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ENVIRONMENT = os.environ | {
     "PYTHONPATH": str(ROOT),
@@ -56,6 +56,8 @@ def test_cpp_examples(code, needs_gpu, tmp_path):
 @pytest.mark.parametrize(("code", "needs_gpu"), list(blocks("toml")))
 def test_config_examples(code, needs_gpu, tmp_path):
     (tmp_path / "a.cu").write_text("void f() { cudaSetDevice(1); }")
+    if "language-server" in tomllib.loads(code):
+        pytest.skip("it is an editor's config")
     if linters := tomllib.loads(code).get("linter"):
         command = [word.replace("@{{PATHSFILE}}", "a.cu") for word in linters[0]["command"]]
     else:

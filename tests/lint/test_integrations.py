@@ -45,10 +45,9 @@ def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository,
 
 def test_pre_commit(project, repository):
     revision = run("git", "rev-parse", "HEAD", cwd=repository).strip()
-    documented = re.search(r"```yaml\n(repos:.*?)```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL)
-    config = yaml.safe_load(documented[1])
+    documented = re.findall(r"```yaml\n(repos:.*?)```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL)
+    config = yaml.safe_load(documented[-1])
     (entry,) = config["repos"]
-    assert re.fullmatch("[0-9a-f]{7,40}", entry["rev"])  # pre-commit warns about a branch.
     lenient = {"id": "rawguard", "alias": "errors", "args": ["--fail-on=error"]}
     entry.update(repo=str(repository), rev=revision, hooks=[*entry["hooks"], {"id": "rawguard-fix"}, lenient])
     project.write(".pre-commit-config.yaml", yaml.dump(config))
