@@ -52,9 +52,7 @@ def _plain_piece(line: str) -> str:
 
 @cache
 def _compiled(line: str) -> Any:
-    """Return pathspec's pattern for a line, or None if the line is malformed, which in git matches
-    nothing.
-    """
+    """Return pathspec's pattern for a line. A malformed line has none, and in git matches nothing."""
     from pathspec import GitIgnoreSpec
 
     # To pathspec, a last part of only stars is the rest of the path, however long or empty.

@@ -43,9 +43,7 @@ class Geometry:
     indices: int  # how many there are, which counts the repeats along an expanded axis; 0 if none is written
     results: int = field(init=False)
     runs: int = field(init=False)
-    count: int = field(
-        init=False
-    )  # the elements read for each result. Repeats along an expanded axis are not
+    count: int = field(init=False)  # the elements read for each result, less repeats along expanded axes
     elements: int = field(init=False)
     general: bool = field(init=False)  # whether only the general variants can take it
 

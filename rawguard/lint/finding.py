@@ -1,4 +1,4 @@
-"""What a rule is, and what it yields. Positions are byte offsets into a source's `data`."""
+"""What a rule yields. Positions are byte offsets into a source's `data`."""
 
 from __future__ import annotations
 

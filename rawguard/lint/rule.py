@@ -25,8 +25,7 @@ class Rule(NamedTuple):
     # of its masks. The rarest mask comes first. This only skips work: `check` must be right for any function.
     needs: Sequence[Sequence[int]] = ()
     check: Callable[[Function, Program], Iterable[Finding | Gap]] | None = None
-    # In place of `check`, for a rule that judges a file as a whole. It is given the functions that meet its
-    # needs.
+    # A rule that judges a whole file has this in place of `check`. It gets the functions that meet its needs.
     check_file: Callable[[Facts, Iterable[Function], Program], Iterable[Finding]] | None = None
     # Only a rule that crosses files has this. Given a file's functions, it returns all others whose
     # findings may have a place in them.

@@ -45,7 +45,9 @@ def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository,
 
 def test_pre_commit(project, repository):
     revision = run("git", "rev-parse", "HEAD", cwd=repository).strip()
-    documented = re.findall(r"```yaml\n(repos:.*?)```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL)
+    documented = re.findall(
+        r"```yaml\n(repos:.*?)```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL
+    )
     config = yaml.safe_load(documented[-1])
     (entry,) = config["repos"]
     lenient = {"id": "rawguard", "alias": "errors", "args": ["--fail-on=error"]}

@@ -93,9 +93,7 @@ def raw_call(name: str) -> RawCall | None:
 
 
 def taking_an_output() -> Iterator[tuple[str, str]]:
-    """Yield the functions of NumPy and CuPy that may be given an output with no `out=`, each with its
-    library.
-    """
+    """Yield the library and name of each NumPy or CuPy function that takes an output by position."""
     for library in ("numpy", "cupy"):
         rows = CALLEES[library].items()
         names = [

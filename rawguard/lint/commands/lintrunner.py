@@ -46,8 +46,8 @@ def _messages(run: Run, paths: list[str], unsafe_fixes: bool) -> list[dict[str, 
     messages: list[dict[str, object]] = []
     covered = set()
     for before, after in run.fixes(unsafe=unsafe_fixes):
-        # lintrunner takes one replacement a file, as UTF-8, and shows what else is reported even
-        # after applying it. So the findings that it fixes share one message.
+        # lintrunner takes one replacement a file, as UTF-8, and still shows the other messages after applying
+        # it. So the findings that it fixes share one message.
         if before.is_utf8:
             covered.update(after.fixed)
             texts = {"original": before.encoded().decode(), "replacement": after.source.encoded().decode()}

@@ -1,7 +1,4 @@
-"""pre-commit splits a long list of files over several runs.
-
-A finding that spans two of them is shown once.
-"""
+"""Shows a finding only once, even if pre-commit splits a long list of files over several runs."""
 
 from __future__ import annotations
 

@@ -27,8 +27,7 @@ from rawguard.lint.graph.shelf import Shelf
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import as_text
 
-# Up to this many named files are checked on demand. For more, it is faster to read their project and cache
-# it.
+# Up to this many named files are checked on demand. For more, it is faster to read and cache the project.
 _MOST_ON_DEMAND = 64
 _WORTH_PREPARING = 1000  # files to judge, for which several workers come and go
 # In a project with no sign of these, no rule that crosses files has anything to find.
@@ -43,10 +42,7 @@ class Outcome(NamedTuple):
 
 
 class Checker:
-    """A check has three steps.
-
-    `to_survey` and `to_judge` each list work for the workers, and `finish` sifts.
-    """
+    """Checks one project. `to_survey` and then `to_judge` list work for the workers, and `finish` sifts."""
 
     def __init__(
         self, project: Project, projects: Projects, settings: Settings, kept: Shelf | None, *, use_cache: bool
@@ -182,8 +178,7 @@ class Checker:
         found, hints = sifter.sifted(self._has_wrappers)
         found += sifter.unused_ignores({failure.path for failure in failures})
         gaps = {gap for verdict in verdicts for gap in verdict.gaps}
-        # Of the files that are not checked, only one that could not be read at all may bear on those that
-        # are.
+        # A gap in a file that is not checked counts only if the whole file could not be read.
         gaps = {
             gap
             for gap in gaps

@@ -101,7 +101,7 @@ class Engine:
 
 
 class _Worker:
-    """It is given each project by its index."""
+    """Does the tasks of a worker process. A task names its project by an index."""
 
     def __init__(self, workspaces: list[Workspace]) -> None:
         self._workspaces = workspaces
@@ -118,9 +118,7 @@ class _Worker:
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """Terms and records are many and live long, so Python's own collections would take a quarter of
-    the time.
-    """
+    """Turn off the garbage collector, which would spend a quarter of the time on long-lived terms."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:

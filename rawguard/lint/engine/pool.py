@@ -74,8 +74,7 @@ def _in_workers(
                 raise answer
             number, results, is_spent = answer
             if not queue and queues:
-                # Neighbours need the same files, so a worker that is done takes the far half of another's
-                # work.
+                # Neighbouring files share what they read, so an idle worker takes the far half of a queue.
                 longest = max(queues.values(), key=len)
                 queue, longest[len(longest) // 2 :] = longest[len(longest) // 2 :], []
             if queue:

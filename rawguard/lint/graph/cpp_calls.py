@@ -215,41 +215,27 @@ class CppCalls:
         if function.is_nested:
             yield from (event for each in function.outermost.family for event in each.marked)
             return
-        words = (
-            [*function.scope[-1:], function.name]
-            if function.name in (CALL_OPERATOR, "forward")
-            else [function.name]
-        )
+        is_called_by_class = function.name in (CALL_OPERATOR, "forward")
+        words = [*function.scope[-1:], function.name] if is_called_by_class else [function.name]
         for word in words:
-            for path in self.files.with_word(word, "cpp"):
-                file = self.files.use(path)
-                assert isinstance(file, CppFacts)
-                aliases = [
-                    alias
-                    for alias, meant in file.syntax.aliases.items()
-                    if any(word in each for _, each in meant)
-                ]
-                for event in (
-                    event
-                    for each in self.files.mentioning(file, [word, *aliases], wanted)
-                    for event in each.marked
-                ):
-                    if event.roles & Role.FILES and event.name == word and event.via not in words:
-                        words.append(event.via)
-                    names = {
-                        event.name,
-                        *(
-                            each.last_name or each.name
-                            for argument in event.arguments
-                            for each in argument.written()
-                        ),
-                    }
-                    if (
-                        event.name in ("apply", *aliases)
-                        or word in names
-                        or any(word in target for target in event.targets)
-                    ):
-                        yield event
+            for event in self._mentions(word, wanted):
+                if event.roles & Role.FILES and event.name == word and event.via not in words:
+                    words.append(event.via)
+                yield event
+
+    def _mentions(self, word: str, wanted: Wanted) -> Iterator[Event]:
+        for path in self.files.with_word(word, "cpp"):
+            file = self.files.use(path)
+            assert isinstance(file, CppFacts)
+            meanings = file.syntax.aliases.items()
+            aliases = [alias for alias, meant in meanings if any(word in each for _, each in meant)]
+            for function in self.files.mentioning(file, [word, *aliases], wanted):
+                yield from (each for each in function.marked if each.name in aliases or _may_name(each, word))
+
+
+def _may_name(event: Event, word: str) -> bool:
+    given = (each.last_name or each.name for argument in event.arguments for each in argument.written())
+    return event.name in (word, "apply") or word in given or any(word in target for target in event.targets)
 
 
 def _substituted(value: Term, given: dict[str, Term]) -> Term:

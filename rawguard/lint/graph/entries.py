@@ -22,9 +22,8 @@ _LAUNCHES = Question(Role.LAUNCH)
 class Way(NamedTuple):
     start: Function
     calls: list[Event]
-    given: (
-        frozenset[Variable] | None
-    )  # the start's parameters that are handed on, unless `passes` ended the way
+    # These parameters of the start are handed on. It is None if `passes` ended the way.
+    given: frozenset[Variable] | None
 
 
 class _State(NamedTuple):

@@ -18,8 +18,7 @@ class Index:
         self._texts: list[tuple[str, bytes]] = []  # each file, with its bytes or its words
         self._numbers: dict[str, int] = {}  # where each file is in that list
         self._searches = 0
-        # By a word's hash, the files that may hold it. A dictionary of the words would take a
-        # million objects.
+        # These list files by a word's hash. A dictionary of the words would take a million objects.
         self._buckets: list[array[int]] = []
 
     def __contains__(self, path: str) -> bool:

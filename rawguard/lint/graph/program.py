@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from rawguard.lint.graph.python_calls import PythonCalls
 
 Result = TypeVar("Result")
+Among = Callable[[Function, "Program"], list[Event]]
+Enters = Callable[[Event, Function, "Program"], bool]
 
 _NAMES_A_FUNCTION = Role.CALL | Role.INDEXED | Role.BINDS | Role.SPAWNS | Role.FILES
 # How far to look for a selection inside the functions that are called. Deeper ones serve other ends.
@@ -37,13 +39,9 @@ class Question(NamedTuple):
 
     roles: int
     passes_over: int = 0  # the events that have any of these roles
-    among: Callable[[Function, Program], list[Event]] | None = (
-        None  # a function's events that count, if not all
-    )
+    among: Among | None = None  # gives the events of a function that count, if not all do
     names: str = ""  # a pattern for the calls to follow, which spares resolving the others
-    enters: Callable[[Event, Function, Program], bool] | None = (
-        None  # whether to follow a call into a function
-    )
+    enters: Enters | None = None  # tells whether to follow a call into a function
     depth: int | None = None  # the most calls to follow
     stays_in_python: bool = False  # It follows no call into C++, which spares the search for bindings.
 
@@ -189,9 +187,7 @@ class Program:
         return [Binding(event, exported, bound) for event, exported, resolve in listed for bound in resolve()]
 
     def bindings_of(self, function: Function) -> list[Binding]:
-        """Return the bindings that make a C++ function an entry point, which it is only if it takes
-        a tensor.
-        """
+        """Return the bindings that make a C++ function an entry point, if it takes a tensor."""
         if function.is_python or not function.traits & Trait.TAKES_TENSOR:
             return []
         found = (
@@ -359,22 +355,15 @@ class Program:
         """
 
         def onward(callee: Function, path: Path | None) -> Iterator[tuple[Event, Function]]:
-            left = (
-                None
-                if question is None or question.depth is None
-                else question.depth - (path.length if path else 0)
-            )
-            if left != 0:
-                names = question.names if question else ""
-                for event in self._all_callers(
-                    callee, Wanted(tuple(map(tuple, starts)), None if left == 1 else names)
-                ):
-                    if (
-                        question is None
-                        or not event.roles & Role.CALL
-                        or self._follows(question, event, callee)
-                    ):
-                        yield event, event.function
+            depth = question.depth if question else None
+            left = None if depth is None else depth - (path.length if path else 0)
+            if left == 0:
+                return
+            names = question.names if question else ""
+            wanted = Wanted(tuple(map(tuple, starts)), None if left == 1 else names)
+            for event in self._all_callers(callee, wanted):
+                if question is None or not event.roles & Role.CALL or self._follows(question, event, callee):
+                    yield event, event.function
 
         return [function for function, _ in Search(functions, onward)]
 

@@ -46,11 +46,9 @@ class PythonCalls:
                 found += (function for home in homes for function in home.family if function.name == name)
             else:
                 found += self.functions(call.function.path, name)
-        return list(
-            dict.fromkeys(
-                found + self.entered(call) if call.roles & (Role.ENTERS | Role.DECORATES) else found
-            )
-        )
+        if call.roles & (Role.ENTERS | Role.DECORATES):
+            found += self.entered(call)
+        return list(dict.fromkeys(found))
 
     def entered(self, call: Event) -> list[Function]:
         """Return the methods that run when a call's result is entered."""
@@ -101,15 +99,10 @@ class PythonCalls:
     ) -> Iterator[Event]:
         """Yield the events that may call a function, by their names alone. Its own file's come first."""
         if function.is_nested:
-            homes = (
-                [function.outermost]
-                if function.outermost.name != MODULE
-                else [
-                    each
-                    for name in self._file(function.path).names
-                    for each in self.files.functions(function.path, name)
-                ]
-            )
+            homes = [function.outermost]
+            if function.outermost.name == MODULE:  # Any function may call a lambda of the module's.
+                names = self._file(function.path).names
+                homes = [each for name in names for each in self.files.functions(function.path, name)]
             events = (event for home in homes for each in home.family for event in each.marked)
             yield from (event for event in events if function.name in event.targets)
         elif function.name in _CALLED_BY_CLASS and function.scope:

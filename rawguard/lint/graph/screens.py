@@ -28,9 +28,8 @@ def is_met(needs: Needs, roles: int) -> bool:
 @cache
 def table(is_python: bool, roles: int, own_guards: tuple[str, ...]) -> Table:
     every = of_python(own_guards) if is_python else of_cpp(own_guards)
-    return Table(
-        sorted(sign for sign in every if sign.roles & roles)
-    )  # Every process must number them alike.
+    # The signs are sorted because every process must number them alike.
+    return Table(sorted(sign for sign in every if sign.roles & roles))
 
 
 class Table:

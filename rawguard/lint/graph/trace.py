@@ -1,6 +1,4 @@
-"""Remembers answers, each with notes of all that it rests on, so that the cache knows what an edit
-outdates.
-"""
+"""Remembers each answer with notes of what it rests on, so that the cache knows what an edit outdates."""
 
 from __future__ import annotations
 

@@ -122,9 +122,7 @@ def _is_sure(event: Event) -> bool:
 
 
 def _is_flag(test: Term) -> bool:
-    """Tell whether a condition is likely the same for a whole launch, as `HAS_BIAS` and `bias != nullptr`
-    are.
-    """
+    """Tell whether a condition is likely the same for a whole launch, as `bias != nullptr` is."""
     written = [each for each in test.written() if not each.is_named]
     operators = {each.name for each in written if each.kind == "comparison"}
     if any("<" in each or ">" in each for each in operators):

@@ -1,4 +1,4 @@
-"""Tell whether a kernel reads only the indices that it writes.
+"""Tells whether a kernel reads only the indices that it writes.
 
 Two indices are compared by their values modulo a large prime, with every unknown replaced by its hash.
 So `n * row + i` equals `i + row * n`, however the two were put together.
@@ -67,9 +67,7 @@ class Kernel:
         return name in self.writes or (name in self.escaping and name not in self.constant)
 
     def is_elementwise(self, output: str, source: str) -> bool:
-        """Tell whether it is seen to read `source` only where it writes `output`, their strides
-        being alike.
-        """
+        """Tell whether the kernel reads `source` only where it writes `output`, given equal strides."""
         if source in self.escaping or (source in self.reads and output not in self.writes):
             return False
         setting = _Setting((output, source))

@@ -1,6 +1,4 @@
-"""Tells the library of an array that Python writes to: from how it was made, how it is used, or its
-callers.
-"""
+"""Tells the library of an array that Python writes to, from its making, its uses or its callers."""
 
 from __future__ import annotations
 

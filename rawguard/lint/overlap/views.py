@@ -196,9 +196,7 @@ class Views:
         return self.indexed(self.layout(whole), indices)[0]
 
     def indexed(self, layout: Layout, indices: Sequence[Term]) -> tuple[Layout, set[int]]:
-        """Return the view, with `:` for each index that may be an array, and the axes that those
-        choose from.
-        """
+        """Return the view with `:` for each index that may be an array, and the axes of those indices."""
         axis, chosen = 0, set()
         for position, index in enumerate(indices):
             if not is_basic_index(index):

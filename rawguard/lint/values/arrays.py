@@ -156,14 +156,10 @@ def _dtype_of_numbers(terms: Sequence[Term | None]) -> str | None:
             return None
         if value.kind == "list" and not value.is_named:
             pending += value.parts or [None]
+        elif value.kind == "real" and value.name in ("True", "False"):
+            kinds.add("bool")
         elif value.kind == "real":
-            kinds.add(
-                "bool"
-                if value.name in ("True", "False")
-                else "complex128"
-                if "j" in value.name
-                else "float64"
-            )
+            kinds.add("complex128" if "j" in value.name else "float64")
         elif value.kind == "attribute" and value.name == "size":
             kinds.add("int64" if array_of(value.parts[0]) else None)
         else:
@@ -298,10 +294,8 @@ def _default_dtype(name: str, call: Event) -> tuple[int | None, str | None]:
         bounds = [call.argument(at, key) for at, key in enumerate(("start", "stop", "step"))]
         return 3, _dtype_of_numbers([bound for bound in bounds if bound])
     if name == "linspace":
-        return None, "float64" if _dtype_of_numbers([first, call.argument(1, "stop")]) in (
-            "int64",
-            "float64",
-        ) else None
+        ends = _dtype_of_numbers([first, call.argument(1, "stop")])
+        return None, "float64" if ends in ("int64", "float64") else None
     if name in ("random.rand", "random.randn"):
         return None, "float64"
     return (1, "float64") if name in ("random.random", "random.standard_normal") else (None, None)

@@ -333,16 +333,10 @@ class _Statements(Expressions):
                 if length
                 else unknown(variable.name, variable.span.start, traits=_CONSTANT)
             )
-            held = Term(
-                "array",
-                variable.name,
-                (operation("*", count, Term("sizeof", plain_type(base + suffix[1:]))),),
-            )
-            held.site, held.type, held.options = (
-                variable.span.start,
-                variable.type,
-                [given] if given else None,
-            )
+            item_size = Term("sizeof", plain_type(base + suffix[1:]))
+            held = Term("array", variable.name, (operation("*", count, item_size),))
+            held.site, held.type = variable.span.start, variable.type
+            held.options = [given] if given else None
         elif given is None:
             held = self._opaque(variable, variable.span.start, UNSET)
         else:
@@ -380,14 +374,13 @@ class _Statements(Expressions):
         self._STATEMENTS.get(node.type, _Statements._evaluate)(self, node)
 
     def _statements(self, node: Node) -> None:
-        if (
-            node.type != "compound_statement"
-            and not node.is_error
-            and not node.type.endswith(("_list", "labeled_statement", "attributed_statement"))
-        ):
+        is_list = node.type.endswith(
+            ("compound_statement", "_list", "labeled_statement", "attributed_statement")
+        )
+        if is_list or node.is_error:
+            self._children(node)
+        else:
             self._statement(node)
-            return
-        self._children(node)
 
     def _evaluate(self, node: Node) -> Term:
         mark = self.mark()
@@ -451,11 +444,8 @@ class _Statements(Expressions):
             changes = self.apart(partial(self._block, "arm", [body], self.span(body), test))
             block = self.function.blocks[count]
             last = body.named_children[-1:] if body.type == "compound_statement" else [body]
-            block.choice, block.is_negated, block.leaves = (
-                choice,
-                is_else,
-                bool(last) and last[0].type in _LEAVES,
-            )
+            block.choice, block.is_negated = choice, is_else
+            block.leaves = bool(last) and last[0].type in _LEAVES
             if not block.leaves:
                 ways.append(changes)
             alternative = None if is_else else arm.child_by_field_name("alternative")
@@ -589,8 +579,5 @@ class _Statements(Expressions):
             ("case_statement", "template_declaration", "linkage_specification", "namespace_definition"),
             _children,
         ),
-        **dict.fromkeys(
-            _DO_NOTHING,
-            _skip,
-        ),
+        **dict.fromkeys(_DO_NOTHING, _skip),
     }

@@ -36,7 +36,7 @@ _MEMBER = frozenset({MEMBER})
 
 
 class Expressions(Reading):
-    """`Statements` reads what an expression can hold: lambdas, and blocks that are a macro's arguments."""
+    """Reads expressions. Its subclass reads the statements in them, such as a lambda's."""
 
     keeps_new_variables = False
     tree: Tree
@@ -341,12 +341,8 @@ class Expressions(Reading):
             return Term("real", written, (), *self.span(node))
 
     def _word(self, node: Node) -> Term:
-        return Term(
-            "none" if node.type == "null" else "real",
-            "" if node.type == "null" else node.type.title(),
-            (),
-            *self.span(node),
-        )
+        kind, name = ("none", "") if node.type == "null" else ("real", node.type.title())
+        return Term(kind, name, (), *self.span(node))
 
     def _string(self, node: Node) -> Term:
         span = self.span(node)

@@ -85,9 +85,7 @@ def _integer(words: list[str]) -> str:
 
 
 def has_fixed_parameters(kernel: Function) -> bool:
-    """Tell whether each item of the parameter list is one parameter, whatever the macros and
-    templates hold.
-    """
+    """Tell whether the number of a kernel's parameters is sure, whatever macros and templates hold."""
     written = kernel.file.text(Span(kernel.span.end, kernel.body.start))
     # `___` is what is left of a hole in an f-string.
     if "#" in written or "..." in written:

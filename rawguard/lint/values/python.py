@@ -113,9 +113,7 @@ class Module:
         return meanings[0] if len(meanings) == 1 else unknown(name, -1, meanings)
 
     def member_options(self, owner: str, name: str) -> Callable[[], list[Term]] | None:
-        """Return a function that gives the values of `self.name`, if a class's methods or its body
-        set that.
-        """
+        """Return a function that lists the values of `self.name`, if the class sets that anywhere."""
         if setters := self.file.member_setters.get((owner, name)):
             return lambda: _stored(map(self.function, setters), f"self.{name}")
         variable = self.classes[owner].variables.get(name) if owner in self.classes else None
@@ -298,9 +296,8 @@ class _Statements(Expressions):
                 self._module.star_imports.append(module)
             elif item.type in ("dotted_name", "aliased_import"):
                 start, end = item.byte_range
-                dotted, _, name = " ".join(as_text(self._module.file.code[start:end]).split()).partition(
-                    " as "
-                )
+                written = " ".join(as_text(self._module.file.code[start:end]).split())
+                dotted, _, name = written.partition(" as ")
                 if not name:
                     dotted = name = dotted.partition(".")[0].strip()
                 value = Term("variable", name, (), start, end, 0, OF_MODULE)

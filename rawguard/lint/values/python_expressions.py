@@ -49,7 +49,7 @@ _MEMBER, _UNPACKED = frozenset({MEMBER}), frozenset({UNPACKED})
 
 
 class Expressions(Reading):
-    """`Statements` says what a name means that the function does not bind."""
+    """Reads expressions. Its subclass says what a name means if the function does not bind it."""
 
     def __init__(self, function: Function, data: bytes) -> None:
         super().__init__(function)

@@ -67,9 +67,8 @@ def _of_one(value: Term, siblings: Sequence[Term]) -> Scalar | None:
     if parameter := value.parameter:
         is_plain = parameter.default is None or parameter.default.kind in ("number", "real")
         return _python(parameter.type) if is_plain and parameter.type in ("int", "float") else None
-    if (
-        kind == "operation"
-    ):  # A choice among its operands is not followed, since a loop may make that endless.
+    if kind == "operation":
+        # A choice among the operands is not followed, since a loop may make that endless.
         first, *second = (_of_one(part.sole, siblings) for part in parts)
         if second:
             return first and second[0] and _combined(first, value.name, second[0])
@@ -100,9 +99,8 @@ def _of_call(call: Term, siblings: Sequence[Term]) -> Scalar | None:
             and (inner.number == 0 or inner.python_type == _RESULTS[name])
         )
         return _python(_RESULTS[name], inner.number if inner and is_kept else None)
-    dtype = dtype_named(
-        call.parts[0] if (call.kind, call.name) == ("method", "type") else callee
-    )  # as in `x.dtype.type(2)`
+    is_of_dtype = (call.kind, call.name) == ("method", "type")  # as in `x.dtype.type(2)`
+    dtype = dtype_named(call.parts[0] if is_of_dtype else callee)
     if (
         dtype is None
         or first is None

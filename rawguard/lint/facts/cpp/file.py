@@ -228,9 +228,7 @@ def cpp_file(function: Function) -> CppFacts:
 
 
 def _note_device_field(store: Event) -> None:
-    """Mark `properties.location.id = 0`, unless it is a default that is overwritten or the memory is the
-    host's.
-    """
+    """Mark `properties.location.id = 0`, unless it is overwritten later or is about host memory."""
     target, value = store.term, store.value
     if (
         value is None

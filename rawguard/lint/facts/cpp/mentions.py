@@ -61,9 +61,7 @@ def filings(call: Event) -> Iterator[Event]:
 
 
 def _naming(call: Event, argument: Term, role: int) -> Event | None:
-    """Return an event for the function or lambda that an argument is, be it inside `TORCH_FN(...)` or the
-    like.
-    """
+    """Return an event for the function or lambda that an argument names, also inside `TORCH_FN(...)`."""
     while (
         argument.event and not argument.is_named and argument.kind != "method" and 0 < len(argument.parts) < 3
     ):

@@ -48,9 +48,7 @@ def compiled_strings(call: Event) -> Iterator[Term]:
 
 
 def as_cpp(file: PythonFile, string: Term) -> bytes:
-    """Return a string's C++ with the layout of its Python, its escapes undone and its holes turned into
-    names.
-    """
+    """Return the C++ in a string, at the same offsets. Escapes are undone, and holes become names."""
     code, data = bytearray(b" " * (string.end - string.start)), file.source.parseable
     for (start, end), kind in string_pieces(file, string.span):
         content = b"_" * (end - start) if kind == "hole" else data[start:end]

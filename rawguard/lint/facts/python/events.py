@@ -1,6 +1,4 @@
-"""Gives the events of a Python function their roles, and the names under which the project may define each
-callee.
-"""
+"""Gives the events of a Python function their roles, and the names that each callee may have."""
 
 from __future__ import annotations
 
@@ -51,9 +49,8 @@ def followable(names: Iterable[str]) -> list[str]:
 @lru_cache(maxsize=1 << 14)
 def _may_be_ours(name: str) -> bool:
     root, _, rest = name.partition(".")
-    if (
-        root == "builtins"
-    ):  # A global that no statement in sight sets is often an extension that was loaded late.
+    if root == "builtins":
+        # A global that no statement in sight sets is often an extension that was loaded late.
         return "." in rest and rest.partition(".")[0] not in _DULL_FUNCTIONS
     is_unknown = root.startswith("?") and "_" not in name.rpartition(".")[2][1:-1]
     return not (root in api.NOT_THE_PROJECTS or is_unknown or (root == "torch" and "." not in rest))
@@ -122,12 +119,10 @@ def _of_call(call: Event, own_guards: tuple[str, ...], *, may_launch: bool) -> N
     if _hands_on_stream(call):
         roles |= Role.HANDS_ON_STREAM
     entering = _entering(call)
-    if roles & Role.GUARD and any(
-        block.kind == "loop" and block.test and block.test.kind != "none" for block in call.block.outward()
-    ):
-        roles ^= (
-            Role.GUARD | Role.STREAM_GUARD
-        )  # It visits devices, and the function is about no one of them.
+    loops = (block for block in call.block.outward() if block.kind == "loop")
+    if roles & Role.GUARD and any(loop.test and loop.test.kind != "none" for loop in loops):
+        # A guard in a `for` loop visits several devices, so the function is about none of them.
+        roles = roles & ~Role.GUARD | Role.STREAM_GUARD
     if entering and roles:
         roles, call.until = roles | Role.ENTERS, entering.until
     elif roles & (Role.GUARD | Role.STREAM_GUARD) and not (
@@ -191,16 +186,13 @@ def _of_entering(event: Event) -> None:
     item = event.term
     if not item.is_named and (item.event or item.kind == "choice"):
         return
-    made, makers = (
-        item.sole.event,
-        [name.removesuffix("()") for name in names_of(item) if name.endswith("()")],
-    )
+    made = item.sole.event
+    makers = [name.removesuffix("()") for name in names_of(item) if name.endswith("()")]
     roles = library_roles(made, makers)[0] & Role.GUARD if made and made.function is event.function else 0
     is_of_tensor = item.kind == "attribute" and item.name == "device" and library_of(item.parts[0]) == "torch"
     if not roles and not is_of_tensor and callee_name(item.sole) != "torch.device":
-        is_guard = any(
-            api.CALLS.get(name, 0) & Role.ANY_SELECTION for name in makers
-        ) or _is_stream_of_a_device(item.sole)
+        is_made_as_guard = any(api.CALLS.get(name, 0) & Role.ANY_SELECTION for name in makers)
+        is_guard = is_made_as_guard or _is_stream_of_a_device(item.sole)
         roles = Role.STREAM_GUARD if is_guard or holds(api.GUARD_LIKE, item.last_name) else 0
     event.targets = [] if roles else followable(makers)
     if roles or event.targets:
@@ -208,9 +200,7 @@ def _of_entering(event: Event) -> None:
 
 
 def _threads(call: Event) -> Iterator[Event]:
-    """Yield an event for the function that a call runs on another thread, and for what prepares
-    that thread.
-    """
+    """Yield an event for the function that a call runs on another thread. Its value is any initializer."""
     for name in names_of(call.callee):
         target = call.argument(*api.THREAD_STARTERS[name]) if name in api.THREAD_STARTERS else None
         if target is None:
@@ -223,11 +213,8 @@ def _threads(call: Event) -> Iterator[Event]:
             else target.name_span
         )
         event = call.beside("mention", target, span, Role.SPAWNS)
-        event.name, event.targets, event.value = (
-            target.last_name,
-            followable(names_of(target)),
-            _initializer(call),
-        )
+        event.name, event.targets = target.last_name, followable(names_of(target))
+        event.value = _initializer(call)
         yield event
 
 

@@ -174,9 +174,7 @@ class PythonFacts:
         return [other for other in others if not other.startswith(("builtins.", "?"))]
 
     def other_names(self, word: str, *, with_classes: bool = False) -> set[str]:
-        """Return the module's names for what a word is a part of: imports, aliases, instances, and perhaps
-        subclasses.
-        """
+        """Return the module's other names for a word: imports, aliases, instances, and perhaps subclasses."""
         if not self.syntax.module_may_use(word):
             return self.syntax.imported_as(word) - {word}
         found = self._names_by_word.get(word, set())
@@ -252,17 +250,12 @@ class PythonFacts:
                 call.roles |= Role.LAUNCH | Role.COMPILED
         if function.name == "run" and "threading.Thread" in bases:
             start = Event("mention", Term("closure"), *function.span, function.body, function.span)
-            start.function, start.roles, start.targets = (
-                function,
-                Role.SPAWNS,
-                [OWN + function.qualified_name],
-            )
+            start.function, start.roles = function, Role.SPAWNS
+            start.targets = [OWN + function.qualified_name]
             function.marked.insert(0, start)
 
     def _compiles(self, name: str) -> bool:
-        """Tell whether a name is that of one of the file's functions, and that or its helper compiles a
-        kernel.
-        """
+        """Tell whether the file's function of this name compiles a kernel, itself or through a helper."""
         names = [name]
         for each in names:
             last = each.rpartition(".")[2].removeprefix(OWN) if each.startswith(OWN) else None

@@ -40,16 +40,10 @@ def raw_launch(call: Event) -> RawLaunch | None:
     callee = call.callee
     handle = _behind(callee)
     is_direct = callee_name(handle) == "cupy.RawKernel"
-    maker = (
-        handle
-        if is_direct or not handle
-        else _behind(handle.parts[0])
-        if (handle.kind, handle.name) == ("method", "get_function")
-        else None
-    )
-    if not (callee and handle and handle.event and maker) or not (
-        is_direct or callee_name(maker) == "cupy.RawModule"
-    ):
+    is_from_module = handle is not None and (handle.kind, handle.name) == ("method", "get_function")
+    maker = _behind(handle.parts[0]) if handle and is_from_module else handle
+    is_raw = is_direct or (is_from_module and callee_name(maker) == "cupy.RawModule")
+    if not (is_raw and callee and handle and handle.event and maker):
         return None
     given = _behind(handle.event.argument(int(is_direct), "name"))
     name, file = given.name if given and given.kind == "text" else "", python_file(call.function)
@@ -87,9 +81,7 @@ def _sources_named(read: Term) -> set[str]:
 
 
 def _behind(term: Term | None) -> Term | None:
-    """Return a value through names that have one besides None, and the file's functions that have
-    one result.
-    """
+    """Return the one value behind a term, through variables and through functions that have one result."""
     for _ in range(_MOST_PIECES):
         values = [each for each in term.possible() if each.kind != "none"] if term else []
         if len(values) != 1:

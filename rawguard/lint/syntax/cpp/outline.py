@@ -241,17 +241,12 @@ class Outline:
         qualified, owners = self._owners(skip_space_back(flat, name.start) - is_destructor, head.start)
         macros = (each for each in groups if each.end <= name.start and self._is_statement(each))
         start = max([head.start, *(each.end for each in macros)])
+        is_of_template = owners and b"<" in flat[qualified : name.start]
+        recorded = _recorded(flat[max(start, name.start - 200) : name.start]) if is_of_template else owners
         return Definition(
             name=("~" if is_destructor else "") + "".join(as_text(flat[slice(*name)]).split()),
             scope=(*scope, *owners),
-            recorded_scope=(
-                *scope,
-                *(
-                    _recorded(flat[max(start, name.start - 200) : name.start])
-                    if owners and b"<" in flat[qualified : name.start]
-                    else owners
-                ),
-            ),
+            recorded_scope=(*scope, *recorded),
             in_class=in_class,
             prefix=as_text(flat[start:qualified]).strip(),
             span=Span(skip_space(flat, start), body.end),

@@ -211,9 +211,8 @@ class _Repair:
             item = b" ".join(
                 self.tokens[max(self._commas.get(opening, opening), index - _LONGEST_TYPE) : index]
             )
-            if item.count(b" < ") <= item.count(b">") - item.count(
-                b"->"
-            ):  # It parts no template's arguments.
+            is_in_template = item.count(b" < ") > item.count(b">") - item.count(b"->")
+            if not is_in_template:
                 self._commas[opening] = index
 
     def _close_parenthesis(self, index: int) -> None:

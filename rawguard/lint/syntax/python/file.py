@@ -105,9 +105,7 @@ class PythonFile:
         return set(as_text(b" ".join(words_in(self._imports))).split())
 
     def imported_as(self, word: str) -> set[str]:
-        """Return the names that the import statements give to a word, if they have it last in a
-        dotted name.
-        """
+        """Return the names under which a word is imported, where it ends a dotted name."""
         ends = (span.end for span in find_words(self._imports, [as_bytes(word)]))
         return {
             as_text(match[1] or b"") or word
@@ -151,22 +149,17 @@ class PythonFile:
         return not all(any(each.holds(span.start) for each in self._import_spans) for span in outside)
 
     def may_be_kept(self, offset: int) -> bool:
-        """Tell whether a method may store what stands at an offset in a member, at once or through one
-        variable.
-        """
+        """Tell whether a method may keep the value at an offset in a member, at once or via a variable."""
         definition = self.function_at(offset)
         if definition is None or not definition.owner:
             return False
         lines = outline.logical_lines(self.code, definition.span)
-        targets = next(self.code[line.start : offset] for line in lines if line.end > offset).partition(b"=")[
-            0
-        ]
+        line = next(line for line in lines if line.end > offset)
+        targets, _, _ = self.code[line.start : offset].partition(b"=")
         if b"self" in targets and _MAY_STORE_MEMBER.search(targets + b"="):
             return True
         variable = re.match(rb"\s*(\w+)\s*(?::.*)?$", targets)
-        stored = (
-            re.findall(rb"self\.\w+[^\n=]*=[\s(]*(\w+)", self.code[offset : definition.span.end])
-            if variable
-            else ()
-        )
-        return variable is not None and variable[1] in stored
+        if variable is None:
+            return False
+        rest = self.code[offset : definition.span.end]
+        return variable[1] in re.findall(rb"self\.\w+[^\n=]*=[\s(]*(\w+)", rest)
