@@ -132,7 +132,7 @@ def test_a_restore_is_not_fixed_while_a_baseline_may_keep_its_switch_raw(project
 
 
 def test_a_guard_above_an_if_gets_its_include_outside_that(project):
-    head = "#include <torch/extension.h>\n"
+    head = "#include <ATen/Tensor.h>\n"
     code = 'void f(at::Tensor x) {\n#ifdef A\n#endif\n  k<<<1, 1, 0, s>>>(x);\n}\nPYBIND11_MODULE(X, m) { m.def("f", f); }'
     assert project.fixed("a.cu", head + code, "--unsafe-fixes").startswith(
         f"{head}#include <ATen/DeviceGuard.h>\n"

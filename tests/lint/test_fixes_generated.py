@@ -1,8 +1,11 @@
-"""Whatever built or ran before a fix does after it, and does the same if the fix was safe."""
+"""Whatever built or ran before a fix does after it. It does the same if the fix was safe, or cured a guard or a stream."""
 
+import json
+import re
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -91,63 +94,87 @@ def test_python(project, seed):
     assert min(changes[True], changes[False]) >= 5
 
 
-def fixed_rules(project, name, code):
-    """Apply every fix, and return the rules that had one."""
+GUARD_RULES = ("--select", "unguarded-launch,default-stream,late-guard,discarded-guard")
+
+
+def fix_everything(project, name, code):
+    """Return the fixed code, the rules that had a fix, and the functions that still have a fault."""
     project.write(name, code.encode())
-    rules = {finding["rule"] for finding in project.findings(name) if finding["fix"]}
-    project.fixed(name, code.encode(), "--unsafe-fixes")
-    return rules
+    before = project.findings(name)
+    result = project.run("check", "--fix", "--unsafe-fixes", name)
+    fixed = (project.root / name).read_text()
+    assert "not fixed" not in result.err, f"{fixed}\n{result.err}"
+    assert project.fixed(name, fixed.encode(), "--unsafe-fixes") == fixed.encode()
+    assert not Counter(each["rule"] for each in project.findings(name)) - Counter(
+        each["rule"] for each in before
+    )
+    lines = fixed.splitlines()
+    faults = [each["line"] for each in project.findings(*GUARD_RULES, name)]
+    faults += (number for number, line in enumerate(lines, 1) if "rawguard: ignore" in line)
+    left = {re.findall(r"(?://|#) (op\d)", "\n".join(lines[:line]))[-1] for line in faults}
+    return fixed, {finding["rule"] for finding in before if finding["fix"]}, left
+
+
+def assert_cured(before, after, left, cured, code):
+    """Each argument has a function's output at home, abroad, and with its tensors on the host.
+
+    At home the current device is the tensors' and the current stream is the default one, so the faults do not show.
+    """
+    for name, at_home in before["home"].items():
+        assert after["home"][name] == at_home, code
+        assert after["host"].get(name) == before["host"].get(name), code
+        if name not in left:
+            assert after["abroad"][name] == at_home, code
+            cured[before["abroad"][name] != at_home] += 1
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_guards_in_cpp(project, seed):
-    deck, rules = Deck(seed), set()
+def test_guards_and_streams_in_cpp(project, seed):
+    machine, deck, rules, cured = fake.machine(), Deck(seed), set(), Counter()
     project.write("pyproject.toml", '[tool.rawguard]\nexclude = ["include", "cuda", "plain.cpp"]')
     project.write("cuda/cuda_runtime.h", f"#pragma once\n{guards.RUNTIME_HEADER}")
     for name, text in guards.HEADERS.items():
         project.write(f"include/{name}", f"#pragma once\n{text}")
+    cuda, libraries = (
+        ("-Iinclude", "-DWITH_CUDA", "-Icuda"),
+        ("-L", machine.libraries, "-l:libcudart.so.12", "-l:libcuda.so.1"),
+    )
 
-    def assert_compiles(code):
-        path = project.write("plain.cpp", guards.as_plain_cpp(code).encode())
-        for flags in (("-DWITH_CUDA", "-Icuda"), ("-DWITH_CUDA", "-Icuda", "-DOTHER")):
-            compile_cpp(path, "-fsyntax-only", "-Iinclude", *flags)
-        if "WITH_CUDA" in code:
-            compile_cpp(path, "-fsyntax-only", "-Iinclude")
+    def outputs(code):
+        path = project.write("plain.cpp", (guards.as_plain_cpp(code) + guards.MAIN).encode())
+        compile_cpp(path, *cuda, *libraries)
+        ways = {"home": "101", "abroad": "011", "host": "000"}
+        printed = {way: machine.run(["./a.out", *flags], FAKE_GPUS=2).stdout for way, flags in ways.items()}
+        return {way: dict(line.split(":") for line in text.splitlines()) for way, text in printed.items()}
 
-    for _ in range(30):
+    for _ in range(-(-len(guards.FUNCTIONS) // 4)):
         code = guards.cpp_program(deck)
-        assert_compiles(code)
-        rules |= fixed_rules(project, "a.cpp", code)
-        assert_compiles((project.root / "a.cpp").read_text())
-    assert rules == {
-        "unguarded-launch",
-        "late-guard",
-        "discarded-guard",
-        "default-stream",
-        "unchecked-output",
-    }
+        fixed, with_fixes, left = fix_everything(project, "a.cpp", code)
+        rules |= with_fixes
+        assert_cured(outputs(code), outputs(fixed), left, cured, fixed)
+        other_builds = project.write("plain.cpp", guards.as_plain_cpp(fixed).encode())
+        compile_cpp(other_builds, "-fsyntax-only", *cuda, "-DOTHER")
+        if "WITH_CUDA" in code:
+            compile_cpp(other_builds, "-fsyntax-only", "-Iinclude")
+    assert rules == {*GUARD_RULES[1].split(","), "unchecked-output"}
+    assert cured[True] >= len(guards.FUNCTIONS) // 2
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_guards_in_python(project, seed):
-    deck, rules = Deck(seed), set()
-    project.write("pyproject.toml", "")
+    deck, rules, cured, programs = Deck(seed), set(), Counter(), []
+    project.write("pyproject.toml", '[tool.rawguard]\nselect = ["device", "import-time-cuda"]')
     project.write("library/__init__.py", "")
-    for name, text in guards.MODULES.items():
-        project.write(f"stand_ins/{name}", text)
-    calls = "sys.path[:0] = '.', 'stand_ins'; import torch; from library.ops import *; op0(torch.Tensor()); op1(torch.Tensor())"
-
-    def output():
-        done = subprocess.run(
-            [sys.executable, "-BS", "-c", f"import sys; {calls}"], capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{path.read_text()}\n{done.stderr}"
-        return done.stdout, path.read_text().count("# noted")
-
     for _ in range(30):
         code = guards.python_program(deck)
-        path = project.write("library/ops.py", code.encode())
-        expected = output()
-        rules |= fixed_rules(project, "library/ops.py", code)
-        assert output() == expected, path.read_text()
+        fixed, with_fixes, left = fix_everything(project, "library/ops.py", code)
+        assert fixed.count("# noted") == code.count("# noted")
+        rules |= with_fixes
+        programs.append((code, fixed, left))
+    sources = project.write("sources.json", json.dumps([program[:2] for program in programs]))
+    runner = Path(guards.__file__).with_name("two_gpus.py")
+    outputs = json.loads(fake.machine().run([sys.executable, runner, sources], FAKE_GPUS=2).stdout)
+    for (before, after), (_, fixed, left) in zip(outputs, programs, strict=True):
+        assert_cured(before, after, left, cured, fixed)
     assert rules == {"unguarded-launch", "late-guard", "import-time-cuda"}
+    assert cured[True] >= 30

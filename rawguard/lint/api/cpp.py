@@ -17,15 +17,17 @@ class Api(NamedTuple):
     stream: int | None = None  # of the one that names a stream, or is a launch's configuration
     kernel: int | None = None  # of the kernel
     arguments: int | None = None  # of the kernel's first argument, or of the `void*` array of them all
+    is_companion: bool = False  # It waits, records or copies for the sake of other work on its stream.
 
 
-def _rows(names: str, roles: int, **positions: int) -> dict[str, Api]:
+def _rows(names: str, roles: int, *, is_companion: bool = False, **positions: int) -> dict[str, Api]:
     """Give names one meaning. A `*` stands for the runtime's prefix."""
     spelled = (name.replace("*", prefix) for name in names.split() for prefix in ("cuda", "hip"))
-    return dict.fromkeys(spelled, Api(roles, **positions))
+    return dict.fromkeys(spelled, Api(roles, is_companion=is_companion, **positions))
 
 
 _LAUNCH = Role.LAUNCH | Role.NEEDS_CONTEXT
+_BLOCKS = Role.DEFAULT_STREAM | Role.NEEDS_CONTEXT
 _CREATES = Role.CREATES | Role.NEEDS_CONTEXT
 CALLS = {
     **_rows("*SetDevice", Role.RAW_SET | Role.SELECTS, device=0),
@@ -88,7 +90,14 @@ CALLS = {
     ),
     **_rows("*Memcpy2DAsync", Role.NEEDS_CONTEXT, stream=7),
     **_rows(
-        "*Malloc *MallocAsync *MallocPitch *StreamCreate *StreamCreateWithFlags *StreamCreateWithPriority "
+        "*StreamSynchronize *StreamQuery *StreamWaitEvent", Role.NEEDS_CONTEXT, is_companion=True, stream=0
+    ),
+    **_rows("*EventRecord *FreeAsync", Role.NEEDS_CONTEXT, is_companion=True, stream=1),
+    **_rows("*MallocAsync", _CREATES, is_companion=True, stream=2),
+    **_rows("*Memcpy *Memcpy2D *Memset *Memset2D *MemcpyFromSymbol", _BLOCKS, is_companion=True),
+    **_rows("*MemcpyToSymbol", _BLOCKS | Role.CONFIGURES, is_companion=True),
+    **_rows(
+        "*Malloc *MallocPitch *StreamCreate *StreamCreateWithFlags *StreamCreateWithPriority "
         "*EventCreate *EventCreateWithFlags *GetSymbolAddress cublasCreate cublasCreate_v2 cublasLtCreate "
         "cusparseCreate cutensorCreate cufftPlan1d cufftPlan2d cufftPlan3d cufftPlanMany "
         "cusolverDnCreate cudnnCreate curandCreateGenerator hipblasCreate cuMemAlloc cuModuleLoad "
@@ -99,10 +108,10 @@ CALLS = {
     **_rows("*MemPrefetchAsync", Role.DEVICE_ZERO, device=2),
     **_rows("*DeviceGetDefaultMemPool *DeviceGetMemPool", Role.DEVICE_ZERO, device=1),
     **_rows("getStreamFromPool", Role.CREATES, device=1),
-    **_rows("*FuncSetAttribute *MemcpyToSymbol", Role.CONFIGURES | Role.NEEDS_CONTEXT),
+    **_rows("*FuncSetAttribute", Role.CONFIGURES | Role.NEEDS_CONTEXT),
     **_rows(
-        "*Memcpy *Memcpy2D *Memset *Free *MallocHost *MallocManaged *HostAlloc *HostRegister *MemGetInfo "
-        "*DeviceSynchronize *StreamSynchronize *StreamQuery *StreamWaitEvent *EventRecord *EventQuery "
+        "*Free *MallocHost *MallocManaged *HostAlloc *HostRegister *MemGetInfo "
+        "*DeviceSynchronize *EventQuery "
         "*EventSynchronize *IpcOpenMemHandle *IpcGetMemHandle *ThreadExchangeStreamCaptureMode",
         Role.NEEDS_CONTEXT,
     ),
@@ -148,6 +157,18 @@ DEFAULT_STREAMS = word_set(
     "cudaStreamDefault cudaStreamLegacy cudaStreamPerThread hipStreamDefault hipStreamLegacy "
     "hipStreamPerThread "
     "CU_STREAM_LEGACY CU_STREAM_PER_THREAD getDefaultCUDAStream getDefaultHIPStreamMasqueradingAsCUDA"
+)
+CURRENT_STREAMS = word_set(
+    "getCurrentCUDAStream getCurrentHIPStream getCurrentHIPStreamMasqueradingAsCUDA get_current_cuda_stream"
+)
+STREAM_HANDLES = ("CUstream", "cudaStream_t")  # In cuda-python these make a stream of a number.
+POOLED_STREAM = "getStreamFromPool"
+# A launch or a call of the runtime takes a value of one of these types as it is.
+PASSES_AS_STREAM = r"auto|(?:\w*::)*(?:(?:cuda|hip|gpu)Stream_t|CUstream|CUDAStream|cuda_stream_view)"
+# After a call with such a name, the host or a stream may have waited for the work before it.
+WAITS = r"(?i)(?<!a)sync|wait|block$|barrier|join|^item|^cpu$|^(?:cuda|hip)Free$"
+ASKS_FOR_ROOM = (
+    r"(?:_|(?=[A-Z]))(?i:bytes|size)$"  # A function with such a name sizes some work, and runs none.
 )
 # Handing a stream to one of these enqueues no kernel. NCCL selects its communicator's device itself.
 ORDERS_STREAMS = r"(?i)record|block$|wait|synchroni[sz]e|event|setCurrent\w*Stream|Guard"
@@ -197,6 +218,11 @@ STRIDE_METHODS = DENSE_COPIES | word_set(
     "is_contiguous IsContiguous stride strides sym_stride view is_non_overlapping_and_dense "
     "suggest_memory_format"
 )
+CHECKS = r"(?i)check|assert"
+CHECKS_GPU = r"\w*CHECK_(?:\w+_)?(?:CUDA|GPU|INPUT|DEVICE)(?:_INPUT|_AND_\w+|_TENSOR)?"
+CHECKS_HOST = r"\w*CHECK\w*_(?:CPU|HOST)\w*"
+HOST_NAME = r"(?i)(?<![a-z])(?:cpu|host|pinned)(?![a-z])"
+ASK_WHERE = word_set("is_cuda is_cpu is_meta defined")  # These tell a GPU's tensor from the host's, or none.
 CHECKS_STRIDES = r"(?i)contig|stride|CHECK_INPUT"  # A check that is out of sight has such a name.
 # These are methods of tensors and containers, and never the project's.
 PLAIN_METHODS = (POINTER_METHODS | STRIDE_METHODS) | word_set(

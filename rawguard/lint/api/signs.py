@@ -156,6 +156,7 @@ def of_python(own_guards: Iterable[str]) -> Iterator[Sign]:
         for word in python.LAUNCH_KEYWORDS
     )
     yield from _parts(Role.LAUNCH, [python.RAW_STREAM])
+    yield from (Sign(Role.DEFAULT_STREAM, name, pattern=rf"{name}[\s)]*+\(") for name in cpp.STREAM_HANDLES)
     yield from _words(Role.TAKES_POINTERS, python.POINTERS)
     yield from _parts(Role.TAKES_POINTERS, ["_ptr", "_pointer"], r"_p(?:tr|ointer)[\s)]*+\(")
     yield from _words(Role.KEEPS, ["global"])

@@ -1,4 +1,4 @@
-"""Writes the missing guard in C++, in the style of the file's other guards."""
+"""Writes the missing guard in C++: below the checks, and in the style of the file's other guards."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rawguard.findings.source import Span
-from rawguard.lint.api.tables import spells
+from rawguard.lint.api.tables import holds, spells
 from rawguard.lint.facts.cpp.file import CppFacts, cpp_file
-from rawguard.lint.facts.cpp.guards import guards_of
+from rawguard.lint.facts.cpp.guards import Guard, guards_of
 from rawguard.lint.finding import Edit, Fix
-from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch, uses_stable_abi
-from rawguard.lint.model import Function, Variable
+from rawguard.lint.fixes.cpp_tensors import asks_where, gpu_tensor, is_check, is_checked_on_gpu
+from rawguard.lint.fixes.includes import is_for_pytorch, takes_cpp_include, uses_stable_abi
+from rawguard.lint.fixes.statements import on_the_current_device, statement_in
+from rawguard.lint.graph.program import Program
+from rawguard.lint.graph.search import Path, steps_of
+from rawguard.lint.model import Event, Function, Term, Variable
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.lexing import skip_space
 
@@ -36,16 +40,15 @@ _TVM = _Style(
     "const tvm::ffi::CUDADeviceGuard", "({}.device().device_id)", ("<tvm/ffi/extra/cuda/device_guard.h>",)
 )
 _TENSOR = r"(?:\w*::)*Tensor(?:View)?"
-_PLAIN = re.compile(_TENSOR)
-_HOLDERS = (
-    (re.compile(rf"(?:\w*::)*optional<{_TENSOR}>"), "{}"),
-    (re.compile(rf"(?:\w*::)*(?:TensorList|(?:vector|ArrayRef)<{_TENSOR}>)"), "at::TensorList({})"),
-    (re.compile(rf"(?:std::)?vector<(?:std::)?vector<{_TENSOR}>>"), "at::TensorList({}.at(0))"),
-)
-_DEVICE_OF_ONE_TENSOR = re.compile(
-    r"[({] ?(?:(?:\w*::)*device_of\((\w+)\)"
-    r"|(?:\([\w: ]+\) ?)?(\w+)\.(?:get_)?device(?:_index)?\(\)(?:\.index\(\)|\.device_id)?) ?[)}]"
-)
+# How ATen's guard is given each kind of parameter.
+_FORMS = {
+    _TENSOR: "{}",
+    rf"(?:\w*::)*optional<{_TENSOR}>": "{}",
+    rf"(?:\w*::)*(?:TensorList|(?:vector|ArrayRef)<{_TENSOR}>)": "at::TensorList({})",
+    rf"(?:std::)?vector<(?:std::)?vector<{_TENSOR}>>": "at::TensorList({}.at(0))",
+}
+_GIVE_A_DEVICE = ("device_of", "device", "get_device", "get_device_index", "index", "device_id")
+_OF_A_GPU_LIBRARY = r"^(?:cu|hip|nccl)"
 
 
 def fresh_names(file: CppFile, within: Span, stem: str) -> Iterator[str]:
@@ -54,107 +57,178 @@ def fresh_names(file: CppFile, within: Span, stem: str) -> Iterator[str]:
     return (name for name in names if not file.words(name, within=within) and name not in file.macros)
 
 
-def cpp_guard(entry: Function) -> tuple[str, Fix | None]:
-    """Return the statement that an entry point should start with, and the fix that puts it there."""
-    facts = cpp_file(entry)
-    file, definition = facts.syntax, facts.syntax.function_at(entry.span.start)
-    block = entry.body.span if entry.is_nested or definition is None else definition.body
-    style, tensor = _style_for(entry, facts, block)
-    name = next(fresh_names(file, Span(entry.span.start, block.end), "device_guard"))
-    statement = f"{style.type} {name}{style.argument.replace('{}', tensor or 'tensor')};"
-    is_device_code = definition is not None and not entry.is_nested and "__device__" in definition.prefix
-    if not tensor or is_device_code or not takes_cpp_include(file) or file.directives.at(block.start):
-        return statement, None
-    first = skip_space(file.flat, block.start + 1)
-    line_end = file.code.find(b"\n", block.start, first)
-    if line_end < 0 or any(comment.start < line_end < comment.end for comment in file.comments):
-        return statement, Fix((Edit.insert(block.start + 1, f" {statement}"),), False, style.headers)
-    return statement, Fix(
-        (Edit.insert(line_end + 1, f"{file.source.indent_at(first)}{statement}\n"),), False, style.headers
-    )
+def cpp_guard(entry: Function, launches: list[Path], program: Program) -> tuple[str | None, Fix | None]:
+    """Return the guard that an entry point needs, if its kind of tensor has one, and the fix for it."""
+    file, body = cpp_file(entry).syntax, _braces_of(entry)
+    named = (each for each in entry.parameters if each.name and _form_of(each))
+    tensors = [each for each in named if file.directives.is_compiled_with(each.span.end - 1, body.start)]
+    usual = _usual_style(file, tensors, program)
+    if usual is None:
+        return None, None
+    name = next(fresh_names(file, Span(entry.span.start, body.end), "device_guard"))
+    tensor, steps = gpu_tensor(tensors, entry, launches), steps_of(launches)
+    work = [*on_the_current_device(entry, program), *(each for each in steps if each.function is entry)]
+    offset = _below_checks(entry, work) or body.start + 1
+    style = _style_for(tensor, usual, entry, offset, steps) if tensor else None
+    if not tensor or not style or not _takes_a_guard(entry, work):
+        return _declaration(usual, name, "tensor"), None
+    statement = _declaration(style, name, _form_of(tensor).format(tensor.name))
+    edit = _inserted(file, offset, statement, is_first=offset == body.start + 1)
+    return statement, Fix((edit,), False, style.headers)
 
 
-def _style_for(entry: Function, facts: CppFacts, block: Span) -> tuple[_Style, str]:
-    """Return how to write the guard, and the expression for its tensor if there is a fitting one."""
-    file, branch_at = facts.syntax, facts.syntax.directives.branch_at
-    tensors = [each for each in entry.parameters if each.is_tensor and each.name]
-    tensors = [each for each in tensors if {*branch_at(each.span.end - 1)} <= {*branch_at(block.start)}]
-    plain = [each for each in tensors if _PLAIN.fullmatch(_bare_type(each))]
-    style = _usual_style(file, plain)
-    if not plain:
-        held = (
-            form.format(each.name)
-            for kind, form in _HOLDERS
-            for each in tensors
-            if kind.fullmatch(_bare_type(each))
-        )
-        return style, next(held, "") if style is _ATEN else ""
-    said_on_gpu = _said_to_be_on_gpu(entry)
-    tensor = min(plain, key=lambda each: each not in said_on_gpu)
-    style = _styles_in(facts).get((_bare_type(tensor), branch_at(entry.span.start)), style)
-    return style, tensor.name if style is not _ATEN or _is_atens(file, _bare_type(tensor)) else ""
+def _declaration(style: _Style, name: str, tensor: str) -> str:
+    return f"{style.type} {name}{style.argument.replace('{}', tensor)};"
 
 
 def _bare_type(parameter: Variable) -> str:
     return re.sub(r"\bconst\b|[&\s]", "", parameter.type)
 
 
-@lru_cache(maxsize=8)
-def _is_atens(file: CppFile, kind: str) -> bool:
-    """Tell PyTorch's tensor from another library's class of that name."""
-    if kind == "Tensor":
-        return (
-            uses_pytorch(file) or re.search(rb"\b(?:namespace|using)\s+(?:at|torch)\b", file.code) is not None
-        )
-    return kind.removeprefix("::").startswith(("at::", "torch::"))
+def _form_of(parameter: Variable) -> str:
+    return next((form for kind, form in _FORMS.items() if spells(kind, _bare_type(parameter))), "")
 
 
-def _usual_style(file: CppFile, tensors: list[Variable]) -> _Style:
+# Where the guard goes
+
+
+def _braces_of(entry: Function) -> Span:
+    definition = cpp_file(entry).syntax.function_at(entry.span.start)
+    return entry.body.span if entry.is_nested or definition is None else definition.body
+
+
+def _takes_a_guard(entry: Function, work: list[Event]) -> bool:
+    """Tell whether a function is host code, in no macro, and does all its work between its braces."""
+    file, body = cpp_file(entry).syntax, _braces_of(entry)
+    definition = None if entry.is_nested else file.function_at(entry.span.start)
+    if (definition and "__device__" in definition.prefix) or file.directives.at(body.start):
+        return False
+    return takes_cpp_include(file) and all(body.holds(event.start) for event in work)
+
+
+def _below_checks(entry: Function, work: list[Event]) -> int | None:
+    """Return the end of the last check that has only checks and plain declarations above it."""
+    file = cpp_file(entry).syntax
+    if file.words("goto", within=entry.body.span):
+        return None  # It may not jump over a declaration.
+    first_work = min(statement_in(entry.body, event) for event in work)
+    above: dict[Span, list[Event]] = {}
+    for event in entry.events:
+        if entry.body.start <= event.start < first_work.start:
+            above.setdefault(statement_in(entry.body, event), []).append(event)
+    end = None
+    for statement in sorted(above):
+        calls = [event for event in above[statement] if event.kind == "call" and not event.receiver]
+        last = statement.end - 1
+        if not _only_checks(statement, calls, entry):
+            if calls:
+                break
+        elif file.code[last] in b";}" and all(
+            file.directives.is_compiled_with(last, each.start) for each in work
+        ):
+            end = statement.end
+    return end
+
+
+def _only_checks(statement: Span, calls: list[Event], entry: Function) -> bool:
+    """Tell whether a statement only checks, or else leaves the function, as a path for the CPU does."""
+    arms = [block for block in entry.blocks if block.kind == "arm" and block.statement == statement]
+    if any(holds(_OF_A_GPU_LIBRARY, call.name) for call in calls):
+        return False
+    if arms and all(arm.leaves for arm in arms):
+        return True
+    outermost = [call for call in calls if call.is_statement or not any(map(is_check, call.holders()))]
+    return bool(outermost) and all(is_check(call) and call.is_statement for call in outermost)
+
+
+def _inserted(file: CppFile, offset: int, statement: str, *, is_first: bool) -> Edit:
+    """Put a statement after an offset: on a line of its own, if nothing but a comment follows on that one."""
+    following = skip_space(file.flat, offset)
+    line_end = file.code.find(b"\n", offset, following)
+    if line_end < 0 or any(comment.start < line_end < comment.end for comment in file.comments):
+        return Edit.insert(offset, f" {statement}")
+    is_in_branch = not is_first and file.directives.branch_at(offset) != file.directives.branch_at(following)
+    indent = file.source.indent_at(offset if is_in_branch else following)
+    return Edit.insert(line_end + 1, f"{indent}{statement}\n")
+
+
+# How it is written
+
+
+def _usual_style(file: CppFile, tensors: list[Variable], program: Program) -> _Style | None:
+    """Return the guard of the library whose tensors these are. Another's class may have the same name."""
+    if not tensors:
+        return None
     if uses_stable_abi(file):
         return _STABLE
-    is_tvm = any("TensorView" in each.type or "ffi::" in each.type for each in tensors) or file.source.has(
-        "TVM_FFI"
-    )
-    return _TVM if is_tvm else _ATEN
+    if file.source.has("TVM_FFI") or any(holds("TensorView|ffi::", each.type) for each in tensors):
+        return _TVM
+    if all(holds(r"\b(?:at|torch)::Tensor", each.type) for each in tensors):
+        return _ATEN
+    is_qualified = any(holds(r"(?<!\bat)(?<!\btorch)::Tensor", each.type) for each in tensors)
+    return _ATEN if not is_qualified and is_for_pytorch(file, program) else None
 
 
-def _said_to_be_on_gpu(entry: Function) -> set[Variable | None]:
-    negated = {id(use.term) for use in entry.uses if use.parent and use.parent.name == "not"}
-    checks = [
-        call
-        for call in entry.calls
-        if call.name == "is_cuda" or spells(r"\w*CHECK_(?:CUDA|INPUT|DEVICE)\w*", call.name)
-    ]
-    subjects = (call.term.parts[0] for call in checks if call.term.parts and id(call.term) not in negated)
-    return {
-        next((each.variable for each in subject.written() if each.variable), None) for subject in subjects
-    }
+def _style_for(
+    tensor: Variable, usual: _Style, entry: Function, offset: int, steps: list[Event]
+) -> _Style | None:
+    """Return how to write a guard at an offset. Only ATen's is right for a tensor that may be on the host."""
+    facts = cpp_file(entry)
+    above = {event for event in entry.events if event.start < offset}
+    below = [call for each in {step.function for step in steps} for call in each.calls if call not in above]
+    if ".at(" in _form_of(tensor) and any(_counts(call, tensor) for call in below):
+        return None  # The guard would throw for an empty list, which the code below may let pass.
+    is_checked = is_checked_on_gpu(tensor, above)
+    if not spells(_TENSOR, _bare_type(tensor)) or (not is_checked and any(map(asks_where, below))):
+        return usual if usual is _ATEN else None
+    if not is_checked and any(step.function.file is not facts for step in steps):
+        return usual  # A registry in another file may choose between the GPU and the host.
+    return _styles_in(facts).get(_Kind.of(tensor, entry), usual)
+
+
+def _counts(call: Event, tensors: Variable) -> bool:
+    return call.name in ("empty", "size") and call.receiver is not None and call.receiver.variable is tensors
+
+
+class _Kind(NamedTuple):
+    """A guard's style can be copied between parameters of one type, in one branch of the `#if`s."""
+
+    type: str
+    branch: tuple[int, ...]
+
+    @staticmethod
+    def of(tensor: Variable, function: Function) -> _Kind:
+        return _Kind(_bare_type(tensor), cpp_file(function).syntax.directives.branch_at(function.span.start))
 
 
 @lru_cache(maxsize=2)
-def _styles_in(facts: CppFacts) -> dict[tuple[str, tuple[int, ...]], _Style]:
-    """Return the first guard that the file makes from a tensor parameter, by that one's type and its `#if`
-    branch.
-    """
-    file, styles = facts.syntax, dict[tuple[str, tuple[int, ...]], _Style]()
+def _styles_in(facts: CppFacts) -> dict[_Kind, _Style]:
+    """Return how the file writes its first guard on each kind of tensor parameter."""
+    styles: dict[_Kind, _Style] = {}
     for function in facts.holding("Guard"):
-        for guard in guards_of(function, file, ()):
-            call, variable = guard.event, guard.variable
-            written = variable and _DEVICE_OF_ONE_TENSOR.fullmatch(
-                file.text(Span(variable.span.end, call.term.end))
-            )
-            # Its name may rest on an alias or a `using` that only that function has.
-            is_local = file.words("namespace", "using", within=Span(function.body.start, call.start))
-            kind = file.text(Span(call.statement.start, call.end))
-            if (
-                written
-                and guard.kind == "device"
-                and guard.name == call.name
-                and "::" in kind
-                and not is_local
-            ):
-                name = written[1] or written[2]
-                style = _Style(kind, re.sub(rf"\b{name}\b", "{}", written[0], count=1))
-                for parameter in (each for each in function.parameters if each.name == name):
-                    styles.setdefault((_bare_type(parameter), file.directives.branch_at(call.start)), style)
+        for guard in guards_of(function, facts.syntax, ()):
+            tensor = _tensor_of(guard)
+            if tensor and tensor.parameter and (style := _style_of(guard, tensor)):
+                styles.setdefault(_Kind.of(tensor.parameter, function), style)
     return styles
+
+
+def _tensor_of(guard: Guard) -> Term | None:
+    """Return the tensor of a device guard that is given just its device."""
+    call = guard.event
+    if guard.kind != "device" or guard.name != call.name or len(call.arguments) != 1:
+        return None
+    *steps, tensor = call.arguments[0].written()
+    return tensor if steps and all(step.name in _GIVE_A_DEVICE for step in steps) else None
+
+
+def _style_of(guard: Guard, tensor: Term) -> _Style | None:
+    call, function, file = guard.event, guard.event.function, cpp_file(guard.event.function).syntax
+    kind = file.text(Span(call.statement.start, call.end))
+    # Its name may rest on an alias, a `using` or an `#if` that only that function has.
+    has_aliases = file.words("namespace", "using", within=Span(function.body.start, call.start))
+    is_always_compiled = file.directives.is_compiled_with(call.start, function.span.start)
+    if not guard.variable or "::" not in kind or has_aliases or not is_always_compiled:
+        return None
+    before, after = Span(guard.variable.span.end, tensor.start), Span(tensor.end, call.term.end)
+    return _Style(kind, file.text(before) + "{}" + file.text(after))

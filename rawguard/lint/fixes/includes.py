@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 from rawguard.findings.source import suffix_of
 from rawguard.lint.finding import Edit
+from rawguard.lint.graph.headers import with_its_headers
+from rawguard.lint.graph.program import Program
 from rawguard.lint.syntax.cpp.directives import Branch, Directive
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.lexing import is_macro_name, skip_space
@@ -23,6 +25,18 @@ _CPP_ONLY = re.compile(
     rb"::|\b(?:namespace|template|class|constexpr|nullptr|static_cast|using)\b|<<<|\bauto\s+\w+\s*[=(]"
 )
 _PYTORCH_HEADER = re.compile(r"(ATen|c10|torch)/(?!csrc/stable/|csrc/inductor/aoti_torch/|headeronly/)")
+_PYTORCH_NAME = re.compile(rb"\b(?:at|torch|c10)\s*::|\bnamespace\s+(?:at|torch)\b|AT_DISPATCH_")
+# For a header that a fix needs, these are others that are sure to include it.
+_INCLUDED_BY = {
+    "ATen/DeviceGuard.h": (
+        "ATen/ATen.h",
+        "torch/extension.h",
+        "torch/all.h",
+        "torch/torch.h",
+        "torch/script.h",
+    ),
+    "c10/cuda/CUDAStream.h": ("ATen/cuda/CUDAContext.h", "c10/cuda/CUDAGuard.h"),
+}
 _CPP_HEADER = re.compile(rf"{_PYTORCH_HEADER.pattern}|[^.]+$|.*\.(hh|hpp|hxx|cuh)$")
 CUDA_HEADER = re.compile(r"(ATen|c10)/cuda/|cuda(_\w+)?\.h$")
 _OPENS_SOMETHING = re.compile(r"(?i)(^|[\W_])(begin|open|push|start|enter|prefix|prolog(ue)?)\.|\.(inc|def)$")
@@ -49,6 +63,25 @@ def uses_pytorch(file: CppFile) -> bool:
     """Tell whether the file includes PyTorch, and so may include c10."""
     headers = (include.header for include in file.directives.includes)
     return any(map(_PYTORCH_HEADER.match, headers)) and not uses_stable_abi(file)
+
+
+def is_for_pytorch(file: CppFile, program: Program) -> bool:
+    """Tell whether a file has PyTorch's interface. Many get it through a header of the project's."""
+    if uses_stable_abi(file):
+        return False
+    if _names_pytorch(file):
+        return True
+    first = next((each for each in with_its_headers(file, program) if _is_built_with_pytorch(each)), None)
+    return first is not None and not uses_stable_abi(first)
+
+
+def _is_built_with_pytorch(file: CppFile) -> bool:
+    return uses_pytorch(file) or uses_stable_abi(file)
+
+
+@lru_cache(maxsize=2)
+def _names_pytorch(file: CppFile) -> bool:
+    return _PYTORCH_NAME.search(file.code) is not None
 
 
 @lru_cache(maxsize=2)
@@ -120,7 +153,8 @@ class Placer:
         return self._file.directives.branch_at(use - 1)  # A line inserted at an `#if` goes above it.
 
     def is_included(self, header: str, use: int) -> bool:
-        spots = self._included.get(header[1:-1], ())
+        names = (header[1:-1], *_INCLUDED_BY.get(header[1:-1], ()))
+        spots = (spot for name in names for spot in self._included.get(name, ()))
         return any(spot.offset <= use and spot.conditions <= self.asked(use) for spot in spots)
 
     def keeps_conditions(self, header: str, use: int) -> bool:

@@ -1,45 +1,216 @@
-"""Puts the current stream where a launch or a call has the default one."""
+"""Moves work off the default stream, together with all that the default stream orders it with."""
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
 
 from rawguard.findings.source import Span
 from rawguard.lint.api import cpp as api
+from rawguard.lint.api.tables import spells
 from rawguard.lint.facts.cpp.calls import STREAM_IN_CONFIGURATION
 from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.finding import Edit, Fix
-from rawguard.lint.fixes.includes import takes_cpp_include, uses_pytorch, uses_stable_abi
-from rawguard.lint.model import Event, Function, Variable
+from rawguard.lint.fixes.includes import is_for_pytorch, takes_cpp_include
+from rawguard.lint.graph.program import Program
+from rawguard.lint.graph.streams import (
+    Stream,
+    is_companion,
+    kind_of,
+    null_streams,
+    on_named_streams,
+    stays_on_device,
+    stream_of,
+)
+from rawguard.lint.model import Event, Function, Variable, per_function
+from rawguard.lint.roles import Role
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.cpp.lexing import is_name, skip_space, skip_space_back
 
+_CURRENT, _CURRENT_HEADER = "cuda::getCurrentCUDAStream", "<c10/cuda/CUDAStream.h>"
 
-def current_stream_for(call: Event, position: int | None) -> Fix | None:
-    """`position` is that of the stream among the arguments, if the callee is the project's."""
-    file = cpp_file(call.function).syntax
-    own = next((each for each in call.function.parameters if each.is_stream), None)
+
+def stream_fix(faults: Sequence[Event], program: Program) -> Fix | None:
+    """Return the fix for some of a function's events, if all that runs with them can move as well."""
+    function = faults[0].function
+    moves = program.once(_moves, function)
+    others = program.once(_moves_around, function) if moves else None
+    if not moves or others is None:
+        return None
+    rest = {event: move for event, move in (moves | others).items() if event not in faults}
+    if not all(map(_is_reported, rest)):
+        return None
+    fix = Fix.joined([moves[event] for event in faults])
+    partners = ((event.function.path, edit) for event, move in rest.items() for edit in move.edits)
+    return fix and fix._replace(partners=tuple(partners))
+
+
+def _is_reported(event: Event) -> bool:
+    """Tell whether an event has a finding, whose fix moves it. A companion alone in its function has none."""
+    return not is_companion(event) or not all(map(is_companion, event.function.having(Role.DEFAULT_STREAM)))
+
+
+def _moves_around(function: Function, program: Program) -> dict[Event, Fix] | None:
+    """Return the moves of all that one call of the library may run with a function, if each has one."""
+    callers = [each for each in program.above([function]) if program.is_library(each.path)]
+    together = program.below([function, *callers], lambda call: bool(call.roles & Role.CALL))
+    calls = [call for each in together for call in each.calls]
+    # A library's handle is on the default stream until it is given another.
+    has_handle = any(call.callee and spells(api.HANDLE_LAUNCH, call.callee.path) for call in calls)
+    if has_handle and not any(call.roles & Role.READS_HANDLE or "SetStream" in call.name for call in calls):
+        return None
+    moves: dict[Event, Fix] = {}
+    for each in together:
+        if (own := program.once(_moves, each)) is None:
+            return None
+        moves |= own
+    return moves
+
+
+def _moves(function: Function, program: Program) -> dict[Event, Fix] | None:
+    """Return a fix for each event of a function that is on the default stream, or None if one has none."""
+    positions: dict[Event, int | None] = dict.fromkeys(function.having(Role.DEFAULT_STREAM))
+    positions.update(program.once(null_streams, function))
+    hides_a_stream = any(len(launch.configuration or ()) == 1 for launch in function.having(Role.LAUNCH))
+    if hides_a_stream or (function.unread and positions):
+        return None
+    moves = {}
+    for event, position in positions.items():
+        stream = _stream_for(event, program)
+        edits = _edits(event, position, stream) if stream else None
+        if not stream or not edits:
+            return None
+        moves[event] = Fix(edits, False, (_CURRENT_HEADER,) if _CURRENT in stream else ())
+    return moves
+
+
+# Which stream it moves to
+
+
+def _stream_for(call: Event, program: Program) -> str | None:
+    """Return the stream of a function's other work, or else its parameter, or else the current one."""
+    function, file = call.function, cpp_file(call.function).syntax
     around = file.function_at(call.start)
     if around and "__device__" in around.prefix:
         return None
-    needs: tuple[str, ...] = ()
-    if own and own.name:
-        stream = own.name if _is_visible(own, call) else ""
-    else:
-        stream = "c10::cuda::getCurrentCUDAStream()" if _is_for_pytorch(file) else ""
-        needs = ("<c10/cuda/CUDAStream.h>",)
-    given, filler = call.arguments, ""
+    in_use = [stream for work in on_named_streams(function) if (stream := stream_of(work))]
+    given = [each for each in function.parameters if _is_one_stream(each)]
+    if any(kind_of(each) is not Stream.CURRENT for each in in_use) or (given and not in_use):
+        only, *others = {each.variable for each in in_use} or given
+        is_sure = (
+            only and not others and _is_one_stream(only) and _is_set(only, call) and _is_visible(only, call)
+        )
+        return only.name if only and is_sure else None
+    if any(guard.start > call.start for guard in function.having(Role.GUARD)):
+        return None  # The stream would be that of the caller's device.
+    if local := next(_holding_current_stream(call), None):
+        return local.name
+    if not takes_cpp_include(file) or not is_for_pytorch(file, program):
+        return None
+    return f"at::{_CURRENT}()" if file.source.has("at::cuda::") else f"c10::{_CURRENT}()"
+
+
+def _is_one_stream(variable: Variable) -> bool:
+    """Tell a stream from a list of them, an optional one, or a place to put one."""
+    is_output = variable.is_parameter and variable.type.endswith("&") and "const" not in variable.type
+    kind = variable.type.removeprefix("const ").removesuffix("&").removesuffix(" const")
+    return bool(variable.name) and not is_output and spells(api.PASSES_AS_STREAM, kind)
+
+
+def _is_set(variable: Variable, call: Event) -> bool:
+    is_own = variable.is_parameter or any(
+        each.term.variable is variable for each in _declarations(call.function)
+    )
+    return is_own and all(value.end <= call.start for value in variable.values)
+
+
+def _holding_current_stream(call: Event) -> Iterator[Variable]:
+    """Yield the locals that hold the current stream at a call. A guard after one changes that stream."""
+    selections = [each.start for each in call.function.having(Role.ANY_SELECTION) if each.start < call.start]
+    for declaration in _declarations(call.function):
+        variable = declaration.term.variable
+        is_fresh = (
+            max(selections, default=0) < declaration.start and kind_of(declaration.term) is Stream.CURRENT
+        )
+        if variable and is_fresh and len(variable.values) == 1 and _is_set(variable, call):
+            yield from [variable] if _is_visible(variable, call) else ()
+
+
+def _is_visible(variable: Variable, call: Event) -> bool:
+    """Tell whether a name means a variable at a call, and every lambda on the way captures it."""
+    function, blocks = call.function, list(call.block.outward())
+    directives = cpp_file(function).syntax.directives
+    lambdas = [each for each in blocks if each.kind == "lambda" and each.start > variable.span.start]
+    declared = (each for each in _declarations(function) if each.start < call.start and each.block in blocks)
+    in_scope = [
+        *function.parameters,
+        *(parameter for block in lambdas for parameter in block.parameters),
+        *(each.term.variable for each in declared if each.term.variable),
+    ]
+    namesakes = [each for each in in_scope if each.name == variable.name]
+    if max(namesakes, key=lambda each: each.span, default=None) is not variable:
+        return False
+    # The model keeps no captures, so these are read as they are written.
+    captures = (
+        function.file.text(Span(each.test.start + 1, each.test.at - 1)) for each in lambdas if each.test
+    )
+    items = ({item.strip() for item in each.split(",")} for each in captures)
+    is_captured = all(each & {"&", "=", variable.name, f"&{variable.name}"} for each in items)
+    return is_captured and directives.is_compiled_with(variable.span.end - 1, call.start)
+
+
+@per_function
+def _declarations(function: Function) -> list[Event]:
+    return [event for event in function.events if event.kind == "declare"]
+
+
+# The edits
+
+
+def _edits(call: Event, position: int | None, stream: str) -> tuple[Edit, ...] | None:
+    """`position` is that of the stream among the arguments, if the callee is the project's."""
+    file, given, filler = cpp_file(call.function).syntax, call.arguments, ""
     if call.configuration is not None:
         given, position = call.configuration, STREAM_IN_CONFIGURATION
         filler = ", 0" if len(given) == position - 1 else ""
-    elif position is None and call.name in api.CALLS:
-        position = api.CALLS[call.name].stream or None  # The first argument is a launch's configuration.
-    if not stream or not given or position is None or len(given) + bool(filler) < position:
+    elif position is None and (row := api.CALLS.get(call.name)):
+        if row.stream is None:
+            return _made_asynchronous(call, stream)
+        position = row.stream if row.stream or row.is_companion else None  # Or it is in a configuration.
+    if not given or position is None or len(given) + bool(filler) < position:
         return None
     if position < len(given):
-        return Fix((Edit(given[position].span, stream),), False, needs)
-    return Fix((Edit.insert(_past_parentheses(file, given[-1].span), f"{filler}, {stream}"),), False, needs)
+        return (Edit(given[position].span, stream),)
+    return (Edit.insert(_past_parentheses(file, given[-1].span), f"{filler}, {stream}"),)
+
+
+def _made_asynchronous(copy: Event, stream: str) -> tuple[Edit, ...] | None:
+    """Put a blocking copy on a stream. The host must still wait for one that reads or writes its memory."""
+    file, row = cpp_file(copy.function).syntax, api.CALLS.get(f"{copy.name}Async")
+    if row is None or row.stream != len(copy.arguments):
+        return None
+    last = _past_parentheses(file, copy.arguments[-1].span)
+    edits = Edit.insert(copy.end, "Async"), Edit.insert(last, f", {stream}")
+    if "Memset" in copy.name or stays_on_device(copy):
+        return edits
+    wait = _wait_after(copy, f"{copy.name.partition('Mem')[0]}StreamSynchronize({stream})")
+    return wait and (*edits, wait)
+
+
+def _wait_after(copy: Event, wait: str) -> Edit | None:
+    """Return a statement that waits, and whose status is checked as that of the copy is."""
+    file, checker, (start, end) = cpp_file(copy.function).syntax, copy.holder, copy.statement
+    if not copy.is_statement:
+        if not (checker and checker.is_statement and len(checker.arguments) == 1):
+            return None
+        wait = f"{file.text(Span(checker.term.start, checker.end))}({wait})"
+    is_in_braces = copy.block.kind in ("function", "case") or file.code[copy.block.start] == ord("{")
+    if not is_in_braces or file.code[end - 1] != ord(";") or file.directives.macro_at(start):
+        return None
+    following = file.source.next_line_start(end)
+    is_last = not file.code[end:following].strip()
+    if not is_last or any(comment.start < following < comment.end for comment in file.comments):
+        return Edit.insert(end, f" {wait};")
+    return Edit.insert(following, f"{file.source.indent_at(start)}{wait};\n")
 
 
 def _past_parentheses(file: CppFile, span: Span) -> int:
@@ -50,37 +221,3 @@ def _past_parentheses(file: CppFile, span: Span) -> int:
         if file.parentheses.get(opening) != closing or is_name(next(file.tokens_before(opening), "")):
             return end
         start, end = opening, closing + 1
-
-
-def _is_visible(parameter: Variable, call: Event) -> bool:
-    """Tell whether no local hides a parameter at a call, and every lambda on the way captures it."""
-    function, blocks = call.function, list(call.block.outward())
-    lambdas = [
-        block
-        for block in blocks
-        if block.kind == "lambda" and block is not function.body and block.start > function.body.start
-    ]
-    captures = (
-        function.file.text(Span(block.test.start + 1, block.test.at - 1)) for block in lambdas if block.test
-    )
-    declared = [
-        event.term.last_name
-        for event in _declarations(function)
-        if event.start < call.start and event.block in blocks
-    ]
-    is_hidden = parameter.name in (*declared, *(each.name for block in lambdas for each in block.parameters))
-    return not is_hidden and all(
-        re.search(rf"^ ?[&=] ?(,|$)|\b{parameter.name}\b", each) for each in captures
-    )
-
-
-@lru_cache(maxsize=2)
-def _declarations(function: Function) -> list[Event]:
-    return [event for event in function.events if event.kind == "declare"]
-
-
-@lru_cache(maxsize=2)
-def _is_for_pytorch(file: CppFile) -> bool:
-    """Tell whether a file can include c10. Many get PyTorch through a header of the project's."""
-    names_it = re.search(rb"\b(?:at|torch|c10)\s*::|AT_DISPATCH_", file.code) is not None
-    return (uses_pytorch(file) or (names_it and not uses_stable_abi(file))) and takes_cpp_include(file)

@@ -121,7 +121,7 @@ class CppCalls:
     def _bound(self, call: Call) -> list[Function]:
         """Return the functions that a binding names. A constructor has no address, so it is none of them."""
         named = (function for group in self.named(call) for function in group)
-        return [function for function in named if function.scope[-1:] != (function.name,)]
+        return [each for each in named if not (each.traits & Trait.METHOD and each.scope[-1] == each.name)]
 
     def binders(self, word: str) -> Iterator[Function]:
         """Yield the functions that may bind or file something, and that hold a word."""

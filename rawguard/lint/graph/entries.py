@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from rawguard.lint.api.tables import holds
 from rawguard.lint.graph.program import Program, Question
 from rawguard.lint.graph.search import Path, Search
 from rawguard.lint.model import MODULE, NESTED, Event, Function, Trait, Variable, passed
@@ -17,6 +18,7 @@ Passes = Callable[[Event, list[Origin]], set[Variable] | None]
 
 
 _LAUNCHES = Question(Role.LAUNCH)
+_FRAMEWORK_TENSOR = r"(?:(?<![\w:])|\b(?:at|torch|stable|ffi)::)I?Tensor|(?:tensor|variable)_list|autograd::"
 
 
 class Way(NamedTuple):
@@ -93,6 +95,15 @@ def entry_leads(functions: list[Function], program: Program) -> list[Function]:
     ]
     launchers = program.below((each for each in functions if each.is_python), _may_pass_a_tensor)
     return [*launchers, *bound, *program.above(each for each in own if program.reaches(_LAUNCHES, each))]
+
+
+def takes_own_tensors(function: Function) -> bool:
+    """Tell whether a C++ function's tensors are of no framework's class.
+
+    A project with a tensor class of its own has its own ways with devices and streams, too.
+    """
+    types = [each.type for each in function.parameters if each.is_tensor]
+    return bool(types) and not any(holds(_FRAMEWORK_TENSOR, each) for each in types)
 
 
 def _may_pass_a_tensor(call: Event) -> bool:

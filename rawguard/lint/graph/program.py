@@ -105,11 +105,11 @@ class Program:
 
     @traced
     def file_named(self, name: str, user: str) -> str | None:
-        """Return the file with a base name that lies beside another, or else the only one in the project."""
+        """Return the file at a path from another's folder, or else the only one whose path ends so."""
         self.trace.note(LAYOUT)
         paths = [path for path in self.files.project.paths if path.endswith(os.sep + name)]
-        beside = os.path.join(os.path.dirname(user), name)
-        return beside if beside in paths else paths[0] if len(paths) == 1 else None
+        beside = os.path.normpath(os.path.join(os.path.dirname(user), name))
+        return beside if beside in self.files.project.paths else paths[0] if len(paths) == 1 else None
 
     @traced
     def selects_devices(self) -> bool:

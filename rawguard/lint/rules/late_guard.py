@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rawguard.findings.catalog import Severity
 from rawguard.lint.api import habits
 from rawguard.lint.api.tables import holds
 from rawguard.lint.finding import Finding, at
 from rawguard.lint.fixes.late_guards import fix_for
+from rawguard.lint.graph.processes import has_one_gpu_per_process
 from rawguard.lint.graph.program import Program, Question
 from rawguard.lint.model import Event, Function
 from rawguard.lint.roles import Role
@@ -16,7 +18,8 @@ from rawguard.lint.rule import Rule
 PAGE = """
 A read of the current stream, device properties or library handle, with no device argument, before
 the function's first device guard. A call to a function of the project's that makes such a read
-counts too. A finding with only properties among its reads is a warning.
+counts too. A finding with only properties among its reads is a warning, or a hint if the project gives
+each process one GPU.
 
 Left alone: a read before a stream guard, a stream that is only waited on or given to an event, a
 read of the current device's index, and lambdas and nested functions, which run later.
@@ -67,8 +70,8 @@ def attend(q, k):
 
 ## Fix
 
-Where the guard's device comes straight from a parameter, an unsafe fix moves the guard above the
-read in C++, and passes that device to the read in Python.
+In C++ an unsafe fix moves the read below the guard, or else the guard above the read if it needs no check
+that stands between them. In Python it passes the guard's device to the read, if that is a parameter's.
 """
 
 _WHAT = {
@@ -97,10 +100,10 @@ def check(function: Function, program: Program) -> Iterator[Finding]:
     if guard and guard.roles & Role.GUARD and guard.until > guard.end:
         before = (event for event in function.marked if event.start < guard.start and event.leads_to(guard))
         if reads := [path for event in before if (path := program.summary(_READS, event))]:
-            yield _finding(guard, reads)
+            yield _finding(guard, reads, program)
 
 
-def _finding(guard: Event, reads: list[tuple[Event, ...]]) -> Finding:
+def _finding(guard: Event, reads: list[tuple[Event, ...]], program: Program) -> Finding:
     """Each read is a path of calls, from the guard's function to the one that reads."""
     first = reads[0]
     what = next(name for role, name in _WHAT.items() if first[-1].roles & role)
@@ -114,9 +117,16 @@ def _finding(guard: Event, reads: list[tuple[Event, ...]]) -> Finding:
         "Move the guard above this line, or give the read the device as an argument.",
         fix_for([read[0] for read in reads], guard),
         labels,
-        severity="warning" if all(read[-1].roles & Role.READS_PROPERTIES for read in reads) else None,
+        severity=_severity(reads, program),
         subject=(guard.function.qualified_name, "guard"),
     )
+
+
+def _severity(reads: list[tuple[Event, ...]], program: Program) -> Severity | None:
+    """Another device's properties differ only on a machine with two kinds of GPU."""
+    if not all(read[-1].roles & Role.READS_PROPERTIES for read in reads):
+        return None
+    return "hint" if has_one_gpu_per_process(program) else "warning"
 
 
 def leads(functions: list[Function], program: Program) -> list[Function]:

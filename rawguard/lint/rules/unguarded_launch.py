@@ -8,11 +8,14 @@ from itertools import islice
 from rawguard.lint.api.tables import holds
 from rawguard.lint.finding import Finding, Gap, at, few
 from rawguard.lint.fixes.cpp_guards import cpp_guard
-from rawguard.lint.fixes.python_guards import python_guard
-from rawguard.lint.graph.entries import entry_leads, ways_in
+from rawguard.lint.fixes.cpp_tensors import takes_only_host_tensors
+from rawguard.lint.fixes.python_guards import is_for_cupy, python_guard
+from rawguard.lint.graph.entries import Way, entry_leads, takes_own_tensors, ways_in
+from rawguard.lint.graph.processes import has_one_gpu_per_process
 from rawguard.lint.graph.program import Binding, Program, Question
 from rawguard.lint.graph.search import Path, Search, step_labels
 from rawguard.lint.model import Event, Function, Trait, Variable
+from rawguard.lint.paths import is_library_path
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
 from rawguard.lint.values.origins import Origin, origins_given
@@ -25,11 +28,11 @@ path and each launch.
 - In C++ an entry point takes a tensor and is bound: by pybind11, nanobind, `TORCH_LIBRARY`,
   `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a call of CUB, Thrust,
   CUTLASS or cuBLAS, or any library call that is handed a stream or a handle. It is not reported if all its
-  callers in the project's Python guard it.
+  callers in the project's Python guard it or serve a `backward`, or if all its tensors must be on the host.
 - In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor, or a call of native
   code with its pointer and a stream. An entry point is a `forward`, a custom operator, or a public function
   that the library does not call itself. `backward` is spared, since autograd runs it on the right device.
-  These findings are warnings: a project with one device in each process does not need the guard.
+  These findings are warnings.
 
 A guard is one of c10's, PyTorch's, CuPy's or rawguard's, a call that selects a device, a check that the
 tensor is on the current device, a name under `guards` in the config, or a macro, class, decorator or
@@ -86,29 +89,42 @@ def _scale(x, by): ...
 
 
 def scale(x, by):
-    with torch.cuda.device_of(x):
+    with torch.cuda.device(x.device):
         _scale[(x.numel(),)](x, by)
 ```
 
 ## Fix
 
-In C++ it starts the entry point with a guard, in the style of the file's other guards. In Python it puts
-the launch under a `with`. Both are unsafe, because the tensor that they name may not be the one whose
-device matters.
+It [writes the guard](../fixes.md#guards): in C++ below the entry point's checks, and in Python as a `with`
+around the launches and all else that needs their device. Both are unsafe, because the tensor that they name
+may not be the one whose device matters.
+
+## Which findings are hints
+
+A finding is a hint where the callers are likely to select the device:
+
+- The project gives each process one GPU, as its library calls `set_device` and does not undo that. In C++ the
+  finding stays an error if the project has guards all the same, in one file for every four with kernels.
+- The entry point is named for a backward pass, and no Python is seen to call it from anywhere else.
+- In C++ it serves a collective, takes tensors of the project's own class, or lies among tests or examples.
+- In Python the launch is on CuPy's arrays, all of whose functions work on the current device.
 
 ## Which calls are followed
 
 Where a name could mean several functions, it is followed if they all launch. Between functions of one name
-in different folders, it takes the one nearest to the caller. A launch with no guard that no entry
-point is seen
-to reach, as behind a virtual call or an excluded file, is listed as a [gap](../linter.md#gaps).
+in different folders, it takes the one nearest to the caller. A launch with no guard that no entry point is
+seen to reach, as behind a virtual call or an excluded file, is listed as a [gap](../linter.md#gaps).
 """
 
 _LAUNCHES = Question(Role.LAUNCH, among=lambda function, program: [*program.unguarded(function, False)])
-# A project with a tensor class of its own has its own ways with devices, too.
-_FRAMEWORK_TENSOR = r"(?:(?<![\w:])|\b(?:at|torch|stable|ffi)::)I?Tensor"
 _OTHER_HARDWARE = r"(?i)(?<![a-z])(?:ascend|npu|xpu|hpu|tpu|mlu|mps|cpu)(?![a-z])"
+_BACKWARD = r"(?i)backward|(?<![a-z])bwd?(?![a-z])"
+_USUAL_GUARDS = ("CUDAGuard", "OptionalCUDAGuard", "CUDADeviceGuard", "DeviceGuard", "OptionalDeviceGuard")
+_KERNEL_FILES_PER_GUARD = 4
+_COLLECTIVE = r"(?i)nccl|nvshmem|world_size|ranks|per_rank"
 _MOST_CALLERS = 6
+_MOST_WAYS = 4
+_MOST_CALLS_UP = 2
 _OUTCOME = "with no device guard, so the work runs on the current device even if the tensors are on another"
 
 
@@ -121,7 +137,7 @@ def check(function: Function, program: Program) -> Iterator[Finding | Gap]:
     if bindings := program.bindings_of(function):
         reached = program.below([function], lambda call: bool(call.roles & Role.CALL))
         yield from (gap._replace(is_closed=True) for each in reached if (gap := program.once(_gap, each)))
-        if launches := list(_launches_from(function, program)):
+        if (launches := list(_launches_from(function, program))) and not takes_only_host_tensors(function):
             yield from (_of_entry(binding, launches, program) for binding in bindings)
 
 
@@ -172,35 +188,51 @@ def _launches_from(entry: Function, program: Program) -> Iterator[Path]:
 
 def _of_entry(binding: Binding, launches: list[Path], program: Program) -> Finding:
     entry, calls = binding.function, list(islice(program.python_callers(binding), _MOST_CALLERS))
-    unguarded = [
-        call for call in calls if program.is_open(call) and _may_be_unguarded(call.function, program)
-    ]
+    unguarded = [call for call in calls if _may_be_unguarded(call, program)]
     labels = [at(binding.event, "bound here")]
-    labels += [
-        at(call, "called from Python with no guard")
-        for call in unguarded
-        if not call.function.traits & Trait.BACKWARD
-    ]
+    labels += [at(call, "called from Python with no guard") for call in unguarded]
     labels += step_labels((launch.before for launch in launches), "{} gets here with no guard")
     labels += [at(launch.event, "launched here", is_fault=True) for launch in launches]
-    statement, fix = cpp_guard(entry)
-    types = [each.type for each in entry.parameters if each.is_tensor]
+    statement, fix = cpp_guard(entry, launches, program)
+    example = f", such as `{statement}`" if statement else " for its tensors' device"
+    is_for_autograd = not unguarded and holds(_BACKWARD, f"{entry.plain_name} {binding.exported}")
     return Finding(
         at(entry, "takes a tensor, and has no guard"),
         f"{entry.title if entry.plain_name else 'this bound lambda'} launches {_OUTCOME}",
-        f"Start it with a guard, such as `{statement}`. "
-        "A guard of the project's own goes under `guards` in the config.",
+        f"Start it with a guard{example}. A guard of the project's own goes under `guards` in the config.",
         fix,
         labels,
-        severity="warning" if types and not any(holds(_FRAMEWORK_TENSOR, each) for each in types) else None,
+        severity="hint" if is_for_autograd or _may_do_without(entry, launches, program) else None,
         subject=(entry.qualified_name, entry.plain_name or binding.exported),
         is_excused=0 < len(calls) < _MOST_CALLERS and not unguarded,
     )
 
 
-def _may_be_unguarded(function: Function, program: Program) -> bool:
-    """Tell whether a Python function has no caller, or one that does not guard it."""
-    return not any(program.callers(function)) or any(map(program.is_open, program.callers(function)))
+def _may_be_unguarded(call: Event, program: Program) -> bool:
+    """Tell whether a Python call can be reached with no guard, other than through a `backward`."""
+
+    def is_open(event: Event) -> bool:
+        return program.is_open(event) and not event.function.outermost.traits & Trait.BACKWARD
+
+    def onward(callee: Function, _: Path | None) -> Iterator[tuple[Event, Function]]:
+        return ((each, each.function) for each in program.callers(callee) if is_open(each))
+
+    reached = Search([call.function] if is_open(call) else [], onward)
+    return any(
+        (path and path.length >= _MOST_CALLS_UP) or not any(program.callers(each)) for each, path in reached
+    )
+
+
+def _may_do_without(entry: Function, launches: list[Path], program: Program) -> bool:
+    """Tell whether a C++ entry point is of a kind whose callers select the device."""
+    names = [*(each.name for each in entry.parameters), *(launch.event.name for launch in launches)]
+    if takes_own_tensors(entry) or any(holds(_COLLECTIVE, name) for name in names):
+        return True
+    guarding = {path for name in _USUAL_GUARDS for path in program.files.with_word(name, "cpp")}
+    has_habit = len(guarding) * _KERNEL_FILES_PER_GUARD >= len(program.files.with_word("__global__", "cpp"))
+    return not is_library_path(entry.path, program.root) or (
+        not has_habit and has_one_gpu_per_process(program)
+    )
 
 
 def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:
@@ -218,23 +250,32 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:
         return
     launches = [launch for launch in _open_launches(function, program) if any(origins_given(launch))]
     parameters = {origin.parameter for launch in launches for origin in origins_given(launch)}
-    if launches and (way := next(ways_in(function, parameters, passes, program), None)):
-        entry, calls, _ = way
-        labels = [at(entry, "takes a tensor, and has no guard")]
-        labels += [at(call, f"{call.function.title} gets here with no guard") for call in calls]
-        labels += [at(launch, "launched here", is_fault=True) for launch in launches]
-        yield Finding(
-            at(launches[0], "launched here"),
-            f"{function.title} launches {_OUTCOME}",
-            "Launch under `with torch.cuda.device_of(tensor):`. A context manager or decorator from another "
-            "project goes under `guards` in the config.",
-            python_guard(launches),
-            labels,
-            severity="warning",
-            subject=(function.qualified_name, function.plain_name),
-        )
+    ways = list(islice(ways_in(function, parameters, passes, program), _MOST_WAYS)) if launches else []
+    if ways:
+        yield _of_python_launches(launches, ways, program)
     elif launches and not guarded and not function.traits & Trait.BACKWARD:
         yield from filter(None, [_unreached(launches[0])])
+
+
+def _of_python_launches(launches: list[Event], ways: list[Way], program: Program) -> Finding:
+    function, entries = launches[0].function, dict.fromkeys(way.start for way in ways)
+    steps = dict.fromkeys(call for way in ways for call in way.calls)
+    labels = [at(entry, "takes a tensor, and has no guard") for entry in entries]
+    labels += [at(call, f"{call.function.title} gets here with no guard") for call in steps]
+    labels += [at(launch, "launched here", is_fault=True) for launch in launches]
+    statement, fix = python_guard(launches, program)
+    # All of CuPy works on the current device, so its users select that themselves.
+    is_hint = is_for_cupy(launches[0]) or all(holds(_BACKWARD, entry.name) for entry in entries)
+    return Finding(
+        at(launches[0], "launched here"),
+        f"{function.title} launches {_OUTCOME}",
+        f"Launch under `{statement}`. A context manager or decorator from another project goes under "
+        "`guards` in the config.",
+        fix,
+        labels,
+        severity="hint" if is_hint or has_one_gpu_per_process(program) else "warning",
+        subject=(function.qualified_name, function.plain_name),
+    )
 
 
 RULE = Rule(

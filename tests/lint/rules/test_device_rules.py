@@ -65,7 +65,7 @@ def test_default_stream_in_code_that_has_streams(project):
         "tests/test_a.cu": "void forgets(float* p, cudaStream_t s) { k<<<1, 1>>>(p); }",
     }
     findings = project.assert_marked("default-stream", files)
-    assert [finding["path"] for finding in findings if finding["severity"] == "warning"] == ["habit.cu"]
+    assert [finding["path"] for finding in findings if finding["severity"] == "hint"] == ["habit.cu"]
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_fix_guards_the_first_tensor_once(project):
     opening = "void scale(int n, const at::Tensor& x) {\n"
     guard = "  const at::OptionalDeviceGuard device_guard(at::device_of(x));\n"
     fixed = project.fixed("ops.cu", head + opening + launches, "--unsafe-fixes")
-    assert fixed == f"{head}#include <ATen/DeviceGuard.h>\n{opening}{guard}{launches}"
+    assert fixed == f"{head}{opening}{guard}{launches}"
     assert project.findings() == []
 
 
@@ -274,3 +274,42 @@ def test_libraries_that_are_handed_no_stream(project):
     """
     project.assert_marked("default-stream", {"bind.cpp": BINDING, "ops.cu": code})
     project.assert_marked(RULE, {"ops.cu": code.replace("// ordered", "// !")})
+
+
+@pytest.mark.parametrize(("caller", "reported"), [("backward", False), ("forward", True)])
+def test_autograd_guards_what_only_a_backward_calls(project, caller, reported):
+    python = f"""
+        import torch, ext
+        def _helper(x): ext.scale(x)
+        class F(torch.autograd.Function):
+            @staticmethod
+            def {caller}(ctx, x): _helper(x)
+    """
+    project.assert_marked(RULE, extension(entry("launch(p);"), reported=reported, api_py=python))
+
+
+def test_tensors_that_must_be_on_the_host_have_no_device_to_select(project):
+    project.assert_marked(RULE, extension(entry("TORCH_CHECK(x.is_cpu()); launch(p);"), reported=False))
+
+
+WORKER = "import torch\ndef start(rank):\n    torch.cuda.set_device(rank)\n"
+
+
+@pytest.mark.parametrize(
+    ("others", "severities"),
+    [
+        ({}, ["warning", "error"]),
+        ({"worker.py": WORKER}, ["hint", "hint"]),
+        ({"tests/worker.py": WORKER}, ["warning", "error"]),
+        ({"worker.py": WORKER.replace("rank", "previous")}, ["warning", "error"]),
+        ({"worker.py": WORKER, "more.cu": "void g() { CUDAGuard on(1); }"}, ["hint", "error"]),
+    ],
+)
+def test_a_project_with_one_gpu_for_each_process_gets_hints(project, others, severities):
+    files = {
+        "a.py": "import triton\ndef f(x):\n    kernel[(x.numel(),)](x)\n",
+        "ops.cu": f"__global__ void k() {{}}\n{entry('k<<<1, 1, 0, s>>>();')}\n{BINDING}",
+    }
+    for name, code in (files | others).items():
+        project.write(name, code)
+    assert [each["severity"] for each in project.findings("--select", RULE)] == severities

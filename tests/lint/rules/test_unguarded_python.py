@@ -139,8 +139,8 @@ def test_fix_wraps_each_launch_and_keeps_comments_and_strings(project):
     after = KERNEL + textwrap.dedent('''
         def f(x, y=None):
             n = x.numel()
-            with torch.cuda.device_of(x):
-            # rawguard: ignore[unchecked-strides]: checked above
+            with torch.cuda.device(x.get_device()):
+                # rawguard: ignore[unchecked-strides]: checked above
                 kernel[(n,)](  # why
                     x, """a
         b""",
@@ -173,3 +173,10 @@ def test_a_launch_is_known_by_its_grid_or_its_stream(project):
             def forward(self, n: int): kernel[(1,)](n)
     """
     project.assert_marked(RULE, {"a.py": KERNEL + textwrap.dedent(code)})
+
+
+def test_each_way_in_is_labelled(project):
+    files = package(IMPORT + "def f(x): _launch(x)", reported=True)
+    files["src/pkg/more.py"] = IMPORT + "def g(x): _launch(x)"
+    findings = project.assert_marked(RULE, files)
+    assert project.findings("src/pkg/api.py") == project.findings("src/pkg/more.py") == findings

@@ -53,7 +53,8 @@ def give_roles(call: Event, file: CppFile) -> None:
     elif not (call.receiver and call.name in api.PLAIN_METHODS):
         row, targets = row_of(call), _targets(call, file)
         roles = _of_library_launch(call, file) or (_of_row(call, row) if row else Role.CALL if targets else 0)
-        if (row is None or row.stream) and _may_launch(call) and any(map(is_stream, call.arguments)):
+        takes_work = row is None or (row.stream and not row.is_companion)
+        if takes_work and _may_launch(call) and any(map(is_stream, call.arguments)):
             roles |= Role.HANDS_ON_STREAM if roles & Role.CALL else Role.LAUNCH
         call.roles, call.targets = roles and roles | call.roles, targets
 
@@ -211,7 +212,8 @@ def _only_asks_for_room(call: Event) -> bool:
     """Tell whether this is the first of CUB's two calls, whose scratch space is still null."""
     room = call.argument(0)
     is_repeated = any(other.name == call.name and other.start > call.start for other in call.function.calls)
-    return room is None or is_null(room) or UNSET in room.traits or is_repeated
+    is_a_query = is_repeated or holds(api.ASKS_FOR_ROOM, call.function.name)
+    return is_a_query or room is None or is_null(room) or UNSET in room.traits
 
 
 def _is_thrust_on_gpu(call: Event, file: CppFile) -> bool:

@@ -75,11 +75,9 @@ def _is_stream_type(written: str) -> bool:
 @PerTerm(meanwhile=False)
 def _holds_stream(term: Term) -> bool:
     if term.event:
-        is_named = term.name.endswith(("Stream", "stream", "AsCUDA")) or (term.kind, term.name) == (
-            "method",
-            "on",
-        )
-        return is_named or bool(term.event.roles & Role.READS_HANDLE)
+        is_named = term.name.endswith(("Stream", "stream", "AsCUDA", api.POOLED_STREAM))
+        is_policy = (term.kind, term.name) == ("method", "on")  # Thrust's
+        return is_named or is_policy or bool(term.event.roles & Role.READS_HANDLE)
     return term.kind != "attribute" and any(map(is_stream, term.choices))
 
 

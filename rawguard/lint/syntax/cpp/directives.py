@@ -87,6 +87,10 @@ class Directives:
         directive = self._last_before(offset)
         return directive.branch if directive else ()
 
+    def is_compiled_with(self, offset: int, other: int) -> bool:
+        """Tell whether the code at an offset is compiled in every build that compiles the code at another."""
+        return set(self.branch_at(offset)) <= set(self.branch_at(other))
+
     def flatten(self) -> bytes:
         """Return the code as one program: no directives, nothing under `#if 0`, and every other branch.
 
