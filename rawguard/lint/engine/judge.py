@@ -18,7 +18,7 @@ from rawguard.lint.graph.files import Files, Project
 from rawguard.lint.graph.program import Program
 from rawguard.lint.graph.screens import Needs
 from rawguard.lint.model import MODULE, File, Function
-from rawguard.lint.paths import is_library_path
+from rawguard.lint.paths import is_library_path, is_program_file
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
 
@@ -72,6 +72,8 @@ class Judge:
 
     def _results(self, name: str, file: Facts, *, with_leads: bool) -> Iterator[Finding | Gap]:
         listing = listings()[name]
+        if listing.is_for_libraries and file.is_python and is_program_file(file.path):
+            return
         may_start_here = self._may_start_in(file, listing.is_for_libraries)
         roots = self._roots(file, listing.needs) if may_start_here else []
         pieces = file.compiled if file.is_python and not listing.crosses_files else []

@@ -85,9 +85,10 @@ class Workspace:
         if (table := screens.table(is_python, self._roles, guards)).may_match(source.data):
             record.signs = table.signs_in(source.data, words)
             record.roles = table.roles_of(record.signs)
-        table = screens.table(False, self._roles, guards)
-        if is_python and table.may_match(source.data) and _may_compile_cpp(source, words):
-            record.roles |= table.roles_of(table.signs_in(source.data, words))
+        if is_python and (words is None or not words.isdisjoint(_COMPILERS)):  # It may hold C++ in strings.
+            table = screens.table(False, self._roles, guards)
+            if table.may_match(source.data) and any(map(source.has, COMPILERS)):
+                record.roles |= table.roles_of(table.signs_in(source.data, words))
         if calls_wrappers(source):
             record.roles |= Role.WRAPPERS
         # A file that no rule looks at is surveyed about as fast as it is hashed.
@@ -151,7 +152,3 @@ class Workspace:
     def _version_of(self, path: str) -> Hashable:
         content = self.overlays[path] if path in self.overlays else stamp_of(path) or object()
         return content, self.config_for(path).guards, self._roles
-
-
-def _may_compile_cpp(source: Source, words: set[bytes] | None) -> bool:
-    return any(map(source.has, COMPILERS)) if words is None else not words.isdisjoint(_COMPILERS)

@@ -11,7 +11,7 @@ from rawguard.findings.source import suffix_of
 from rawguard.lint.facts.cpp.calls import UNKNOWN_CLASS, function_named
 from rawguard.lint.facts.cpp.file import CppFacts, cpp_file
 from rawguard.lint.facts.cpp.streams import may_be_several
-from rawguard.lint.graph.files import Files, Wanted
+from rawguard.lint.graph.files import BINDERS, Files, Wanted
 from rawguard.lint.graph.trace import traced
 from rawguard.lint.model import CALL_OPERATOR, MODULE, NESTED, Event, Function, Term, Trait, passed
 from rawguard.lint.roles import Role
@@ -125,7 +125,7 @@ class CppCalls:
 
     def binders(self, word: str) -> Iterator[Function]:
         """Yield the functions that may bind or file something, and that hold a word."""
-        for path in self.files.with_word(word, "cpp"):
+        for path in self.files.with_word(word, BINDERS):
             self.trace.note(path)
             for name in self._binders_in(path):
                 file = self.files.open(path)
@@ -136,11 +136,7 @@ class CppCalls:
 
     @traced
     def _binders_in(self, path: str) -> list[str]:
-        return (
-            self.files.screen(self.files.use(path)).roots([[Role.BINDS]])
-            if self.files.may_have(path, Role.BINDS)
-            else []
-        )
+        return self.files.screen(self.files.use(path)).roots([[Role.BINDS]])
 
     def named(self, call: Call) -> list[list[Function]]:
         caller = call.caller

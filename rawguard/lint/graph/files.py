@@ -25,6 +25,8 @@ from rawguard.lint.syntax.words import as_bytes
 if TYPE_CHECKING:
     from rawguard.lint.config import Config
 
+BINDERS = "binders"  # the C++ files that may export a function, among which most calls in Python are sought
+
 
 class Project(NamedTuple):
     """What the engine knows of a project."""
@@ -60,24 +62,30 @@ class Files:
         self._defined = project.shelf.defined
         self._open = project.shelf.files
         self._screens = project.shelf.screens
-        self._unreadable: dict[str, dict[str, str]] = {}  # for each language that is indexed, with the cause
+        self._unreadable: dict[str, dict[str, str]] = {}  # for each index that is made, with the cause
 
     def prepare(self) -> None:
-        for language in ("cpp", "python"):
-            self._index(language).prepare()
+        for kind in ("cpp", "python", BINDERS):
+            self._index(kind).prepare()
 
-    def _index(self, language: str) -> Index:
-        """Return the index of a language's files, less Python's tests and notebooks."""
-        project, indexes = self.project, self.project.shelf.indexes
-        if language not in self._unreadable:
-            index, self._unreadable[language] = indexes.setdefault(language, Index()), {}
-            own = (path for path in project.paths if path not in index and language_of(path) == language)
+    def _index(self, kind: str) -> Index:
+        """Return the index of a language's files, less Python's tests and notebooks, or that of `BINDERS`."""
+        indexes = self.project.shelf.indexes
+        if kind not in self._unreadable:
+            index, self._unreadable[kind] = indexes.setdefault(kind, Index()), {}
+            language = "cpp" if kind == BINDERS else kind
+            own = (path for path in self.project.paths if path not in index and language_of(path) == language)
             for path in (path for path in own if language == "cpp" or not is_program_file(path)):
                 try:
-                    index.add(path, project.words.get(path) or project.load(path).data)
+                    index.add(path, self._text_to_index(path, kind))
                 except FileError as error:
-                    self._unreadable[language][path] = str(error)
-        return indexes[language]
+                    self._unreadable[kind][path] = str(error)
+        return indexes[kind]
+
+    def _text_to_index(self, path: str, kind: str) -> bytes:
+        if kind == BINDERS and not self.may_have(path, Role.BINDS):
+            return b""
+        return self.project.words.get(path) or self.project.load(path).data
 
     @contextmanager
     def for_a_while(self, path: str) -> Iterator[Facts]:
@@ -142,12 +150,11 @@ class Files:
 
     def may_have(self, path: str, roles: int) -> bool:
         """Tell whether a file may hold a sign of these roles, without opening it if it has been surveyed."""
+        is_python, guards = language_of(path) != "cpp", self.project.config_for(path).guards
         if (known := self.project.signs.get(path)) is None:
-            return bool(self.screen(self.open(path)).roles & roles)
-        table = screens.table(
-            language_of(path) != "cpp", self.project.roles, self.project.config_for(path).guards
-        )
-        return bool(table.roles_of(known) & roles)
+            table = screens.table(is_python, roles, guards)
+            return bool(table.signs_in(self.project.load(path).data))
+        return bool(screens.table(is_python, self.project.roles, guards).roles_of(known) & roles)
 
     def roots(self, file: Facts, needs: screens.Needs) -> list[str]:
         """Return the names of a file's functions that may meet a rule's needs."""
@@ -178,11 +185,11 @@ class Files:
                     yield path
         self.trace.note(ANY_CHANGE)
 
-    def with_word(self, word: str, language: str, note: str = MENTIONS) -> list[str]:
-        """Return the files in which a word stands, be it in a comment."""
+    def with_word(self, word: str, kind: str, note: str = MENTIONS) -> list[str]:
+        """Return the files of a language, or the `BINDERS`, in which a word stands, be it in a comment."""
         self.trace.note(note + word)
-        found = self._index(language).with_word(word)
-        for path, cause in self._unreadable[language].items():
+        found = self._index(kind).with_word(word)
+        for path, cause in self._unreadable[kind].items():
             self.trace.note(path)
             self.trace.note(Gap(path, 0, cause, is_large=True))
         return found

@@ -15,7 +15,7 @@ from rawguard.lint.graph.modules import Modules
 from rawguard.lint.graph.notes import LAYOUT
 from rawguard.lint.graph.trace import traced
 from rawguard.lint.model import MODULE, NESTED, Event, Function
-from rawguard.lint.paths import is_library_path
+from rawguard.lint.paths import is_library_path, is_program_file
 from rawguard.lint.roles import Role
 from rawguard.lint.values.names import BASES, OWN
 
@@ -64,6 +64,8 @@ class PythonCalls:
         self.trace.note(LAYOUT)
         search = _Search(self, self._modules)
         called = (function for each in search.objects(path, name) for function in search.when_called(each))
+        if not is_program_file(path):  # So a test can take no part in a finding of the library's.
+            called = (function for function in called if not is_program_file(function.path))
         return [
             function
             for each in dict.fromkeys(called)

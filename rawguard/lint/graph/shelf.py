@@ -21,7 +21,7 @@ class Shelf:
         self.defined: dict[str, set[bytes]] = {}  # the names that each C++ file seems to define
         self.roles: dict[str, int] = {}  # of the signs in each file
         self.calls_wrappers: dict[str, bool] = {}
-        self.indexes: dict[str, Index] = {}  # by language
+        self.indexes: dict[str, Index] = {}  # by the kind of their files
         self._versions: Mapping[str, Hashable] = {}
 
     def keep_current(self, versions: Mapping[str, Hashable]) -> None:

@@ -332,3 +332,18 @@ def test_a_global_of_a_class_with_no_name_serves_all_devices(project):
         }
     """
     project.assert_marked("cached-device-state", {"a.cu": code})
+
+
+def test_a_test_file_takes_no_part_in_a_finding_of_the_librarys(project):
+    project.write("lib/__init__.py", "import torch\n\ndef use(rank):\n    torch.cuda.set_device(rank)\n")
+    project.write(
+        "lib/start.py",
+        "import threading\nfrom . import work\n\ndef go():\n    threading.Thread(target=work.run).start()\n",
+    )
+    project.write(".git/HEAD", "")
+    work = project.write("lib/work.py", "import torch\n\ndef run():\n    torch.cuda.synchronize()\n")
+    assert len(project.findings("--select", "thread-without-device", work)) == 1
+    test = work.rename(work.with_name("work_test.py"))
+    project.write("lib/work.py", "from .work_test import run\n")
+    assert project.findings("--select", "thread-without-device", test) == []
+    assert project.findings("--select", "thread-without-device") == []
