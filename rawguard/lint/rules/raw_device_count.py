@@ -26,7 +26,8 @@ with no GPU, in the same way as on one whose driver is broken, so callers either
 or hide the second.
 
 In a project that has no [wrappers](../linter.md#severity), the call is a hint in tests and examples, if
-its status is read or its error is caught, and if CuPy's count only serves to use the devices.
+its status is read or its error is caught, if CuPy's count only serves to use the devices, and if C++ only
+gives it another name.
 
 ## Example
 
@@ -77,7 +78,8 @@ def check_file(file: Facts, functions: Iterable[Function], program: Program) -> 
             f"raw `{use.title}` initialises {platform}, which breaks fork, and fails where there is no GPU"
         )
         advice, fix = cure_for(use, None, program.config(file.path).wrappers)
-        is_harmless = is_program or (use.call is not None and handles_failure(use.call))
+        # In C++ a name that is not called is an alias, whose users may well handle the error.
+        is_harmless = is_program or (handles_failure(use.call) if use.call else not file.is_python)
         yield Finding(Label(file, use.span), message, advice, fix, severity="hint" if is_harmless else None)
 
 

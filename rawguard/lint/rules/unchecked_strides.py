@@ -197,6 +197,8 @@ def _reason(call: Event, origin: Origin, program: Program) -> str:
     if origin.how == STRIDED:
         return _TRANSPOSED if steps & api.SWAPS_AXES else ""
     for start, calls, given in islice(_ways_in(function, {origin.parameter}, program), _MOST_WAYS):
+        if any(each.has_splat for each in calls) and origin.parameter not in function.parameters[:1]:
+            continue  # A `*rest` may stand for any parameter, and mostly starts with the first.
         if given is None:
             if any(_steps_of(calls[0], each) & api.SWAPS_AXES for each in start.parameters):
                 return _TRANSPOSED

@@ -98,6 +98,7 @@ def test_a_count_is_harmless_if_its_error_is_handled(project):
     int tested() { int n; return cudaGetDeviceCount(&n) == cudaSuccess ? n : 0; }  // ?
     int checked() { int n; CHECK(cudaGetDeviceCount(&n)); return n; }  // ?
     int named() { int n; auto status = cudaGetDeviceCount(&n); if (status) return 0; return n; }  // ?
+    #define gpuGetDeviceCount cudaGetDeviceCount  // ?
     int dropped() { int n; (void)cudaGetDeviceCount(&n); return n; }  // !
     int unread() { int n; auto status = cudaGetDeviceCount(&n); return n; }  // !
     """
@@ -246,6 +247,10 @@ def test_strides_matter_where_a_tensor_is_likely_to_have_them(project):
         def forward(ctx, x): _copy[(1,)](x, torch.empty(64))  # !
         @staticmethod
         def backward(ctx, gradient): _copy[(1,)](gradient, torch.empty(64))  # !
+    def _spread(gradient, eps): _copy[(1,)](gradient.contiguous(), eps)  # ?
+    class Spread(torch.autograd.Function):
+        @staticmethod
+        def backward(ctx, *gradients): _spread(*gradients, ctx.eps)
     class Saved(torch.autograd.Function):
         @staticmethod
         def backward(ctx, gradient): _copy[(1,)](gradient.contiguous(), ctx.saved)
