@@ -26,8 +26,9 @@ A device that is named in a fixed way, where that of the work is meant:
 - `torch.distributed.get_rank()` as a device's index;
 - as a hint, a question to the current device in a Python function that is given a `device`.
 
-A property of GPU 0 is a hint, unless it is the limit on shared memory or the function takes a tensor.
-So is an allocation there in a project that never selects a device.
+A property of GPU 0 is a hint, unless it is the limit on shared memory, the function takes a tensor, or
+the same Python code also asks the current device. An allocation on GPU 0 is a hint in a project that never
+selects a device.
 
 Left alone: tests, examples and scripts, a value that is only printed, a probe for any GPU, a default
 that is overwritten, and a bare `"cuda"` under a guard.
@@ -138,6 +139,8 @@ def _matters(zero: Event, program: Program) -> bool:
     """Most properties of GPU 0 are those of any other, and a project that selects no device has only that."""
     if _is_given_a_tensor(zero.function) or limits_launches(zero):
         return True
+    if zero.function.is_python and zero.function.having(Role.READS_PROPERTIES):
+        return True  # The function mixes what it learns of GPU 0 with what it learns of the current device.
     is_query = zero.roles & Role.QUERIES or zero.via == api.CUPY_DEVICE or zero.name == _HARDWARE_FIELD
     return not is_query and program.selects_devices()
 

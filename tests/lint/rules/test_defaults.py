@@ -183,6 +183,7 @@ def test_a_fixed_device_matters_where_the_right_one_is_at_hand(project):
     import os, torch, torch.distributed as dist
     def arch(): return torch.cuda.get_device_capability(0)  # ?
     def tiles(x: torch.Tensor): return torch.cuda.get_device_capability(0)  # !
+    def mixed(): return torch.cuda.get_device_name(0), torch.cuda.get_device_capability()  # !
     def room(): return torch.cuda.get_device_properties(0).shared_memory_per_block_optin  # !
     def given(x: torch.Tensor): return torch.cuda.IntTensor([1], device=x.device)
     def receive(n): return torch.zeros(n, device=f"cuda:{dist.get_rank()}")  # !
@@ -247,10 +248,10 @@ def test_strides_matter_where_a_tensor_is_likely_to_have_them(project):
         def forward(ctx, x): _copy[(1,)](x, torch.empty(64))  # !
         @staticmethod
         def backward(ctx, gradient): _copy[(1,)](gradient, torch.empty(64))  # !
-    def _spread(gradient, eps): _copy[(1,)](gradient.contiguous(), eps)  # ?
+    def _spread(gradient, eps): _copy[(1,)](torch.empty(64), eps)  # ?
     class Spread(torch.autograd.Function):
         @staticmethod
-        def backward(ctx, *gradients): _spread(*gradients, ctx.eps)
+        def backward(ctx, *gradients): _spread(*gradients, *ctx.saved_tensors)
     class Saved(torch.autograd.Function):
         @staticmethod
         def backward(ctx, gradient): _copy[(1,)](gradient.contiguous(), ctx.saved)
