@@ -65,10 +65,14 @@ def _proof(new: list[Diagnostic]) -> str | None:
     provable = [
         each for each in new if each.rule in _PROOFS and (each.related or each.rule != "raw-set-device")
     ]
-    errors = [diagnostic for diagnostic in provable if diagnostic.severity == "error"]
-    for rule, _ in Counter(diagnostic.rule for diagnostic in errors or provable).most_common(1):
-        return f"To see `{rule}` happen, run your tests on a GPU: `{_PROOFS[rule]} pytest`."
-    return None
+    if not provable:
+        return None
+    rule = _commonest([each for each in provable if each.severity == "error"] or provable)
+    return f"To see `{rule}` happen, run your tests on a GPU: `{_PROOFS[rule]} pytest`."
+
+
+def _commonest(diagnostics: list[Diagnostic]) -> str:
+    return Counter(diagnostic.rule for diagnostic in diagnostics).most_common(1)[0][0]
 
 
 def next_steps(
@@ -77,7 +81,7 @@ def next_steps(
     """Yield advice for a run that found `new`, of which `failing` make the exit status 1."""
     errors = [diagnostic for diagnostic in new if diagnostic.severity == "error"]
     if first := errors or new:
-        rule = Counter(diagnostic.rule for diagnostic in first).most_common(1)[0][0]
+        rule = _commonest(first)
         task = f"fix the {'error' if len(errors) == 1 else 'errors'}" if errors else "review what is listed"
         yield f"Next: {task}. `rawguard rule {rule}` explains that rule."
     if has_python and (proof := _proof(new)):

@@ -36,13 +36,13 @@ def refuses(look: Event) -> bool:
     function, events = look.function, [look, *look.holders()]
     if look.name in cpp.DENSE_COPIES or look.block is not function.body:
         return False
-    if any(event.kind == "call" and holds(habits.ASSERTS, event.name) for event in events):
-        return True
-    test = events[-1]
+    whole = events[-1]
+    if whole.kind == "evaluate":
+        return any(holds(habits.ASSERTS, event.name) for event in events)
     # An `assert` opens no block for the case that its condition holds.
-    branches = (block for block in function.blocks if block.test is test.term and not block.is_negated)
+    branches = (block for block in function.blocks if block.test is whole.term and not block.is_negated)
     raising = {event.block for event in function.events if event.kind == "raise"}
-    return test.kind == "test" and all(block in raising for block in branches)
+    return whole.kind == "test" and all(block in raising for block in branches)
 
 
 def steps_to(value: Term) -> list[Term]:

@@ -111,6 +111,5 @@ def way_to_refusal(start: Function, given: Variable, program: Program) -> Path |
 def _first_look(function: Function, tensor: Variable, program: Program) -> Event | None:
     looks = own_looks(function, program)
     own = (*looks.get(tensor, ()), *looks.get(ANY_TENSOR, ()))
-    return _decorator_that_looks(function, tensor, program) or min(
-        own, key=lambda look: look.start, default=None
-    )
+    first = min(own, key=lambda look: look.start, default=None)
+    return _decorator_that_looks(function, tensor, program) or first

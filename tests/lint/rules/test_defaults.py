@@ -305,9 +305,11 @@ def test_a_gradient_that_goes_into_cpp_or_is_refused(project):
         "asserts(gradient.reshape(-1, 8))": "# !",
         "raises(gradient)": "# !",
         "mends(gradient)": "",
+        "return check_and_make_contiguous(gradient)": "",
     }
     python = textwrap.dedent("""
     import ext, torch
+    from helpers import check_and_make_contiguous
     def asserts(x): assert x.is_contiguous(), "dense only"
     def raises(x):
         if not x.is_contiguous(): raise ValueError
