@@ -14,8 +14,8 @@ _MOST_NAMED = 3
 _PROVED_BY = {
     "rawguard run": "broadcast-output kernel-signature overlapping-output",
     "rawguard run --vary": "lost-write unchecked-output unchecked-strides",
-    "rawguard run --elsewhere": "cached-device-state default-stream discarded-guard eager-restore "
-    "hard-coded-device late-guard raw-set-device thread-without-device unguarded-launch",
+    "rawguard run --elsewhere": "cached-device-state default-stream discarded-guard "
+    "hard-coded-device late-guard thread-without-device unguarded-launch",
 }
 _PROOFS = {rule: command for command, rules in _PROVED_BY.items() for rule in rules.split()}
 
@@ -61,10 +61,7 @@ def skipped(paths: list[str]) -> str:
 
 def _proof(new: list[Diagnostic]) -> str | None:
     """Return the command that would show the commonest of the gravest findings happening, if any would."""
-    # Of the raw switches only a restore, which labels its save, leaves a stray context.
-    provable = [
-        each for each in new if each.rule in _PROOFS and (each.related or each.rule != "raw-set-device")
-    ]
+    provable = [each for each in new if each.rule in _PROOFS]
     if not provable:
         return None
     rule = _commonest([each for each in provable if each.severity == "error"] or provable)
@@ -92,4 +89,4 @@ def next_steps(
     if len(failing) > len(errors):
         yield "`--fail-on error` lets warnings pass, and `--ignore RULE` turns a rule off."
     if len(failing) > _TOO_MANY_AT_ONCE and not has_baseline:
-        yield "To fail only on new findings, run `--write-baseline FILE` once, then use `--baseline FILE`."
+        yield "To fail only on new findings, run `rawguard init`, which writes a baseline."
