@@ -53,14 +53,12 @@ def test_a_long_run_of_one_rule_is_folded_with_its_tests_last(project):
 
 
 def test_the_summary_names_the_run_that_would_prove_a_finding(project):
-    project.write("a.cu", RESTORE)
+    project.write("a.cu", "void f(cudaStream_t stream) { kernel<<<1, 1>>>(); }")
     assert "rawguard run" not in project.run("check").err  # There is no Python to run.
     project.write("test_a.py", "")
-    assert (
-        "`raw-set-device` happen, run your tests on a GPU: `rawguard run --elsewhere pytest`"
-        in project.run("check").err
-    )
-    project.write("a.cu", "void f() { cudaSetDevice(0); }")
+    proof = "`default-stream` happen, run your tests on a GPU: `rawguard run --elsewhere pytest`"
+    assert proof in project.run("check").err
+    project.write("a.cu", RESTORE)  # `--elsewhere` uses both devices, so it shows no stray context.
     assert "rawguard run" not in project.run("check").err
 
 
@@ -73,7 +71,7 @@ def test_the_summary_says_what_to_do_next(project):
     assert first == "Next: fix the error. `rawguard rule raw-set-device` explains that rule."
     assert [line.split("`")[1] for line in others] == ["--diff", "--fail-on error"]
     project.write("a.cu", RESTORE * 10)
-    assert "--write-baseline" in project.run("check").err
+    assert "rawguard init" in project.run("check").err
 
 
 @pytest.mark.parametrize(
