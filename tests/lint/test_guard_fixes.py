@@ -223,3 +223,9 @@ def test_a_python_guard_survives_a_compiled_graph(project):
     assert "with torch.cuda.device(" in project.fixed("a.py", code, "--unsafe-fixes")
     script = "import a, torch; assert a.flip(torch.ones(1)).item() == 2"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_no_guard_is_written_for_only_one_of_two_heads(project):
+    heads = "#ifdef OLD\nvoid f(at::Tensor x, int) {\n#else\nvoid f(at::Tensor x) {\n#endif\n"
+    code = f"{HEAD}{heads}  {LAUNCH}\n}}\n{BIND}"
+    assert project.fixed("a.cu", code, "--unsafe-fixes") == code

@@ -12,6 +12,7 @@ from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.facts.python.file import python_file
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import imports, includes
+from rawguard.lint.fixes.statements import above_comments
 from rawguard.lint.model import Event, Variable
 
 
@@ -53,9 +54,7 @@ def _place(source: Source, statement: int, comment: str, inline: str) -> tuple[i
     indent, line = source.indent_at(statement), source.line_start(statement)
     if line + len(indent) != statement:
         return statement, inline
-    while source.line_text(line - 1).startswith(indent + comment):  # A comment stays with the launch.
-        line = source.line_start(line - 1)
-    return line, indent + "{}\n"
+    return above_comments(source, statement, comment), indent + "{}\n"
 
 
 def _in_cpp(

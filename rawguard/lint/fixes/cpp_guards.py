@@ -98,12 +98,14 @@ def _braces_of(entry: Function) -> Span:
 
 
 def _takes_a_guard(entry: Function, work: list[Event]) -> bool:
-    """Tell whether a function is host code, in no macro, and does all its work between its braces."""
+    """Tell whether a function is host code, in no macro, whose braces hold its work in every build."""
     file, body = cpp_file(entry).syntax, _braces_of(entry)
     definition = None if entry.is_nested else file.function_at(entry.span.start)
     if (definition and "__device__" in definition.prefix) or file.directives.at(body.start):
         return False
-    return takes_cpp_include(file) and all(body.holds(event.start) for event in work)
+    return takes_cpp_include(file) and all(
+        body.holds(each.start) and file.directives.is_compiled_with(body.start, each.start) for each in work
+    )
 
 
 def _below_checks(entry: Function, work: list[Event]) -> int | None:

@@ -6,7 +6,7 @@ from rawguard.findings.source import Span
 from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes.cpp_tensors import asks_where, is_check
-from rawguard.lint.fixes.statements import statement_in
+from rawguard.lint.fixes.statements import above_comments, statement_in
 from rawguard.lint.model import Event, Function, Variable
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import as_text
@@ -52,7 +52,7 @@ def _guard_up(read: Event, guard: Event) -> Fix | None:
     """Return a fix that moves the guard above the first read, if it needs nothing that stands between."""
     function, file = guard.function, cpp_file(guard.function).syntax
     first = statement_in(function.body, read)
-    lines, top = _lines_of(guard.statement, first, function), file.source.line_start(first.start)
+    lines, top = _lines_of(guard.statement, first, function), above_comments(file.source, first.start, "//")
     starts_its_line = not file.code[top : first.start].strip() and not _is_in_comment(top, function)
     if not lines or not starts_its_line or _needs(guard, Span(first.start, guard.statement.start)):
         return None
@@ -98,9 +98,10 @@ def _changed_in(span: Span, function: Function) -> set[Variable | None]:
 
 
 def _lines_of(statement: Span, destination: Span, function: Function) -> Span | None:
-    """Return the lines that a statement has to itself, if they can move to where another stands."""
-    file = cpp_file(function).syntax
-    lines = Span(file.source.line_start(statement.start), file.source.next_line_start(statement.end))
+    """Return the lines of a statement and of the comments above it, if they can move to where another is."""
+    file, source = cpp_file(function).syntax, function.file.source
+    top = above_comments(source, statement.start, "//")
+    lines = Span(top, source.next_line_start(statement.end))
     if file.text(lines) != file.text(statement) or any(_is_in_comment(each, function) for each in lines):
         return None
     branch_at = file.directives.branch_at

@@ -14,7 +14,7 @@ from rawguard.lint.facts.beside import beside, given_to
 from rawguard.lint.facts.python.file import python_file
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import imports
-from rawguard.lint.fixes.statements import blocks_around, on_the_current_device, statement_in
+from rawguard.lint.fixes.statements import above_comments, blocks_around, on_the_current_device, statement_in
 from rawguard.lint.graph.program import Program
 from rawguard.lint.model import IMPORTED, Block, Event, Function, Term, Trait
 from rawguard.lint.roles import Role
@@ -125,9 +125,9 @@ def _put_under(head: str, statements: Span, function: Function) -> Edit:
     source, code = function.file.source, python_file(function).syntax.code
     indent, outer = source.indent_at(statements.start), source.indent_at(function.span.start)
     step = source.indent_at(min(statement_in(function.body, each) for each in function.events).start)
-    start, end = source.line_start(statements.start), source.next_line_start(statements.end - 1)
-    while _is_comment(source.line_start(start - 1), indent, function):
-        start = source.line_start(start - 1)
+    start, end = above_comments(source, statements.start, "#"), source.next_line_start(statements.end - 1)
+    if code[start - 1] != ord("\n"):  # What looks like a comment is the end of a string.
+        start = source.line_start(statements.start)
     text, offset = f"{indent}{head}\n", start
     while offset < end:
         following = source.next_line_start(offset)
@@ -137,12 +137,6 @@ def _put_under(head: str, statements: Span, function: Function) -> Edit:
         text += indent + step.removeprefix(outer) + line.removeprefix(indent) if is_code else line
         offset = following
     return Edit(Span(start, end), text)
-
-
-def _is_comment(line: int, indent: str, function: Function) -> bool:
-    file = python_file(function)
-    is_in_string = file.syntax.code[line - 1] != ord("\n")
-    return not is_in_string and file.source.line_text(line).startswith(f"{indent}#")
 
 
 # Which tensor it takes

@@ -1,10 +1,10 @@
-"""Which statement holds an event, and which events a guard must come before."""
+"""Which statement holds an event, where it starts, and which events a guard must come before."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rawguard.findings.source import Span
+from rawguard.findings.source import Source, Span
 from rawguard.lint.graph.program import Program, Question
 from rawguard.lint.model import Block, Event, Function
 from rawguard.lint.roles import Role
@@ -25,6 +25,14 @@ def statement_in(block: Block, event: Event) -> Span:
             break
         statement = inner.statement
     return statement
+
+
+def above_comments(source: Source, statement: int, marker: str) -> int:
+    """Return where a statement's line starts, or else the comments that stand directly above it."""
+    line, comment = source.line_start(statement), source.indent_at(statement) + marker
+    while line and source.line_text(line - 1).startswith(comment):
+        line = source.line_start(line - 1)
+    return line
 
 
 def blocks_around(events: Sequence[Event]) -> list[Block]:

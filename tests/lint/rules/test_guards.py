@@ -129,8 +129,8 @@ def test_late_guard_knows_the_projects_own_guards(project):
         ),
         (
             "a.cpp",
-            "void f(Tensor x) {\n  auto s = getCurrentCUDAStream();\n  CUDAGuard g(x.device());\n  go(s);\n}\n",
-            "void f(Tensor x) {\n  CUDAGuard g(x.device());\n  auto s = getCurrentCUDAStream();\n  go(s);\n}\n",
+            "void f(Tensor x) {\n  // why\n  auto s = getCurrentCUDAStream();\n  CUDAGuard g(x.device());\n  go(s);\n}\n",
+            "void f(Tensor x) {\n  CUDAGuard g(x.device());\n  // why\n  auto s = getCurrentCUDAStream();\n  go(s);\n}\n",
         ),
         (
             "a.cpp",
