@@ -125,7 +125,7 @@ _COLLECTIVE = r"(?i)nccl|nvshmem|world_size|ranks|per_rank"
 _MOST_CALLERS = 6
 _MOST_WAYS = 4
 _MOST_CALLS_UP = 2
-_OUTCOME = "with no device guard, so the work runs on the current device even if the tensors are on another"
+_OUTCOME = "with no device guard, so the work runs on the current device even if the {} are on another"
 
 
 def check(function: Function, program: Program) -> Iterator[Finding | Gap]:
@@ -198,7 +198,7 @@ def _of_entry(binding: Binding, launches: list[Path], program: Program) -> Findi
     is_for_autograd = not unguarded and holds(_BACKWARD, f"{entry.plain_name} {binding.exported}")
     return Finding(
         at(entry, "takes a tensor, and has no guard"),
-        f"{entry.title if entry.plain_name else 'this bound lambda'} launches {_OUTCOME}",
+        f"{entry.title if entry.plain_name else 'this bound lambda'} launches {_OUTCOME.format('tensors')}",
         f"Start it with a guard{example}. A guard of the project's own goes under `guards` in the config.",
         fix,
         labels,
@@ -250,8 +250,9 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:
         return
     launches = [launch for launch in _open_launches(function, program) if any(origins_given(launch))]
     parameters = {origin.parameter for launch in launches for origin in origins_given(launch)}
-    ways = list(islice(ways_in(function, parameters, passes, program), _MOST_WAYS)) if launches else []
-    if ways:
+    # Each further way costs a search of the callers, which a hint is not worth.
+    most = 1 if not launches or has_one_gpu_per_process(program) else _MOST_WAYS
+    if launches and (ways := list(islice(ways_in(function, parameters, passes, program), most))):
         yield _of_python_launches(launches, ways, program)
     elif launches and not guarded and not function.traits & Trait.BACKWARD:
         yield from filter(None, [_unreached(launches[0])])
@@ -265,10 +266,11 @@ def _of_python_launches(launches: list[Event], ways: list[Way], program: Program
     labels += [at(launch, "launched here", is_fault=True) for launch in launches]
     statement, fix = python_guard(launches, program)
     # All of CuPy works on the current device, so its users select that themselves.
-    is_hint = is_for_cupy(launches[0]) or all(holds(_BACKWARD, entry.name) for entry in entries)
+    is_cupy = is_for_cupy(launches[0])
+    is_hint = is_cupy or all(holds(_BACKWARD, entry.name) for entry in entries)
     return Finding(
         at(launches[0], "launched here"),
-        f"{function.title} launches {_OUTCOME}",
+        f"{function.title} launches {_OUTCOME.format('arrays' if is_cupy else 'tensors')}",
         f"Launch under `{statement}`. A context manager or decorator from another project goes under "
         "`guards` in the config.",
         fix,
