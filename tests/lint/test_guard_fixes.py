@@ -80,6 +80,7 @@ def guarded_tensor(project, parameters, body, others=""):
         ("TORCH_CHECK(!a.is_cuda()); k<<<1, 1, 0, s>>>(a, b);", "b"),
         ("k<<<1, 1, 0, s>>>(a.defined() ? a.data_ptr() : nullptr, b.data_ptr());", "b"),
         ("a = a.to(b.device()); k<<<1, 1, 0, s>>>(a.data_ptr());", "b"),
+        ("if (a.is_cuda()) a = a.cpu(); k<<<1, 1, 0, s>>>(b.data_ptr());", "b"),
         ("k<<<1, 1, 0, s>>>(a.size(0), b.size(0));", None),
     ],
 )
@@ -181,6 +182,11 @@ KERNELS = 'import cupy, torch, triton\n@triton.jit\ndef kernel(x): ...\nRAW = cu
         ("xs: list[torch.Tensor]", "for x in xs:\n  kernel[(1,)](x)", "torch.cuda.device(x.get_device())"),
         ("x: torch.Tensor", "RAW((1,), (1,), (x.data_ptr(),))", "torch.cuda.device(x.get_device())"),
         ("x: torch.Tensor", "x = x.cuda()\nkernel[(1,)](x)", None),
+        (
+            "a: torch.Tensor, x: torch.Tensor",
+            "kernel[(1,)](a if a.is_cuda else a.cuda(), x)",
+            "torch.cuda.device(x.get_device())",
+        ),
         ("x: torch.Tensor | None", "kernel[(1,)](x)", None),
         ("x", "n = torch.cuda.current_stream()\nassert x is not None\nkernel[(x.numel(),)](x, n)", None),
         ("x: torch.Tensor", 'kernel[(1,)](x, torch.empty(1, device="cuda:0"))', None),

@@ -12,15 +12,14 @@ from rawguard.lint.graph.search import Path
 from rawguard.lint.model import Event, Function, Term, Variable, passed
 
 _TAKE_A_DEVICE = TORCH_FACTORIES | TORCH_LIKE_FACTORIES | {"device"}
+_DOUBTS = ("defined", "to", "cpu", "cuda")  # A tensor that is asked or moved so may be absent, or elsewhere.
 
 
 def gpu_tensor(tensors: list[Variable], entry: Function, launches: list[Path]) -> Variable | None:
     """Return the first of these parameters that has the best sign of being on the launches' device."""
     possible = _less_those_on_host(tensors, entry)
-    tested = _names_behind(
-        call.term.parts[0] for call in entry.calls if call.name == "defined" and call.receiver
-    )
-    sure = [each for each in possible if "optional" not in each.type and each.name not in tested] or possible
+    doubted = _names_behind(call.receiver for call in entry.calls if call.receiver and call.name in _DOUBTS)
+    sure = [each for each in possible if "optional" not in each.type and each.name not in doubted] or possible
     made = (call.term for call in entry.calls if call.name in _TAKE_A_DEVICE)
     signs = (
         _names_behind(call.term.parts[0] for call in entry.calls if _asks_for_gpu(call)),
@@ -48,8 +47,8 @@ def is_checked_on_gpu(tensor: Variable, events: Iterable[Event]) -> bool:
         if tensor.name not in _names_behind(call.term.parts[:1]) or holder is None:
             continue
         if holder.kind == "test":  # `if (!x.is_cuda()) return ...;`
-            arms = (block for block in call.function.blocks if block.test is holder.term)
-            if _is_negated(call) and holder.term.name == "not" and next(arms).leaves:
+            arm = next((block for block in call.function.blocks if block.test is holder.term), None)
+            if _is_negated(call) and holder.term.name == "not" and arm and arm.leaves:
                 return True
         elif call.is_statement or (is_check(holder) and _requires(holder.argument(0), call.term)):
             return True

@@ -16,7 +16,7 @@ from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import imports
 from rawguard.lint.fixes.statements import above_comments, blocks_around, on_the_current_device, statement_in
 from rawguard.lint.graph.program import Program
-from rawguard.lint.model import IMPORTED, Block, Event, Function, Term, Trait
+from rawguard.lint.model import IMPORTED, Block, Event, Function, Term, Trait, Use, Variable
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import as_text
 from rawguard.lint.values.arrays import array_of, library_of
@@ -40,13 +40,13 @@ def python_guard(launches: list[Event], program: Program) -> tuple[str, Fix | No
     function, is_cupy = launches[0].function, is_for_cupy(launches[0])
     others = _array_work(function) if is_cupy else on_the_current_device(function, program)
     others = [event for event in others if event not in launches]
-    if function.unread or function.having(Role.DEVICE_ZERO):
-        guard, fix = "", None  # What is made on GPU 0 would stay there.
-    else:
-        guard, fix = _guard(launches, others, program, is_cupy=is_cupy)
-        if not fix and not others and launches[1:]:
-            fix = Fix.joined([_guard([launch], [], program, is_cupy=is_cupy)[1] for launch in launches])
-    return f"with {guard or ('array.device' if is_cupy else 'torch.cuda.device(tensor.device)')}:", fix
+    usual = "with array.device:" if is_cupy else "with torch.cuda.device(tensor.device):"
+    if function.unread or function.having(Role.DEVICE_ZERO):  # What is made on GPU 0 would stay there.
+        return usual, None
+    statement, fix = _guard(launches, others, program, is_cupy=is_cupy)
+    if not fix and not others and launches[1:]:
+        fix = Fix.joined([_guard([launch], [], program, is_cupy=is_cupy)[1] for launch in launches])
+    return statement or usual, fix
 
 
 def is_for_cupy(launch: Event) -> bool:
@@ -99,7 +99,8 @@ def _guard(
         guard = f"{torch}.cuda.device({device})"
     else:
         return "", None
-    return guard, Fix((_put_under(f"with {guard}:", stretch.span, user.function),), False, needs)
+    statement = f"with {guard}:"
+    return statement, Fix((_put_under(statement, stretch.span, user.function),), False, needs)
 
 
 # Where the guard goes
@@ -145,9 +146,8 @@ def _put_under(head: str, statements: Span, function: Function) -> Edit:
 def _tensor_for(launches: list[Event], stretch: _Stretch) -> str | None:
     """Return the name of a tensor on a launch's device, which is sure to be one where the guard goes."""
     function = launches[0].function
-    order = {parameter: position for position, parameter in enumerate(function.parameters)}
-    candidates = [each for launch in launches for each in beside(given_to(launch)) if each.variable]
-    candidates.sort(key=lambda each: order.get(each.variable or function.parameters[0], len(order)))
+    named = (each for launch in launches for each in beside(given_to(launch)) if each.variable)
+    candidates = sorted(named, key=lambda each: _rank(each.variable, function))
     fitting = (
         each.last_name
         for each in candidates
@@ -156,6 +156,15 @@ def _tensor_for(launches: list[Event], stretch: _Stretch) -> str | None:
         and _is_tensor(each, stretch, function)
     )
     return next(fitting, None)
+
+
+def _rank(variable: Variable | None, function: Function) -> tuple[bool, int]:
+    """Parameters come first, in their order. One that the function may move from the host comes last."""
+    parameters = function.parameters
+    may_be_moved = variable is not None and not variable.members.isdisjoint(("cuda", "to"))
+    return may_be_moved, parameters.index(variable) if variable and variable in parameters else len(
+        parameters
+    )
 
 
 def _changes(name: Term, function: Function) -> Iterator[Event]:
@@ -202,17 +211,21 @@ def _is_tensor(name: Term, stretch: _Stretch, function: Function) -> bool:
         return False
     if all(map(_is_surely_a_tensor, name.possible())) and not doubts:
         return True
-    uses = (use for use in function.uses_of(name) if use.term.variable is name.variable)
-    return any(
-        _is_reached(term.start, stretch, function)
-        and _holds_it_already(term, stretch, function)
-        and (
-            parent.kind == "attribute" and parent.name in api.TENSOR_ATTRIBUTES
-            if parent
-            else event.name in TORCH_LIKE_FACTORIES and event.argument(0) is term
-        )
-        for term, parent, event in uses
+    shown = (
+        use.term
+        for use in function.uses_of(name)
+        if use.term.variable is name.variable and _shows_tensor(use)
     )
+    return any(
+        _is_reached(each.start, stretch, function) and _holds_it_already(each, stretch, function)
+        for each in shown
+    )
+
+
+def _shows_tensor(use: Use) -> bool:
+    if use.parent:
+        return use.parent.kind == "attribute" and use.parent.name in api.TENSOR_ATTRIBUTES
+    return use.event.name in TORCH_LIKE_FACTORIES and use.event.argument(0) is use.term
 
 
 def _is_surely_a_tensor(value: Term) -> bool:

@@ -96,10 +96,7 @@ def _stream_for(call: Event, program: Program) -> str | None:
     given = [each for each in function.parameters if _is_one_stream(each)]
     if any(kind_of(each) is not Stream.CURRENT for each in in_use) or (given and not in_use):
         only, *others = {each.variable for each in in_use} or given
-        is_sure = (
-            only and not others and _is_one_stream(only) and _is_set(only, call) and _is_visible(only, call)
-        )
-        return only.name if only and is_sure else None
+        return only.name if only and not others and _is_one_stream(only) and _is_usable(only, call) else None
     if any(guard.start > call.start for guard in function.having(Role.GUARD)):
         return None  # The stream would be that of the caller's device.
     if local := next(_holding_current_stream(call), None):
@@ -116,23 +113,20 @@ def _is_one_stream(variable: Variable) -> bool:
     return bool(variable.name) and not is_output and spells(api.PASSES_AS_STREAM, kind)
 
 
-def _is_set(variable: Variable, call: Event) -> bool:
-    is_own = variable.is_parameter or any(
-        each.term.variable is variable for each in _declarations(call.function)
-    )
-    return is_own and all(value.end <= call.start for value in variable.values)
+def _is_usable(variable: Variable, call: Event) -> bool:
+    """Tell whether a variable has been given its last value before a call, and can be named there."""
+    return all(value.end <= call.start for value in variable.values) and _is_visible(variable, call)
 
 
 def _holding_current_stream(call: Event) -> Iterator[Variable]:
     """Yield the locals that hold the current stream at a call. A guard after one changes that stream."""
-    selections = [each.start for each in call.function.having(Role.ANY_SELECTION) if each.start < call.start]
+    selections = (each.start for each in call.function.having(Role.ANY_SELECTION) if each.start < call.start)
+    selected = max(selections, default=0)
     for declaration in _declarations(call.function):
         variable = declaration.term.variable
-        is_fresh = (
-            max(selections, default=0) < declaration.start and kind_of(declaration.term) is Stream.CURRENT
-        )
-        if variable and is_fresh and len(variable.values) == 1 and _is_set(variable, call):
-            yield from [variable] if _is_visible(variable, call) else ()
+        is_current = selected < declaration.start and kind_of(declaration.term) is Stream.CURRENT
+        if variable and is_current and len(variable.values) == 1 and _is_usable(variable, call):
+            yield variable
 
 
 def _is_visible(variable: Variable, call: Event) -> bool:

@@ -28,7 +28,7 @@ path and each launch.
 - In C++ an entry point takes a tensor and is bound: by pybind11, nanobind, `TORCH_LIBRARY`,
   `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a call of CUB, Thrust,
   CUTLASS or cuBLAS, or any library call that is handed a stream or a handle. It is not reported if all its
-  callers in the project's Python guard it or serve a `backward`, or if all its tensors must be on the host.
+  callers in the project's Python guard it or serve a `backward`.
 - In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor, or a call of native
   code with its pointer and a stream. An entry point is a `forward`, a custom operator, or a public function
   that the library does not call itself. `backward` is spared, since autograd runs it on the right device.
@@ -106,7 +106,8 @@ A finding is a hint where the callers are likely to select the device:
 - The project gives each process one GPU, as its library calls `set_device` and does not undo that. In C++ the
   finding stays an error if the project has guards all the same, in one file for every four with kernels.
 - The entry point is named for a backward pass, and no Python is seen to call it from anywhere else.
-- In C++ it serves a collective, takes tensors of the project's own class, or lies among tests or examples.
+- In C++ it serves a collective, lies among tests or examples, or takes only tensors that are on the host or
+  of the project's own class.
 - In Python the launch is on CuPy's arrays, all of whose functions work on the current device.
 
 ## Which calls are followed
@@ -137,7 +138,7 @@ def check(function: Function, program: Program) -> Iterator[Finding | Gap]:
     if bindings := program.bindings_of(function):
         reached = program.below([function], lambda call: bool(call.roles & Role.CALL))
         yield from (gap._replace(is_closed=True) for each in reached if (gap := program.once(_gap, each)))
-        if (launches := list(_launches_from(function, program))) and not takes_only_host_tensors(function):
+        if launches := list(_launches_from(function, program)):
             yield from (_of_entry(binding, launches, program) for binding in bindings)
 
 
@@ -226,13 +227,13 @@ def _may_be_unguarded(call: Event, program: Program) -> bool:
 def _may_do_without(entry: Function, launches: list[Path], program: Program) -> bool:
     """Tell whether a C++ entry point is of a kind whose callers select the device."""
     names = [*(each.name for each in entry.parameters), *(launch.event.name for launch in launches)]
-    if takes_own_tensors(entry) or any(holds(_COLLECTIVE, name) for name in names):
+    if takes_own_tensors(entry) or takes_only_host_tensors(entry):
+        return True
+    if any(holds(_COLLECTIVE, name) for name in names) or not is_library_path(entry.path, program.root):
         return True
     guarding = {path for name in _USUAL_GUARDS for path in program.files.with_word(name, "cpp")}
     has_habit = len(guarding) * _KERNEL_FILES_PER_GUARD >= len(program.files.with_word("__global__", "cpp"))
-    return not is_library_path(entry.path, program.root) or (
-        not has_habit and has_one_gpu_per_process(program)
-    )
+    return not has_habit and has_one_gpu_per_process(program)
 
 
 def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:

@@ -289,7 +289,9 @@ def test_autograd_guards_what_only_a_backward_calls(project, caller, reported):
 
 
 def test_tensors_that_must_be_on_the_host_have_no_device_to_select(project):
-    project.assert_marked(RULE, extension(entry("TORCH_CHECK(x.is_cpu()); launch(p);"), reported=False))
+    files = extension(entry("TORCH_CHECK(x.is_cpu()); launch(p);"), reported=True)
+    (finding,) = project.assert_marked(RULE, files)
+    assert (finding["severity"], finding["fix"]) == ("hint", None)
 
 
 WORKER = "import torch\ndef start(rank):\n    torch.cuda.set_device(rank)\n"
