@@ -235,3 +235,10 @@ def test_no_guard_is_written_for_only_one_of_two_heads(project):
     heads = "#ifdef OLD\nvoid f(at::Tensor x, int) {\n#else\nvoid f(at::Tensor x) {\n#endif\n"
     code = f"{HEAD}{heads}  {LAUNCH}\n}}\n{BIND}"
     assert project.fixed("a.cu", code, "--unsafe-fixes") == code
+
+
+def test_a_guard_that_needs_a_gpu_is_not_written_above_a_path_for_the_host(project):
+    checks = "bool on_gpu = is_on_gpu(x); if (on_gpu) { CHECK_CUDA(x); } else { CHECK_CPU(x); }"
+    code = f"void f(TensorView x) {{ {checks} if (on_gpu) {LAUNCH} }}\nTVM_FFI_DLL_EXPORT_TYPED_FUNC(f, f);\n"
+    assert project.fixed("a.cu", code, "--unsafe-fixes") == code
+    assert [finding["rule"] for finding in project.findings()] == ["unguarded-launch"]

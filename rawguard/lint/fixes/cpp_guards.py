@@ -181,7 +181,8 @@ def _style_for(
     if ".at(" in _form_of(tensor) and any(_counts(call, tensor) for call in below):
         return None  # The guard would throw for an empty list, which the code below may let pass.
     is_checked = is_checked_on_gpu(tensor, above)
-    if not spells(_TENSOR, _bare_type(tensor)) or (not is_checked and any(map(asks_where, below))):
+    may_be_on_host = not is_checked and any(map(asks_where, (*above, *below)))
+    if may_be_on_host or not spells(_TENSOR, _bare_type(tensor)):
         return usual if usual is _ATEN else None
     if not is_checked and any(step.function.file is not facts for step in steps):
         return usual  # A registry in another file may choose between the GPU and the host.

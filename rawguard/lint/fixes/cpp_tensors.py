@@ -67,7 +67,8 @@ def is_check(call: Event) -> bool:
 
 def asks_where(call: Event) -> bool:
     """Tell whether a call tells the GPU from the host, or a tensor from none."""
-    return call.kind == "call" and (call.name in api.ASK_WHERE or _asks_for_gpu(call))
+    is_named_so = call.name in api.ASK_WHERE or spells(api.CHECKS_HOST, call.name)
+    return call.kind == "call" and (is_named_so or _asks_for_gpu(call))
 
 
 def _asks_for_gpu(call: Event) -> bool:

@@ -122,7 +122,7 @@ _OTHER_HARDWARE = r"(?i)(?<![a-z])(?:ascend|npu|xpu|hpu|tpu|mlu|mps|cpu)(?![a-z]
 _BACKWARD = r"(?i)backward|(?<![a-z])bwd?(?![a-z])"
 _USUAL_GUARDS = ("CUDAGuard", "OptionalCUDAGuard", "CUDADeviceGuard", "DeviceGuard", "OptionalDeviceGuard")
 _KERNEL_FILES_PER_GUARD = 4
-_COLLECTIVE = r"(?i)nccl|nvshmem|world_size|ranks|per_rank"
+_COLLECTIVE = r"(?i)nccl|nvshmem|world_size|ranks|per_rank|all_?(?:reduce|gather|to_?all)|reduce_?scatter"
 _MOST_CALLERS = 6
 _MOST_WAYS = 4
 _MOST_CALLS_UP = 2
@@ -226,7 +226,7 @@ def _may_be_unguarded(call: Event, program: Program) -> bool:
 
 def _may_do_without(entry: Function, launches: list[Path], program: Program) -> bool:
     """Tell whether a C++ entry point is of a kind whose callers select the device."""
-    names = [*(each.name for each in entry.parameters), *(launch.event.name for launch in launches)]
+    names = [entry.name, *(each.name for each in entry.parameters), *(each.event.name for each in launches)]
     if takes_own_tensors(entry) or takes_only_host_tensors(entry):
         return True
     if any(holds(_COLLECTIVE, name) for name in names) or not is_library_path(entry.path, program.root):

@@ -315,3 +315,12 @@ def test_a_project_with_one_gpu_for_each_process_gets_hints(project, others, sev
     for name, code in (files | others).items():
         project.write(name, code)
     assert [each["severity"] for each in project.findings("--select", RULE)] == severities
+
+
+@pytest.mark.parametrize(
+    ("name", "more"), [("all_reduce", ""), ("send", ", int world_size"), ("scale_bwd", "")]
+)
+def test_a_collective_and_a_backward_pass_are_hints(project, name, more):
+    code = f"void {name}(at::Tensor x{more}) {{ k<<<1, 1, 0, s>>>(x); }}\n{BINDING.replace('scale', name)}"
+    project.write("ops.cu", code)
+    assert [each["severity"] for each in project.findings("--select", RULE)] == ["hint"]
