@@ -3,6 +3,7 @@
 It takes a JSON file of pairs of sources, and prints what each function shows in each circumstance.
 """
 
+# rawguard: ignore-file[raw-get-device, raw-set-device]: it stands in for PyTorch's own guard
 import contextlib
 import ctypes
 import io
