@@ -140,12 +140,19 @@ def test_a_finding_that_only_a_fix_brings_out_is_not_fixed(project):
     assert ("k<<<1, 1>>>(p)" in fixed, "k<<<1, 1>>>(t)" in fixed) == (True, False)
 
 
+def test_no_fix_is_promised_beside_a_launch_that_has_no_finding(project):
+    helper = "void start(float* p) { k<<<1, 1>>>(p); }"
+    project.write("a.cu", f"{HEAD}{helper}\nvoid unbound(at::Tensor x) {{ start(p); k<<<1, 1>>>(x); }}")
+    assert [each["fix"] for each in project.findings("--select", "default-stream")] == [None]
+
+
 def test_work_in_two_files_moves_together_or_not_at_all(project):
     project.write(".git/HEAD", "")
     entry = f"{HEAD}void f(at::Tensor x) {{ start(p); k<<<1, 1>>>(x); }}\n{BIND}"
     project.write("b.cu", f"{HEAD}void start(float* p) {{ k<<<1, 1>>>(p); }}")
     options = "--select", "default-stream", "--unsafe-fixes"
     assert project.fixed("a.cu", entry, *options) == entry
+    assert "work in b.cu must move with it" in project.run("check", "--fix", *options, "a.cu").err
     assert project.run("check", "--fix", *options).status == 0
 
 
@@ -214,6 +221,7 @@ def test_a_guard_for_cupy_covers_all_the_work(project, flags, guard):
     assert fixed.endswith(f"  with {guard}:\n{textwrap.indent(body, '  ')}")
 
 
+@pytest.mark.slow
 def test_a_python_guard_survives_a_compiled_graph(project):
     code = """
         import torch

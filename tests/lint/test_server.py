@@ -167,6 +167,7 @@ def test_the_config_and_the_baseline_hold(project, editor):
     assert "did you mean `select`" in fault.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [BINDING, BINDING.replace("\n", "\r\n"), BINDING.rstrip()])
 def test_the_actions_write_what_the_command_line_does(project, editor, text):
     project.write("kernel.cu", LAUNCH)
@@ -177,6 +178,25 @@ def test_the_actions_write_what_the_command_line_does(project, editor, text):
         path.write_bytes(text.encode())
         assert project.run("check", *flags).status == 0
         assert editor.applied(action, "binding.cpp", text) == path.read_bytes().decode() != text
+
+
+def test_a_fix_brings_along_what_must_move_with_it(project, editor):
+    start = "void start(float* p) { k<<<1, 1>>>(p); }\n"
+    entry = "void f(at::Tensor x) { c10::cuda::CUDAGuard guard(x.device()); start(p); k<<<1, 1>>>(p); }\n"
+    head, entry = "#include <torch/extension.h>\n", entry + 'PYBIND11_MODULE(name, m) { m.def("f", &f); }\n'
+    path = project.write("a.cu", head + start + entry)
+    first, second = editor.type("a.cu", head + start + entry)
+    assert project.run("check", "--fix", "--unsafe-fixes").status == 0
+    for shown in (first, second):
+        fix, _ = editor.actions("a.cu", shown)
+        assert editor.applied(fix, "a.cu", head + start + entry) == path.read_text()
+    project.write("b.cu", head + start)
+    path.write_text(head + entry)
+    fix, *_ = editor.actions("a.cu", editor.type("a.cu", head + entry)[0])
+    texts = {"a.cu": head + entry, "b.cu": head + start}
+    assert project.run("check", "--fix", "--unsafe-fixes").status == 0
+    for name, text in texts.items():
+        assert editor.applied(fix, name, text) == (project.root / name).read_text() != text
 
 
 def test_an_action_may_change_a_last_line_that_has_no_end(editor):
@@ -192,6 +212,7 @@ def test_hovering_over_a_finding_shows_its_rules_page(project, editor):
     assert editor.hover("a.cu", types.Position(0, 0)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.cu", "a.py"])
 def test_it_survives_half_typed_code(editor, name):
     python = 'import cupy\ndef f(x):\n    """Doc."""\n    with cupy.cuda.Device(1):\n        cupy.cuda.runtime.setDevice(x[0])\n'

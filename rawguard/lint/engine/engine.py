@@ -33,9 +33,11 @@ class Engine:
         *,
         use_cache: bool = True,
         shelf_for: Callable[[str], Shelf | None] = lambda root: None,
+        unsaved: Mapping[str, bytes] | None = None,
     ) -> None:
-        """`shelf_for` gives what earlier checks in this process have read of a project, if that is kept."""
+        """An editor gives the last two: what its earlier checks have read of a project, and its own texts."""
         self.settings = settings
+        self.unsaved = unsaved or {}
         self._jobs = jobs
         self._use_cache = use_cache
         self._shelf_for = shelf_for
@@ -65,7 +67,7 @@ class Engine:
     ) -> Outcome:
         """Return the findings. `overlays` stand in for files on disk, and their findings have fixes."""
         with _without_collections():
-            return self._check(overlays, on_progress)
+            return self._check({**self.unsaved, **overlays}, on_progress)
 
     def _check(
         self, overlays: Mapping[str, bytes], on_progress: Callable[[int, int], None] | None

@@ -70,12 +70,21 @@ def fix_sources(
             for cause in _causes(each.diagnostic, fixed)
         }
         if not causes:
-            return results
+            break
         for cause, rule in sorted(causes.items()):
             del wanted[cause]
-            where = f" in `{cause.function}`" if cause.function else ""
-            reason = f"`{cause.rule}`{where}, since `{rule}` would be reported after the fix"
-            tell(printable(f"not fixed: {shown_path(cause.path)}: {reason}"))
+            _say_not_fixed(cause, f"`{rule}` would be reported after the fix")
+    for each in fixer.shown(after) if unsafe else ():
+        home = _home(each.diagnostic)
+        if each.fix and each.fix.partners and home in wanted and home.path in results:
+            paths = ", ".join(sorted({shown_path(path) for path, _ in each.fix.partners}))
+            _say_not_fixed(home, f"work in {paths} must move with it, and is left as it is")
+    return results
+
+
+def _say_not_fixed(home: _Home, reason: str) -> None:
+    where = f" in `{home.function}`" if home.function else ""
+    tell(printable(f"not fixed: {shown_path(home.path)}: `{home.rule}`{where}, since {reason}"))
 
 
 def _causes(made: Diagnostic, fixed: Iterable[_Home]) -> list[_Home]:

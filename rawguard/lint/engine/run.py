@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from rawguard.findings.diagnostics import Diagnostic
@@ -22,22 +22,18 @@ if TYPE_CHECKING:
 
 
 class Run:
-    def __init__(
-        self, engine: Engine, *, use_baseline: bool = True, unsaved: Mapping[str, bytes] | None = None
-    ) -> None:
-        """`unsaved` holds the texts that an editor has for some files."""
-        self.fix_of: dict[Diagnostic, Fix] = {}  # of the findings that did not come from the cache
+    def __init__(self, engine: Engine, *, use_baseline: bool = True) -> None:
         self.paths: set[str] = set()
         self.failures: list[Failure] = []
         self.gaps: list[Gap] = []
         self.skipped: list[str] = []  # the named files that are neither C++ nor Python
         self.piped: bytes | None = None  # standard input, once fixed if `fix` was called
         self._engine = engine
-        self._unsaved = unsaved or {}
         self._use_baseline = use_baseline
         self._baselines: Baselines | None = None
         self._folders: tuple[str, ...] = ()
         self._found: list[Diagnostic] = []
+        self._fix_of: dict[Diagnostic, Fix] = {}  # of the findings that did not come from the cache
         self._hints: list[Diagnostic] = []  # those that are not shown
         self._hinted: set[Entry] = set()  # what a baseline knows them by
 
@@ -75,8 +71,8 @@ class Run:
     def _check(self) -> None:
         piped = {} if self.piped is None else dict.fromkeys(self.paths, self.piped)
         with Progress() as progress:
-            found, self.gaps, failures, hints = self._engine.check({**self._unsaved, **piped}, progress)
-        self.fix_of = {each.diagnostic: each.fix for each in found if each.fix}
+            found, self.gaps, failures, hints = self._engine.check(piped, progress)
+        self._fix_of = {each.diagnostic: each.fix for each in found if each.fix}
         self._found = sorted((each.diagnostic for each in found), key=Diagnostic.order)
         self._hints = [each.diagnostic for each in hints]
         self._hinted = {entry for hint in self._hints for entry in (hint.entry, *hint.former)}
@@ -121,6 +117,28 @@ class Run:
 
             results = fix_sources(self._engine, sources, self._new_among, self.failures.append, unsafe=unsafe)
             yield from ((sources[path], result) for path, result in results.items() if result.fixed)
+
+    def fix_for(self, finding: Diagnostic) -> list[tuple[Source, Source]]:
+        """Return the files before and after one finding is fixed, with all that must move with it."""
+        from rawguard.lint.engine.fixing import fix_sources
+
+        if finding not in self._fix_of:
+            return []
+        partners = self._fix_of[finding].partners
+        group = {finding} | {
+            each
+            for each, fix in self._fix_of.items()
+            if any((each.place.path, edit) in partners for edit in fix.edits)
+        }
+        paths = sorted({each.place.path for each in group})
+        sources = {path: load(path, self._engine.unsaved.get(path)) for path in paths}
+
+        def sieve(found: list[Diagnostic]) -> list[Diagnostic]:
+            return [each for each in self._new_among(found) if each in group]
+
+        results = fix_sources(self._engine, sources, sieve, self.failures.append, unsafe=True)
+        is_whole = group == {each for result in results.values() for each in result.fixed}
+        return [(sources[path], results[path].source) for path in paths] if is_whole else []
 
     def ignores(self) -> Iterator[tuple[Source, Fixed]]:
         """Yield each file before and after it is given ignore comments for its findings."""

@@ -162,9 +162,8 @@ def _rank(variable: Variable | None, function: Function) -> tuple[bool, int]:
     """Parameters come first, in their order. One that the function may move from the host comes last."""
     parameters = function.parameters
     may_be_moved = variable is not None and not variable.members.isdisjoint(("cuda", "to"))
-    return may_be_moved, parameters.index(variable) if variable and variable in parameters else len(
-        parameters
-    )
+    position = parameters.index(variable) if variable and variable in parameters else len(parameters)
+    return may_be_moved, position
 
 
 def _changes(name: Term, function: Function) -> Iterator[Event]:

@@ -11,6 +11,7 @@ from rawguard.lint.facts.cpp.calls import STREAM_IN_CONFIGURATION
 from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes.includes import is_for_pytorch, takes_cpp_include
+from rawguard.lint.graph.entries import works_for_a_caller
 from rawguard.lint.graph.program import Program
 from rawguard.lint.graph.streams import (
     Stream,
@@ -37,16 +38,19 @@ def stream_fix(faults: Sequence[Event], program: Program) -> Fix | None:
     if not moves or others is None:
         return None
     rest = {event: move for event, move in (moves | others).items() if event not in faults}
-    if not all(map(_is_reported, rest)):
+    if not all(_is_reported(event, program) for event in rest):
         return None
     fix = Fix.joined([moves[event] for event in faults])
     partners = ((event.function.path, edit) for event, move in rest.items() for edit in move.edits)
     return fix and fix._replace(partners=tuple(partners))
 
 
-def _is_reported(event: Event) -> bool:
+def _is_reported(event: Event, program: Program) -> bool:
     """Tell whether an event has a finding, whose fix moves it. A companion alone in its function has none."""
-    return not is_companion(event) or not all(map(is_companion, event.function.having(Role.DEFAULT_STREAM)))
+    function = event.function
+    if is_companion(event) and all(map(is_companion, function.having(Role.DEFAULT_STREAM))):
+        return False
+    return works_for_a_caller(function, program) or any(map(program.bindings_of, program.above([function])))
 
 
 def _moves_around(function: Function, program: Program) -> dict[Event, Fix] | None:

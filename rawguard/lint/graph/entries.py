@@ -106,6 +106,12 @@ def takes_own_tensors(function: Function) -> bool:
     return bool(types) and not any(holds(_FRAMEWORK_TENSOR, each) for each in types)
 
 
+def works_for_a_caller(function: Function, program: Program) -> bool:
+    """Tell whether a C++ function's parameters show that its work belongs on its caller's stream."""
+    takes_stream = program.is_library(function.path) and any(each.is_stream for each in function.parameters)
+    return takes_stream or (bool(function.traits & Trait.TAKES_TENSOR) and not takes_own_tensors(function))
+
+
 def _may_pass_a_tensor(call: Event) -> bool:
     """Tell whether a call in Python can be a step on a way in."""
     if not call.function.is_python or not call.roles & (Role.CALL | Role.INDEXED):

@@ -12,7 +12,7 @@ from rawguard.lint.facts.cpp.file import cpp_file
 from rawguard.lint.finding import Finding, Gap, at, few
 from rawguard.lint.fixes.includes import is_for_pytorch
 from rawguard.lint.fixes.streams import stream_fix
-from rawguard.lint.graph.entries import takes_own_tensors
+from rawguard.lint.graph.entries import takes_own_tensors, works_for_a_caller
 from rawguard.lint.graph.program import Program
 from rawguard.lint.graph.search import Path, Search, step_labels
 from rawguard.lint.graph.streams import Stream, is_companion, left_behind, null_streams, on_unordered_streams
@@ -84,8 +84,7 @@ def check(function: Function, program: Program) -> Iterator[Finding | Gap]:
         if len(launch.configuration or ()) == 1:
             yield Gap.at(launch, "a macro hides the stream of this launch")
     if not all(map(is_companion, function.having(Role.DEFAULT_STREAM))):
-        takes_stream = is_library and any(each.is_stream for each in function.parameters)
-        if takes_stream or (takes_tensor and not takes_own_tensors(function)):
+        if works_for_a_caller(function, program):
             yield from program.once(_on_default_stream, function)
         elif takes_tensor or (
             is_library and _only_launches(function) and _has_habit_of_streams(function.file)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import gc
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import UsageError
+from rawguard.findings.source import Source
 from rawguard.lint.engine.engine import Engine
 from rawguard.lint.engine.run import Run
 from rawguard.lint.engine.settings import Flags, Settings
-from rawguard.lint.finding import Fix, Gap
+from rawguard.lint.finding import Gap
 from rawguard.lint.graph.shelf import Shelf
 
 _MOST_OBJECTS = 3_000_000  # They take about 400 MiB.
@@ -21,7 +22,7 @@ _MOST_OBJECTS = 3_000_000  # They take about 400 MiB.
 
 class Checked(NamedTuple):
     findings: list[Diagnostic]
-    fix_of: Mapping[Diagnostic, Fix]
+    fix_for: Callable[[Diagnostic], list[tuple[Source, Source]]]
     gaps: list[Gap]  # what kept much of the file from being checked
 
 
@@ -39,9 +40,9 @@ class Checks:
             self._shelves.clear()
             gc.collect()
         try:
-            run = Run(Engine(Settings(self._flags), shelf_for=self._shelves.__getitem__), unsaved=texts)
+            run = Run(Engine(Settings(self._flags), shelf_for=self._shelves.__getitem__, unsaved=texts))
             run.check_bytes(path, texts[path])
         except UsageError as error:
-            return Checked([], {}, [Gap(path, 0, str(error))])
+            return Checked([], lambda finding: [], [Gap(path, 0, str(error))])
         failures = [Gap(path, 0, failure.reason) for failure in run.failures]
-        return Checked(run.new_findings(), run.fix_of, failures + run.large_gaps())
+        return Checked(run.new_findings(), run.fix_for, failures + run.large_gaps())

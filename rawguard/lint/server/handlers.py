@@ -21,7 +21,6 @@ from rawguard.lint import rules
 from rawguard.lint.commands.rule import page_of
 from rawguard.lint.engine.settings import Flags, Settings
 from rawguard.lint.engine.sources import as_file_error, directives_of, load
-from rawguard.lint.fixes.apply import apply_fixes
 from rawguard.lint.fixes.ignoring import with_ignores
 from rawguard.lint.server.checks import Checked, Checks
 from rawguard.lint.server.translation import SOURCE, Translator, place_in
@@ -112,23 +111,22 @@ class Server(LanguageServer):
         source = load(home, self._texts().get(home))
         elsewhere = "" if home == path else f", in {os.path.basename(home)}"
 
-        def action(title: str, changed: Source, *, is_preferred: bool = False) -> types.CodeAction:
-            return types.CodeAction(
-                title,
-                types.CodeActionKind.QuickFix,
-                [translator.finding(path, finding)],
-                is_preferred,
-                edit=translator.change(source, changed),
+        def action(
+            title: str, changes: list[tuple[Source, Source]], *, is_preferred: bool = False
+        ) -> types.CodeAction:
+            shown = [translator.finding(path, finding)]
+            edit = types.WorkspaceEdit(
+                {translator.uri(old.path): translator.edits(old, new) for old, new in changes}
             )
+            return types.CodeAction(title, types.CodeActionKind.QuickFix, shown, is_preferred, edit=edit)
 
-        if fix := self._checked(path).fix_of.get(finding):
-            with suppress(FileError):  # Half-typed code may take no fix.
-                fixed, _ = apply_fixes(source, [fix], directives_of(source))
-                caution = "" if fix.safe else " (review the result)"
-                yield action(f"Fix {finding.rule}{elsewhere}{caution}", fixed, is_preferred=fix.safe)
+        if changes := self._checked(path).fix_for(finding):
+            is_safe = finding.fix == "safe"
+            caution = "" if is_safe else " (review the result)"
+            yield action(f"Fix {finding.rule}{elsewhere}{caution}", changes, is_preferred=is_safe)
         ignored, hidden = with_ignores(source, [finding], directives_of)
         if hidden:
-            yield action(f"Ignore this {finding.rule}{elsewhere}", ignored)
+            yield action(f"Ignore this {finding.rule}{elsewhere}", [(source, ignored)])
 
 
 def _path_of(uri: str) -> str:

@@ -74,15 +74,15 @@ class Translator:
         severity = types.DiagnosticSeverity.Information
         return types.Diagnostic(_lines(line, line), f"{subject}: {gap.cause}", severity, source=SOURCE)
 
-    def change(self, before: Source, after: Source) -> types.WorkspaceEdit:
-        """Return an edit of just the lines that differ, so that the editor's cursor and marks stay."""
+    def edits(self, before: Source, after: Source) -> list[types.TextEdit]:
+        """Return edits of just the lines that differ, so that the editor's cursor and marks stay."""
         old, new = before.data.splitlines(keepends=True), after.data.splitlines(keepends=True)
         edits = []
         for kind, start, end, first, last in SequenceMatcher(None, old, new).get_opcodes():
             if kind != "equal":
                 replaced = types.Range(self._start_of(start, old), self._start_of(end, old))
                 edits.append(types.TextEdit(replaced, b"".join(new[first:last]).decode()))
-        return types.WorkspaceEdit(changes={self.uri(before.path): edits})
+        return edits
 
     def _start_of(self, line: int, lines: list[bytes]) -> types.Position:
         """Return where a line starts, or where the text ends if no line break leads to that line."""
