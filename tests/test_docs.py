@@ -37,6 +37,7 @@ def run(*command, cwd):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("code", "needs_gpu"), list(blocks("python")))
 def test_python_examples(code, needs_gpu, tmp_path):
     (tmp_path / "example.py").write_text(code)

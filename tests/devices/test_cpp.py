@@ -108,6 +108,7 @@ def test_fixed_code_builds_and_runs(machine, tmp_path, includes, flags):
     machine.run([machine.compile(tmp_path / "fixed.cpp", *flags)])
 
 
+@pytest.mark.slow
 def test_nvcc_builds_it_without_warnings(machine, tmp_path):
     (tmp_path / "fixed.cu").write_text(OURS + FIXED_CODE)
     strict = ["-Werror", "all-warnings", "-Xcompiler", ",".join(fake.WARNINGS)]

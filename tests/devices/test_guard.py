@@ -421,6 +421,7 @@ def test_random_sequences_over_threads_match_a_model(check, seed, with_torch, de
     check(f"    SEED, WITH_TORCH, DEVICES = {seed}, {with_torch}, {devices}" + RANDOM_WALK, FAKE_GPUS=8)
 
 
+@pytest.mark.slow
 def test_a_device_object_will_do_for_an_index(check):
     check("""
         import cupy, torch

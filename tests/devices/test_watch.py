@@ -55,6 +55,7 @@ def test_a_rank_is_allowed_its_own_device(watch):
     watch("from simulated import *; runtime.fakeLaunch()  # context 0", LOCAL_RANK=3, CUDA_VISIBLE_DEVICES=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ours_first", [False, True], ids=["torchrun -m rawguard", "rawguard -m torchrun"])
 def test_under_the_real_torchrun(machine, tmp_path, ours_first):
     pytest.importorskip("torch")

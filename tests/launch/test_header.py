@@ -68,6 +68,7 @@ def test_two_signatures_show_both_places(host):
     assert "two signatures" in error and "one.cpp:10" in error and "two.cpp:20" in error
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize(
     ("arguments", "result"), [((), ""), pytest.param(("launch",), " 2.5", marks=pytest.mark.gpu)]

@@ -41,6 +41,7 @@ def damaged(data, rng):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", all_rules())
 def test_no_crash(project, rule):
     rng = random.Random(rule)

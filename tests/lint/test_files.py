@@ -142,6 +142,7 @@ GLOB_PARTS = [
 GLOB_PATHS = [f"{'/'.join(parts)}.cu" for n in (1, 2, 3) for parts in product(("a", "b1", "ab"), repeat=n)]
 
 
+@pytest.mark.slow
 def test_random_patterns_agree_with_git_in_a_gitignore_and_in_exclude(project):
     subprocess.run(["git", "init", "-q"], check=True)
     for name in GLOB_PATHS:

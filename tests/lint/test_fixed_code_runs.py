@@ -118,6 +118,7 @@ def test_python(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("wrappers", ["rawguard", "c10"])
 def test_nvcc_compiles_it(project, wrappers):

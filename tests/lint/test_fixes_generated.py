@@ -38,6 +38,7 @@ def fixed_versions(project, name, code, wrappers):
             yield not flags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_cpp(project, seed):
     machine, deck, changes = fake.machine(), Deck(seed), Counter()
@@ -69,6 +70,7 @@ def test_cpp(project, seed):
     assert len(changes) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_python(project, seed):
     machine, deck, changes = fake.machine(), Deck(seed), Counter()
@@ -128,6 +130,7 @@ def assert_cured(before, after, left, cured, code):
             cured[before["abroad"][name] != at_home] += 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_guards_and_streams_in_cpp(project, seed):
     machine, deck, rules, cured = fake.machine(), Deck(seed), set(), Counter()
@@ -160,6 +163,7 @@ def test_guards_and_streams_in_cpp(project, seed):
     assert cured[True] >= len(guards.FUNCTIONS) // 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_guards_in_python(project, seed):
     deck, rules, cured, programs = Deck(seed), set(), Counter(), []

@@ -28,6 +28,7 @@ def repository(tmp_path_factory):
     return copy
 
 
+@pytest.mark.slow
 def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository, tmp_path):
     pip, scripts = (sys.executable, "-m", "pip"), tmp_path / "venv/bin"
     run(*pip, "wheel", "-q", "--no-deps", "-w", tmp_path, f"git+{repository.as_uri()}")
@@ -43,6 +44,7 @@ def test_the_wheel_from_a_git_url_runs_outside_the_checkout(project, repository,
     run(scripts / "python", "-c", "from rawguard.runtime import *; device_count(); overlap(b'a', b'b')")
 
 
+@pytest.mark.slow
 def test_pre_commit(project, repository):
     revision = run("git", "rev-parse", "HEAD", cwd=repository).strip()
     documented = re.findall(

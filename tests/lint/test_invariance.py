@@ -59,6 +59,7 @@ def unguarded_by_brute_force(functions):
     return {number for number in reached if functions[number][3]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [as_cpp, as_python])
 @pytest.mark.parametrize("seed", range(3))
 def test_every_edit_updates_the_findings_in_other_files(project, write, seed):

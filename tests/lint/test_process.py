@@ -31,6 +31,7 @@ def test_a_file_with_no_cuda_imports_no_parser(project):
     assert not imported & {"tree_sitter", "libcst", "dataclasses", "multiprocessing", "rawguard.runtime"}
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly(project):
     project.write("a.cu", CALL * 2000)
     with subprocess.Popen(CHECK, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -55,6 +56,7 @@ def test_with_standard_error_closed_the_output_is_whole_and_alone(project):
     assert (result.returncode, result.stdout) == (1, project.run("check").out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", ["1", "2"])
 def test_a_long_run_shows_progress_and_ends_quietly_on_ctrl_c(long_run, jobs):
     terminal, child_end = pty.openpty()
@@ -73,6 +75,7 @@ def test_a_long_run_shows_progress_and_ends_quietly_on_ctrl_c(long_run, jobs):
     os.close(child_end)
 
 
+@pytest.mark.slow
 def test_a_kill_during_fixing_leaves_each_file_old_or_new(project):
     old = CALL + "// padding\n" * 5000
     new = project.fixed("0.cu", old, "--unsafe-fixes", "--wrappers", "rawguard")

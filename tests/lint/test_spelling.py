@@ -51,6 +51,7 @@ def summary(project):
     return {path: sorted(facts) for path, facts in by_file.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", REWRITES)
 def test_a_rewrite_changes_no_finding(project, kind, seed):

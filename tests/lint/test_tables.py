@@ -5,6 +5,8 @@ import re
 import warnings
 from pathlib import Path
 
+import pytest
+
 import rawguard
 from rawguard.lint import catalog
 from rawguard.lint.rules import index_text
@@ -24,6 +26,7 @@ def has_possessive_group(parsed):
     return isinstance(parsed, list | tuple | re._parser.SubPattern) and any(map(has_possessive_group, parsed))
 
 
+@pytest.mark.slow
 def test_no_pattern_has_a_possessive_group():
     """Python mishandles those before 3.11.5, and Debian 12 has 3.11.2. `(?>(?:...)*)` does the same."""
     assert has_possessive_group(re._parser.parse(r"x(?:ab|c)*+"))

@@ -22,6 +22,7 @@ def ask(request, tmp_path_factory):
     return lambda pairs: answers.cpp_answers(program, pairs)
 
 
+@pytest.mark.slow
 def test_agrees_with_brute_force_and_numpy(ask):
     generator = random.Random(0)
     pairs = [random_pair(generator) for _ in range(10_000)]

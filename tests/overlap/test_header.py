@@ -26,6 +26,7 @@ def test_plain_tensors(tmp_path):
     build_and_run(["g++", *CXX_FLAGS, *overflow_traps, "-fno-rtti", HERE / "tensors.cpp"], tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_plain_tensors_with_nvcc(tmp_path):
     flags = ["-std=c++17", "-x", "cu", "-Xcompiler", "-Wall,-Wextra", "-I", rawguard.get_include()]
@@ -38,6 +39,7 @@ def test_plain_tensors_with_nvcc(tmp_path):
     assert (built.returncode, built.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_pytorch_tensors(tmp_path):
     spec = importlib.util.find_spec("torch")
     if spec is None:

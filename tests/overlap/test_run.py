@@ -52,6 +52,7 @@ def test_reports_each_fault_and_nothing_harmless(target):
     assert sum(case["result"] == "wrong" for case in cases) > 0.6 * len(silent_faults)
 
 
+@pytest.mark.slow
 @needs_torch
 def test_names_the_line_wherever_pytorch_is_called():
     ran = run("contexts.py")
@@ -70,6 +71,7 @@ def test_writes_that_one_call_does_not_settle():
     assert "target[1, 0] and value[1, 0] share memory" in ran.stderr  # an element that the indices do pick
 
 
+@pytest.mark.slow
 @needs_torch
 def test_transforms_give_the_same_graphs_and_results():
     plain, watched = (run("transforms.py", watched=watched) for watched in (False, True))
@@ -77,6 +79,7 @@ def test_transforms_give_the_same_graphs_and_results():
     assert json.loads(watched.stdout) == json.loads(plain.stdout)
 
 
+@pytest.mark.slow
 @needs_torch
 def test_warnings_and_tracebacks_keep_their_places():
     plain, watched = (run("complaints.py", watched=watched) for watched in (False, True))
@@ -91,6 +94,7 @@ def test_a_pytorch_that_is_too_old_fails_the_run(tmp_path):
     assert ran.returncode and ran.stdout == "ran\n" and "2.4 or later is needed" in ran.stderr, ran.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -20,6 +20,7 @@ def marked(*rules):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpreted", [True, pytest.param(False, marks=pytest.mark.gpu)])
 def test_reports_each_fault_and_no_right_launch(interpreted, monkeypatch):
     if interpreted:
@@ -32,6 +33,7 @@ def test_reports_each_fault_and_no_right_launch(interpreted, monkeypatch):
     assert re.search(r"Triton kernel copy: out overlaps x: out\[0, 0\] and x\[1, 0\] share", ran.stderr)
 
 
+@pytest.mark.slow
 def test_the_overlap_group_alone_sees_launches(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     assert [(int(line), rule) for _, line, rule in reports(run(PROGRAM))] == marked("overlapping-output")

@@ -38,6 +38,7 @@ def covering_variants():
     return chosen + [variant_for(*kind, walk, False, lengths[walk]) for walk in lengths for kind in kinds]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oldest", [True, False], ids=["sm_70 or the oldest", "sm_90"])
 def test_every_operation_type_and_walk_compiles(oldest, pytestconfig, monkeypatch):
     # Entries are keyed by source and compiler, so an earlier run's are as good as new ones.

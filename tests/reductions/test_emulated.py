@@ -15,6 +15,8 @@ from tests.reductions.cases import DTYPES, OPERATIONS, random_case
 from tests.reductions.oracle import TOLERANCES, assert_solved, tensor_of
 from tests.reductions.walks import FAMILIES, random_choice
 
+pytestmark = pytest.mark.slow
+
 
 def placements(case):
     return [(array.strides, array.address % 16) for array in (case.x, *case.outputs)]

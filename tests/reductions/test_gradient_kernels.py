@@ -66,6 +66,7 @@ def strided_like(rng, values, device):
     return view
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("operation", OPERATIONS)

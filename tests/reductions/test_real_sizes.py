@@ -65,6 +65,7 @@ def assert_same_with_gradient(rng, operation, x, axis):
     assert ((got - wanted).abs() <= allowed).all(), label
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("operation", OPERATIONS)

@@ -52,6 +52,7 @@ def pair(operation):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_one_graph_serves_every_shape(operation, device):
@@ -180,6 +181,7 @@ def test_inside_inductors_cuda_graphs():
         torch.testing.assert_close(function(x), 2 * x.var(0))
 
 
+@pytest.mark.slow
 def test_in_new_processes_with_either_order_of_imports(tmp_path):
     save = """
 from rawguard import kernels

@@ -35,6 +35,7 @@ def use(weight: Parameter, x: NDArray[np.float32], counts: NDArray[np.int32], ra
 """
 
 
+@pytest.mark.slow
 def test_results_have_the_inputs_array_type(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "program.py").write_text(PROGRAM)

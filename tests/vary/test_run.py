@@ -17,7 +17,10 @@ import pytest
 import rawguard
 from tests.devices import fake
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton"),
+]
 
 VARY = ("-m", "rawguard", "run", "--vary")
 PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider")

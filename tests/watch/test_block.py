@@ -33,6 +33,7 @@ def test_a_block_lists_its_own_faults_and_leaves_the_process_as_it_was(project):
     assert result.stderr == ""
 
 
+@pytest.mark.slow
 def test_pytorch_is_watched_only_inside_the_block(project):
     pytest.importorskip("torch")
     project.write(

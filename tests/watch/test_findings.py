@@ -155,6 +155,7 @@ def test_raise_stops_at_a_stray_context(project):
     assert not result.stdout and 'main.py", line 2, in <module>' in result.stderr
 
 
+@pytest.mark.slow
 def test_raise_stops_at_a_write_in_pytorch(project):
     pytest.importorskip("torch")
     project.write("main.py", "import torch\nx = torch.rand(3, 4)\nx[:, 1:] = x[:, :-1]\nprint('went on')")

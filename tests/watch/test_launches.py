@@ -47,6 +47,7 @@ def check(project):
     return run
 
 
+@pytest.mark.slow
 def test_pointers_to_a_device_with_no_peer_access(check, flags):
     check(
         """

@@ -49,6 +49,7 @@ TESTS = """\
 PYTEST = ("-m", "pytest", "-q", "-Werror")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -281,6 +281,7 @@ def test_elsewhere_fails_when_it_has_moved_nothing(project):
     assert "--elsewhere moved nothing" in project.run("--elsewhere", "-c", "pass", status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_cache_is_safe_to_share_and_to_damage_and_needs_no_compiler_once_full(project):
     cache = project.folder / "cache"
 
@@ -296,6 +297,7 @@ def test_the_cache_is_safe_to_share_and_to_damage_and_needs_no_compiler_once_ful
     assert count() == count(CC="false") == "2\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a file/cache", "with space"])
 def test_a_cache_that_cannot_serve_is_replaced_by_a_private_folder(project, name):
     project.write("a file", "")
