@@ -232,6 +232,12 @@ def test_it_ends_with_the_commands_that_suit_the_tests(project, test, command):
     assert set_up(project)[1].splitlines()[-1].partition("#")[0].strip() == command
 
 
+def test_the_command_names_the_main_suite_if_there_is_one(project):
+    for folder in ("tests", "scripts", "lib/tests"):
+        project.write(f"{folder}/test_a.py", "import cupy")
+    assert set_up(project)[1].splitlines()[-1].partition("#")[0].strip() == "rawguard run --vary pytest tests"
+
+
 def test_the_real_hook_passes_a_clean_commit_and_stops_a_new_launch(project):
     project.write("a.cu", OLD_DEBT)
     project.write(".pre-commit-config.yaml", f"repos:\n{OTHER_REPO}\n")

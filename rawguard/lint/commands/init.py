@@ -66,11 +66,12 @@ def init(*, asks: bool) -> int:
         for before, after in changes:
             write_atomically(before.path, after.encoded())
         status = _accept_findings(root, baseline) if lacks_baseline else 0
+        print(_about_hooks())
     else:
         tell("This project is set up already. Nothing was written.")
     if is_git_ignored(baseline):
         print(printable(f"git ignores the baseline. Add it with `git add -f {os.path.relpath(baseline)}`."))
-    for line in (*_about_hooks(), *_about_tests(own)):
+    for line in _about_tests(own):
         print(line)
     return status
 
@@ -130,13 +131,12 @@ def _accept_findings(root: str, baseline: str) -> int:
     return tell_failures(run.failures)
 
 
-def _about_hooks() -> Iterator[str]:
+def _about_hooks() -> str:
     if os.path.lexists(_PRE_COMMIT):
-        yield "Commit these files. The hook needs `rawguard` on the PATH, and `pre-commit install` once."
-    elif os.path.lexists(_LINTRUNNER):
-        yield "Commit these files. lintrunner needs `rawguard` on the PATH."
-    else:
-        yield "Commit these files, and run `rawguard check` in CI. It fails on new findings."
+        return "Commit these files. The hook needs `rawguard` on the PATH, and `pre-commit install` once."
+    if os.path.lexists(_LINTRUNNER):
+        return "Commit these files. lintrunner needs `rawguard` on the PATH."
+    return "Commit these files, and run `rawguard check` in CI. It fails on new findings."
 
 
 def _about_tests(paths: list[PurePosixPath]) -> Iterator[str]:
@@ -146,7 +146,8 @@ def _about_tests(paths: list[PurePosixPath]) -> Iterator[str]:
         yield "  rawguard run --vary SCRIPT"
         return
     code = b"\n".join(_texts_of(tests))
-    target = shlex.join(sorted({_outermost_test_folder(test) for test in tests}))
+    folders = {_outermost_test_folder(test) for test in tests}
+    target = shlex.join(sorted(folders & {"test", "tests"} or folders))
     yield "Your tests can find what source does not show:"
     yield printable(f"  rawguard run --vary pytest {target}") + "    # strides, bounds and overflows"
     if has_word(code, b"torch"):
