@@ -139,6 +139,11 @@ def test_a_guard_above_an_if_gets_its_include_outside_that(project):
     )
 
 
+def test_the_include_is_indented_like_the_one_above(project):
+    code = "#if WITH_CUDA\n#  include <cuda_runtime.h>\nvoid f() { cudaSetDevice(1); }\n#endif\n"
+    assert "\n#  include <rawguard/device.h>\n" in project.fixed("a.cu", code, "--wrappers", "rawguard")
+
+
 def test_an_include_that_is_there_is_not_added(project):
     assert project.fixed("a.cpp", INCLUDE + CALL, *RAWGUARD) == INCLUDE + FIXED
 

@@ -58,7 +58,7 @@ def fix_sources(
     fixer = _Fixer(engine, sieve, on_failure, unsafe=unsafe)
     results = {path: Fixed(source, []) for path, source in sources.items()}
     before = fixer.check(results)
-    wanted = _homes(fixer.shown(before))
+    wanted = _homes(each for each in fixer.shown(before) if each.fix)
     while True:
         results, after = fixer.fix({path: Fixed(sources[path], []) for path in results}, before, wanted)
         fixed = Counter(_home(each) for result in results.values() for each in result.fixed)

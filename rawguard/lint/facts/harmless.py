@@ -30,11 +30,18 @@ def only_queries(read: Event) -> bool:
 
 def handles_failure(count: Event) -> bool:
     """Tell whether the code that counts devices minds the error, or goes on to need a GPU anyway."""
-    if count.is_within("try") or _is_status_read(count):
+    if count.is_within("try") or _is_status_read(count) or _starts_at_zero(count):
         return True
     # CuPy raises, which is wrong only where the count may be meant to say that there is no GPU.
     uses = _uses_of_answer(count) if count.name == "getDeviceCount" else []
     return bool(uses) and not any(_leaves(use) or _tests_for_none(use) for use in uses)
+
+
+def _starts_at_zero(count: Event) -> bool:
+    """Tell whether C++ counts into a variable that holds 0, which is the right answer if the call fails."""
+    targets = (each.parts[0] for each in count.arguments if each.kind == "address")
+    firsts = (each.variable.values[0] for each in targets if each.variable and each.variable.values)
+    return any((first.kind, first.number) == ("number", 0) for first in firsts)
 
 
 def _is_status_read(call: Event) -> bool:

@@ -13,6 +13,7 @@ from rawguard.lint.facts.python.file import python_file
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import imports, includes
 from rawguard.lint.fixes.statements import above_comments
+from rawguard.lint.graph.program import Program
 from rawguard.lint.model import Event, Variable
 
 
@@ -27,11 +28,12 @@ _ADVICE = "Call `{}` first. If the function is meant to work in place, use `{}`.
 
 
 def assertion_before(
-    launch: Event, outputs: list[Variable], others: list[Variable], chosen: Wrappers | None
+    launch: Event, outputs: list[Variable], others: list[Variable], program: Program
 ) -> tuple[str, Fix | None]:
-    """Return the advice and the fix. `chosen` are the wrappers that the user has named, if any."""
+    """Return the advice and the fix."""
+    chosen = program.config(launch.function.path).wrappers
     if not launch.function.is_python:
-        return _in_cpp(launch, outputs, others, chosen)
+        return _in_cpp(launch, outputs, others, chosen, program)
     arguments = f"([{', '.join(each.name for each in outputs)}], [{', '.join(each.name for each in others)}])"
     advice = _ADVICE.format(f"rawguard.runtime.check_outputs{arguments}", "elementwise=True")
     file = python_file(launch.function)
@@ -58,7 +60,7 @@ def _place(source: Source, statement: int, comment: str, inline: str) -> tuple[i
 
 
 def _in_cpp(
-    launch: Event, outputs: list[Variable], others: list[Variable], chosen: Wrappers | None
+    launch: Event, outputs: list[Variable], others: list[Variable], chosen: Wrappers | None, program: Program
 ) -> tuple[str, Fix | None]:
     function, file = launch.function.outermost, cpp_file(launch.function).syntax
     # Code that is written against PyTorch's stable interface has no `at::Tensor`.
@@ -68,7 +70,7 @@ def _in_cpp(
     )
     assertion = (
         _ATEN
-        if (chosen is C10 or (chosen is None and includes.uses_pytorch(file))) and not is_stable
+        if (chosen is C10 or (chosen is None and includes.is_for_pytorch(file, program))) and not is_stable
         else _RAWGUARD
     )
     advice = _ADVICE.format(

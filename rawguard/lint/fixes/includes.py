@@ -187,7 +187,14 @@ class Placer:
             _Spot(spot.offset, spot.conditions.union(repeated))
         )
         opening = "".join(f"{_as_directive(condition.test)}\n" for condition in repeated)
-        return spot.offset, f"{opening}#include {header}\n" + "#endif\n" * len(repeated)
+        return spot.offset, f"{opening}{self._keyword_at(spot)} {header}\n" + "#endif\n" * len(repeated)
+
+    def _keyword_at(self, spot: _Spot) -> str:
+        """Return `#include`, indented as the include above is."""
+        source = self._file.source
+        above = source.data[source.line_start(spot.offset - 1) : spot.offset] if spot.follows_include else b""
+        written = re.match(rb"[ \t]*#[ \t]*include\b", above)
+        return written[0].decode() if written else "#include"
 
     def _plan(self, use: int) -> tuple[_Spot, list[_Condition]]:
         """Return the best spot, and the conditions that must be written out again there."""

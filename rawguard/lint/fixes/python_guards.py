@@ -38,6 +38,8 @@ class _Stretch(NamedTuple):
 def python_guard(launches: list[Event], program: Program) -> tuple[str, Fix | None]:
     """Return the `with` statement that some launches of one function need, and the fix that writes it."""
     function, is_cupy = launches[0].function, is_for_cupy(launches[0])
+    if not is_cupy and is_for_another_library(launches[0]):
+        return "", None
     others = _array_work(function) if is_cupy else on_the_current_device(function, program)
     others = [event for event in others if event not in launches]
     usual = "with array.device:" if is_cupy else "with torch.cuda.device(tensor.device):"
@@ -59,6 +61,12 @@ def is_for_cupy(launch: Event) -> bool:
         return False
     has = launch.function.file.source.has
     return "cupy" in libraries or "cupy" in launch.via or (has("cupy") and not has("torch"))
+
+
+def is_for_another_library(launch: Event) -> bool:
+    """Tell whether a launch is Numba's or PyCUDA's, in a file that has no word of PyTorch."""
+    has = launch.function.file.source.has
+    return not has("torch") and (has("numba") or launch.argument(None, "block") is not None)
 
 
 def _array_work(function: Function) -> list[Event]:

@@ -126,9 +126,8 @@ def _is_entry(function: Function, program: Program) -> bool:
     is_private_class = any(name.startswith("_") for name in function.scope)
     if function.traits & Trait.OPERATOR and is_private_class:
         return not any(program.callers(function))
-    if function.traits & Trait.OPERATOR or (
-        function.name in ("forward", "__call__") and not is_private_class
-    ):
+    runs_a_module = bool(function.scope) and function.name in ("forward", "__call__")
+    if function.traits & Trait.OPERATOR or (runs_a_module and not is_private_class):
         return True
     is_public = not function.name.startswith(("_", "test", "bench")) and not is_private_class
     return is_public and all(call.function is function for call in program.callers(function))

@@ -26,8 +26,8 @@ with no GPU, in the same way as on one whose driver is broken, so callers either
 or hide the second.
 
 In a project that has no [wrappers](../linter.md#severity), the call is a hint in tests and examples, if
-its status is read or its error is caught, if CuPy's count only serves to use the devices, and if C++ only
-gives it another name.
+its status is read or its error is caught, if it counts into a variable that starts at 0, if CuPy's count only
+serves to use the devices, and if C++ only gives it another name.
 
 ## Example
 

@@ -117,7 +117,7 @@ def _finding(use: RawUse, program: Program) -> Finding:
     harm = (
         "creates a context on GPU 0 where HIP runs on CUDA"
         if is_hip
-        else "makes every process of a job hold a context on GPU 0"
+        else "can make every process of a job hold a context on GPU 0"
     )
     is_port = not use.file.is_python and holds(_OTHER_VENDOR, use.file.path[len(program.root) :])
     return Finding(

@@ -138,7 +138,7 @@ def check(function: Function, program: Program) -> Iterator[Finding | Gap]:
         others = _distinct(each for each, _ in arrays if each not in outputs)
         if outputs:
             outputs, others = (outputs, others) if others else (outputs[:1], outputs[1:])
-            advice, fix = assertion_before(call, outputs, others, config.wrappers)
+            advice, fix = assertion_before(call, outputs, others, program)
             verb = "does" if len(outputs) == 1 else "do"
             message = (
                 f"nothing checks that {_listed(outputs, 'and')} {verb} not overlap {_listed(others, 'or')} "

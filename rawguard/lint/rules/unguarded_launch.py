@@ -9,7 +9,7 @@ from rawguard.lint.api.tables import holds
 from rawguard.lint.finding import Finding, Gap, at, few
 from rawguard.lint.fixes.cpp_guards import cpp_guard
 from rawguard.lint.fixes.cpp_tensors import takes_only_host_tensors
-from rawguard.lint.fixes.python_guards import is_for_cupy, python_guard
+from rawguard.lint.fixes.python_guards import is_for_another_library, is_for_cupy, python_guard
 from rawguard.lint.graph.entries import Way, entry_leads, takes_own_tensors, ways_in
 from rawguard.lint.graph.processes import has_one_gpu_per_process
 from rawguard.lint.graph.program import Binding, Program, Question
@@ -108,7 +108,7 @@ A finding is a hint where the callers are likely to select the device:
 - The entry point is named for a backward pass, and no Python is seen to call it from anywhere else.
 - In C++ it serves a collective, lies among tests or examples, or takes only tensors that are on the host or
   of the project's own class.
-- In Python the launch is on CuPy's arrays, all of whose functions work on the current device.
+- In Python the launch is CuPy's, Numba's or PyCUDA's, which do all their work on the current device.
 
 ## Which calls are followed
 
@@ -249,7 +249,11 @@ def _in_python(function: Function, program: Program) -> Iterator[Finding | Gap]:
     )
     if not may_launch or holds(_OTHER_HARDWARE, f"{function.path[len(program.root) :]} {function.name}"):
         return
-    launches = [launch for launch in _open_launches(function, program) if any(origins_given(launch))]
+    unguarded = _open_launches(function, program)
+    launches = [launch for launch in unguarded if any(origins_given(launch))]
+    if not launches and function.traits & Trait.TAKES_TENSOR and not function.traits & Trait.BACKWARD:
+        packed = (launch for launch in unguarded if launch.has_splat)
+        yield from (Gap.at(each, "this launch has no guard, and its arguments are packed") for each in packed)
     parameters = {origin.parameter for launch in launches for origin in origins_given(launch)}
     # Each further way costs a search of the callers, which a hint is not worth.
     most = 1 if not launches or has_one_gpu_per_process(program) else _MOST_WAYS
@@ -266,14 +270,14 @@ def _of_python_launches(launches: list[Event], ways: list[Way], program: Program
     labels += [at(call, f"{call.function.title} gets here with no guard") for call in steps]
     labels += [at(launch, "launched here", is_fault=True) for launch in launches]
     statement, fix = python_guard(launches, program)
-    # All of CuPy works on the current device, so its users select that themselves.
-    is_cupy = is_for_cupy(launches[0])
-    is_hint = is_cupy or all(holds(_BACKWARD, entry.name) for entry in entries)
+    # Outside PyTorch all work is done on the current device, so users select that themselves.
+    is_pytorch = not is_for_cupy(launches[0]) and not is_for_another_library(launches[0])
+    is_hint = not is_pytorch or all(holds(_BACKWARD, entry.name) for entry in entries)
+    cure = f"Launch under `{statement}`" if statement else "Select the arrays' device first"
     return Finding(
         at(launches[0], "launched here"),
-        f"{function.title} launches {_OUTCOME.format('arrays' if is_cupy else 'tensors')}",
-        f"Launch under `{statement}`. A context manager or decorator from another project goes under "
-        "`guards` in the config.",
+        f"{function.title} launches {_OUTCOME.format('tensors' if is_pytorch else 'arrays')}",
+        f"{cure}. A context manager or decorator from another project goes under `guards` in the config.",
         fix,
         labels,
         severity="hint" if is_hint or has_one_gpu_per_process(program) else "warning",

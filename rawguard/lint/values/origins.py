@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rawguard.lint.api import cpp, python
@@ -31,13 +31,22 @@ def origin_of(term: Term | None, event: Event) -> Origin | None:
 
 
 def origins_given(call: Event) -> Iterator[Origin]:
-    """Yield where a call's arguments come from, and the items of those that are tuples."""
+    """Yield where a call's arguments come from, and the items of those that are tuples or unpacked dicts."""
     for argument in (*call.arguments, *(value for _, value in call.keywords)):
-        packed = argument.parts[0].sole if argument.kind == "splat" else argument
-        is_tuple = packed.kind == "list" and (packed is not argument or not argument.is_named)
-        for each in packed.parts if is_tuple and call.function.is_python else [argument]:
+        for each in _items_of(argument) if call.function.is_python else [argument]:
             if origin := origin_of(each, call):
                 yield origin
+
+
+def _items_of(argument: Term) -> Sequence[Term]:
+    if argument.kind != "splat":
+        return argument.parts if argument.kind == "list" and not argument.is_named else [argument]
+    packed = argument.parts[0].sole
+    if (packed.kind, packed.name) == ("other", "dictionary"):
+        return [entry.parts[-1] for entry in packed.parts if entry.parts]
+    if packed.path == "builtins.dict()":
+        return [value for _, value in packed.keywords]
+    return packed.parts if packed.kind == "list" else [argument]
 
 
 def _closest(origins: Iterable[Origin | None]) -> Origin | None:

@@ -99,6 +99,7 @@ def test_a_count_is_harmless_if_its_error_is_handled(project):
     int checked() { int n; CHECK(cudaGetDeviceCount(&n)); return n; }  // ?
     int named() { int n; auto status = cudaGetDeviceCount(&n); if (status) return 0; return n; }  // ?
     #define gpuGetDeviceCount cudaGetDeviceCount  // ?
+    int zeroed() { int n = 0; cudaGetDeviceCount(&n); return n; }  // ?
     int dropped() { int n; (void)cudaGetDeviceCount(&n); return n; }  // !
     int unread() { int n; auto status = cudaGetDeviceCount(&n); return n; }  // !
     """
@@ -393,3 +394,15 @@ def test_a_launch_in_a_python_string_is_still_checked(project):
     }""")
     '''
     assert_defaults(project, "kernel-signature", {"a.py": code})
+
+
+def test_a_launch_outside_pytorch_is_a_hint_that_does_not_speak_of_pytorch(project):
+    code = """
+    from .loading import load_kernel
+    scale = load_kernel("scale")
+    def apply(x):
+        scale(x, block=(32, 1, 1), grid=(x.shape[0], 1, 1))  # ?
+    """
+    assert_defaults(project, "unguarded-launch", {"lib/ops.py": code})
+    (finding,) = project.findings("--select", "unguarded-launch")
+    assert "torch" not in finding["help"]

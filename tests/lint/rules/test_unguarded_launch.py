@@ -324,3 +324,9 @@ def test_a_collective_and_a_backward_pass_are_hints(project, name, more):
     code = f"void {name}(at::Tensor x{more}) {{ k<<<1, 1, 0, s>>>(x); }}\n{BINDING.replace('scale', name)}"
     project.write("ops.cu", code)
     assert [each["severity"] for each in project.findings("--select", RULE)] == ["hint"]
+
+
+@pytest.mark.parametrize("bound", ["wrap<&scale>", "&ops::wrap<decltype(&scale), &scale>"])
+def test_a_binding_through_an_adaptor(project, bound):
+    files = extension(entry("launch(p);"), reported=True)
+    project.assert_marked(RULE, files | {"bind.cpp": BINDING.replace("&scale", bound)})

@@ -180,3 +180,23 @@ def test_each_way_in_is_labelled(project):
     files["src/pkg/more.py"] = IMPORT + "def g(x): _launch(x)"
     findings = project.assert_marked(RULE, files)
     assert project.findings("src/pkg/api.py") == project.findings("src/pkg/more.py") == findings
+
+
+@pytest.mark.parametrize("packed", ['{"x": x, "n": 1}', "dict(x=x, n=1)"])
+def test_arguments_in_a_dict(project, packed):
+    code = f"{KERNEL}def scale(x: torch.Tensor):\n    given = {packed}\n    kernel[(1,)](**given)  # !\n"
+    project.assert_marked(RULE, {"lib/ops.py": code})
+
+
+def test_arguments_that_are_out_of_sight_are_a_gap(project):
+    body = "    given = {}\n    fill(given, x)\n    kernel[(1,)](**given)\n"
+    project.write("lib/ops.py", f"{KERNEL}def scale(x: torch.Tensor):\n{body}")
+    assert "ops.py:7: this launch has no guard" in project.run("check", "--show-gaps").err
+
+
+@pytest.mark.parametrize("selection", ["torch.cuda.set_device(x.device)", "pass"])
+def test_a_plain_function_named_forward_has_its_callers(project, selection):
+    mark = "  # !" * (selection == "pass")
+    launcher = f"{KERNEL}def forward(x: torch.Tensor):\n    kernel[(1,)](x){mark}\n"
+    api = f"import torch\nfrom .ops import forward as run\ndef scale(x):\n    {selection}\n    run(x)\n"
+    project.assert_marked(RULE, {"lib/__init__.py": "", "lib/ops.py": launcher, "lib/api.py": api})

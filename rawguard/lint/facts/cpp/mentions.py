@@ -78,4 +78,8 @@ def _naming(call: Event, argument: Term, role: int) -> Event | None:
         role,
     )
     event.name, event.targets = argument.last_name, [target]
+    # An adaptor such as `wrap<&f>` runs `f`.
+    *_, adapted = argument.type.split(",")
+    if adapted.startswith("&"):
+        event.targets = [target, adapted.removeprefix("&").partition("<")[0]]
     return event
