@@ -170,7 +170,7 @@ def on_gpus(base: Way, device: int | None) -> Iterator[Way]:
 
 def _laid_out(base: Way, layout: Layout, words: str) -> Way:
     name = layout.array.name
-    cure = f"Pass the strides of {name} to the kernel, make it contiguous first, or refuse it."
+    cure = f"Have the kernel use every stride of {name}, make it contiguous first, or refuse it."
     return replace(
         base, name=f"with other strides: {name} {words}", rule="unchecked-strides", cure=cure, layout=layout
     )

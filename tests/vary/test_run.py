@@ -202,6 +202,14 @@ def test_a_function_is_varied_once_for_each_set_of_ranks_and_dtypes(project):
     assert re.search(r"varied 4 calls of 2 functions in \d+ ways, and counted 2 repeats", output)
 
 
+def test_the_calls_that_check_call_makes_are_left_to_it(project):
+    checked = "    def test_checked(): check_call(ops.careful, [torch.ones(2, 3, 4).numpy()])\n"
+    imports = "    import torch\n    from rawguard.testing import check_call\n"
+    project.write("ops.py", OPS), project.write("test_it.py", imports + CARELESS + checked)
+    output = project.python(*PYTEST, "--rawguard-vary", "test_it.py", status=1)
+    assert "varied 4 calls" in output and "counted 2 repeats" in output and "rawguard: skipped" not in output
+
+
 def test_baselines_comments_and_selection(project):
     project.write("ops.py", OPS), project.write("test_it.py", CARELESS)
     project.python(*VARY, "--ignore=unchecked-strides,lost-write", "pytest", "test_it.py", status=0)

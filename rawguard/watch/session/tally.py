@@ -15,7 +15,8 @@ from rawguard.watch.session.log import Record, tell
 NOTHING_VARIED = (
     "--vary varied nothing: no test made a call into the project's code that could be repeated\n"
     "  It needs a function, module or operator outside the test files that takes a PyTorch, CuPy or NumPy\n"
-    "  array. If the code under test is installed, name it with --package."
+    "  array. If the code under test is installed, name it with --package. A call that raises is not\n"
+    "  varied, and with no GPU a Triton kernel needs TRITON_INTERPRET=1."
 )
 _MOST_LISTED, _MOST_NAMED = 12, 3
 _PROGRESS_SECONDS = 10.0
