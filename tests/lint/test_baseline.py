@@ -94,6 +94,15 @@ def test_entries_that_are_gone_are_reported_only_if_they_were_looked_for(project
     assert gone("a.cu", "--select", "overlap") == []
 
 
+def test_the_advice_about_the_baseline_works_as_it_is_printed(project, baseline):
+    fix = "check", "--fix", "--unsafe-fixes", "--wrappers=rawguard"
+    assert "add `--no-baseline`" in project.run(*fix).err
+    assert "add `--no-baseline`" not in project.run(*fix, "--no-baseline").err
+    command = project.run("check").err.partition("Run `rawguard ")[2].partition("`")[0]
+    assert project.run(*command.split()).status == 0
+    assert "gone" not in project.run("check").err
+
+
 def test_a_partial_write_keeps_the_other_entries(project, baseline):
     project.write("a.cu", "")
     project.run("check", "a.cu", "--write-baseline", "known.json")

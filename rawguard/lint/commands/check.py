@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stderr
@@ -83,6 +84,7 @@ def check(flags: Flags, options: Options) -> int:
         else:
             _report(run, options, _less_earlier_batches(new, run, f"{flags} {options.fix}"), stream)
             _tell_gaps(run, options)
+            _tell_of_baseline(run, options, settings)
             _sum_up(run, options, new, failing, fixed)
     for gap in run.large_gaps():
         outcome = "not fully checked, as" if gap.line else "not read:"
@@ -146,11 +148,18 @@ def _most_telling_first(found: list[Diagnostic], run: Run) -> list[Diagnostic]:
     return sorted(found, key=lambda each: (not is_library_path(each.place.path, root), not each.related))
 
 
+def _tell_of_baseline(run: Run, options: Options, settings: Settings) -> None:
+    gone = run.gone_from_baseline()
+    for entry in gone:
+        tell(printable(f"gone: {shown_path(entry.path)}: {entry.rule} `{entry.code}`"))
+    if gone and (baseline := settings.config_for(gone[0].path).baseline):
+        command = f"rawguard check --write-baseline {shlex.quote(shown_path(baseline))}"
+        tell(printable(f"Fixed or excused: {plural(len(gone), 'finding')} of the baseline. Run `{command}`."))
+    if options.fix and any(each.fix for each in set(run.findings()).difference(run.new_findings())):
+        tell("The findings in the baseline were not fixed. To fix them, add `--no-baseline`.")
+
+
 def _sum_up(run: Run, options: Options, new: list[Diagnostic], failing: list[Diagnostic], fixed: int) -> None:
-    if gone := run.gone_from_baseline():
-        for entry in gone:
-            tell(printable(f"gone: {shown_path(entry.path)}: {entry.rule} `{entry.code}`"))
-        tell(f"Gone from the code: {plural(len(gone), 'finding')} of the baseline. Run `--write-baseline`.")
     known = len(run.findings()) - len(new)
     if options.format in ("text", "concise"):
         if options.add_ignores:

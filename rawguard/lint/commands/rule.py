@@ -8,8 +8,8 @@ from rawguard.lint.rule import Rule
 from rawguard.lint.rules import load
 
 _SEVERITIES = {
-    "error": "An error, on by default",
-    "warning": "A warning, on by default",
+    "error": "On by default, and an error unless this page says otherwise",
+    "warning": "On by default, and a warning unless this page says otherwise",
     "hint": "A hint: selected only by name or by `all`",
 }
 _FENCES = {"C++": "```cpp", "Python": "```python"}
