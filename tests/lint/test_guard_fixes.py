@@ -146,6 +146,15 @@ def test_no_fix_is_promised_beside_a_launch_that_has_no_finding(project):
     assert [each["fix"] for each in project.findings("--select", "default-stream")] == [None]
 
 
+def test_a_hint_that_the_first_guard_makes_a_warning_holds_no_fix_back(project):
+    kernel = "import torch, triton\n@triton.jit\ndef k(x): ...\n"
+    launcher = "def scale(x: torch.Tensor):\n    k[(1,)](x)\n"
+    project.write("lib/a.py", f"{kernel}{launcher}def table():\n    return torch.ones(3, device='cuda:0')\n")
+    project.write("lib/b.py", kernel + launcher)
+    project.run("check", "--fix", "--unsafe-fixes")
+    assert [each["rule"] for each in project.findings()] == ["hard-coded-device"]
+
+
 def test_work_in_two_files_moves_together_or_not_at_all(project):
     project.write(".git/HEAD", "")
     entry = f"{HEAD}void f(at::Tensor x) {{ start(p); k<<<1, 1>>>(x); }}\n{BIND}"

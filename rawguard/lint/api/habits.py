@@ -19,7 +19,7 @@ SWITCHES = r"[Ss]et_?[Dd]evice|[Ee]xchange_?[Dd]evice|^use$"
 ONLY_ASKS = (
     r"(?i)get|query|prop|attr|capab|occupancy|count|arch|support|(?<![a-z])(?:sms?|is|has|at)(?![a-z])|smem"
     r"|find|contains|emplace|insert|lookup|key|hash|make_(?:pair|tuple)|call_once|to_underlying"
-    r"|check|assert|expect|print|log|format|to_string|^(?:int|str)$"
+    r"|check|assert|expect|print|log|warn|error|format|to_string|^(?:int|str)$"
 )
 # One with such a name looks at the status that it is given.
 CHECKS_STATUS = r"(?i)check|assert|err|safe|call"

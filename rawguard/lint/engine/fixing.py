@@ -12,6 +12,7 @@ from rawguard.findings.diagnostics import Diagnostic
 from rawguard.findings.errors import FileError, describe_os_error
 from rawguard.findings.source import Source, read_bytes
 from rawguard.findings.terminal import printable, shown_path, tell
+from rawguard.lint.engine.checker import Outcome
 from rawguard.lint.engine.discovery import Failure
 from rawguard.lint.engine.engine import Engine
 from rawguard.lint.engine.record import Found
@@ -57,12 +58,13 @@ def fix_sources(
     """
     fixer = _Fixer(engine, sieve, on_failure, unsafe=unsafe)
     results = {path: Fixed(source, []) for path, source in sources.items()}
-    before = fixer.check(results)
+    before, _, _, hints = fixer.check(results)
     wanted = _homes(each for each in fixer.shown(before) if each.fix)
     while True:
         results, after = fixer.fix({path: Fixed(sources[path], []) for path in results}, before, wanted)
         fixed = Counter(_home(each) for result in results.values() for each in result.fixed)
-        made = _homes(after) - (_homes(before) - fixed)
+        # A project's first guard may turn a hint anywhere into a warning, which is no new finding.
+        made = _homes(after) - (_homes([*before, *hints]) - fixed)
         causes = {
             cause: each.diagnostic.rule
             for each in after
@@ -103,8 +105,8 @@ class _Fixer:
         self._on_failure = on_failure
         self._unsafe = unsafe
 
-    def check(self, results: dict[str, Fixed]) -> list[Found]:
-        return self._engine.check({path: result.source.encoded() for path, result in results.items()}).found
+    def check(self, results: dict[str, Fixed]) -> Outcome:
+        return self._engine.check({path: result.source.encoded() for path, result in results.items()})
 
     def shown(self, found: list[Found]) -> list[Found]:
         new = set(self._sieve([each.diagnostic for each in found]))
@@ -127,7 +129,7 @@ class _Fixer:
                 except FileError as error:
                     self._on_failure(Failure(path, str(error)))
                     del results[path]
-            found = self.check(results)
+            found = self.check(results).found
         return results, found
 
     def _next_round(

@@ -8,7 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from rawguard.findings.source import suffix_of
-from rawguard.lint.facts.cpp.calls import UNKNOWN_CLASS, function_named
+from rawguard.lint.api.cpp import LIBRARY_NAMESPACES
+from rawguard.lint.facts.cpp.calls import UNKNOWN_CLASS, function_named, own_class
 from rawguard.lint.facts.cpp.file import CppFacts, cpp_file
 from rawguard.lint.facts.cpp.streams import may_be_several
 from rawguard.lint.graph.files import BINDERS, Files, Wanted
@@ -149,6 +150,8 @@ class CppCalls:
         if call.via.startswith(UNKNOWN_CLASS) and not (call := self._with_class(call)).name:
             return []
         found = [] if call.via == "." and len(call.name) < _DISTINCTIVE else self._nearest(call)
+        if not found and (via := self._behind_alias(call)):
+            found = self._nearest(call._replace(via=via))
         if not found and call.name == "apply" and call.via.endswith("::"):  # It runs an autograd Function.
             found = self._nearest(call._replace(name="forward", arity=call.arity and call.arity + 1))
         if len(found) < 2 or len({function.path for function in found}) > 1:
@@ -163,6 +166,20 @@ class CppCalls:
             if not each.traits & Trait.VARIANT
         }
         return [found] if len(primaries) > 1 else [[function] for function in found]
+
+    def _behind_alias(self, call: Call) -> str:
+        """Return a call's `via` with its class's own name, if the method's header gives that an alias."""
+        owner = own_class(call.via.rstrip(".:"))
+        if not owner or owner in LIBRARY_NAMESPACES:
+            return ""
+        headers = {path for path in self.files.definers(call.name) if suffix_of(path) not in _COMPILED_ALONE}
+        naming = headers.intersection(self.files.with_word(owner, "cpp")) if headers else headers
+        for path in sorted(naming) if len(naming) <= _MOST_HEADERS else ():
+            file = self.files.use(path)
+            if isinstance(file, CppFacts) and owner in file.syntax.aliases:
+                start, _ = file.syntax.aliases[owner][-1]
+                return file.syntax.unaliased(owner, start + 1) + call.via.rpartition(owner)[2]
+        return ""
 
     def _with_class(self, call: Call) -> Call:
         """Return the call of a member's method with that member's class, if a declaration is in sight."""

@@ -28,8 +28,8 @@ in Cython too.
 Since CUDA 12, `cudaSetDevice` creates a context, which takes about 500 MiB. A thread that never
 chose a device reports device 0, so code that saves the device and puts it back makes every process
 of a job hold a context on GPU 0. Such a restore is an error, and the finding labels its save too.
-A new thread that takes the device of the one that started it restores nothing, and code that first
-asks whether the device has a context does no harm.
+Two cases are not errors: a new thread that selects its parent's device, and code that first checks
+that the device has a context.
 
 Any other use is a warning. It leaves its device selected for the caller, and after it PyTorch may
 still allocate on the device that it believes is current. A restore is only a warning too if no
@@ -79,7 +79,9 @@ def bind(rank):
 
 ## Fix
 
-Replaces the call with `SetDevice`, or a restore with `RestoreDevice` (c10: `MaybeSetDevice`).
+Replaces the call with `SetDevice`, or a restore with `RestoreDevice` (c10: `MaybeSetDevice`). There is
+a fix only once you have [chosen wrappers](../fixes.md#choosing-wrappers). If a call is on purpose,
+[excuse it](../linter.md#ignore-one-finding).
 """
 
 # In a path, these mark code whose CUDA names a build translates for GPUs that are not NVIDIA's.

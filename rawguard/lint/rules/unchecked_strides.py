@@ -33,10 +33,10 @@ It is a warning if the tensor is likely not to be contiguous:
   A `backward` that hands its gradient to a function which refuses such a tensor is reported too.
 - It is the first input of an autograd function or a custom operator.
 - It is transposed or permuted on the way.
-- It is only flattened, or is the first parameter and only reshaped. Neither copies if a view will do.
+- The code counts on `flatten()`, or on `reshape()` of the first parameter. Both may return a strided view.
 
 Any other is a hint, as is a tensor of which the kernel reads one element: source cannot tell whether callers
-only ever pass contiguous tensors. `rawguard run --vary` can.
+only ever pass contiguous tensors. `rawguard run --vary` can, and what it sees is an error.
 
 ## Why it is bad
 

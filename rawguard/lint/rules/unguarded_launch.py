@@ -23,7 +23,7 @@ from rawguard.lint.values.origins import Origin, origins_given
 PAGE = """
 An entry point that reaches a kernel launch with no device guard on the way. One unguarded path is
 enough. Calls are followed across the project's files, with no build system, and the finding labels the
-path and each launch.
+path and each launch. It is an error in C++, and a warning in Python.
 
 - In C++ an entry point takes a tensor and is bound: by pybind11, nanobind, `TORCH_LIBRARY`,
   `RegisterOperators`, TVM-FFI, or a macro around one of those. A launch is also a call of CUB, Thrust,
@@ -32,7 +32,6 @@ path and each launch.
 - In Python a launch is that of a Triton, CuTe DSL or raw kernel on a caller's tensor, or a call of native
   code with its pointer and a stream. An entry point is a `forward`, a custom operator, or a public function
   that the library does not call itself. `backward` is spared, since autograd runs it on the right device.
-  These findings are warnings.
 
 A guard is one of c10's, PyTorch's, CuPy's or rawguard's, a call that selects a device, a check that the
 tensor is on the current device, a name under `guards` in the config, or a macro, class, decorator or
@@ -103,8 +102,8 @@ may not be the one whose device matters.
 
 A finding is a hint where the callers are likely to select the device:
 
-- The project gives each process one GPU, as its library calls `set_device` and does not undo that. In C++ the
-  finding stays an error if the project has guards all the same, in one file for every four with kernels.
+- The project's library calls `set_device` and never undoes it, which suggests one GPU for each process. A
+  C++ finding stays an error if at least one file has guards for every four files with kernels.
 - The entry point is named for a backward pass, and no Python is seen to call it from anywhere else.
 - In C++ it serves a collective, lies among tests or examples, or takes only tensors that are on the host or
   of the project's own class.

@@ -48,6 +48,7 @@ def test_an_index_is_harmless_if_it_only_serves_a_query_or_a_key(project):
     int query() { int d, n; cudaGetDevice(&d); cudaDeviceGetAttribute(&n, kCount, (int)d); return n; }  // ?
     Plan* key() { int d = 0; CHECK(cudaGetDevice(&d)); if (d >= 16) return nullptr; return &plans[d]; }  // ?
     int field() { Info info; int d; cudaGetDevice(&d); info.device_id = d; return run(info); }  // ?
+    void warned() { int d; cudaGetDevice(&d); if (!ask()) LIB_WARN("device %d", d); }  // ?
     void unused() { int d; cudaGetDevice(&d); }  // !
     int returned() { int d; cudaGetDevice(&d); int same = d; return same; }  // !
     void kept() { int d; cudaGetDevice(&d); last_ = d; }  // !

@@ -330,3 +330,20 @@ def test_a_collective_and_a_backward_pass_are_hints(project, name, more):
 def test_a_binding_through_an_adaptor(project, bound):
     files = extension(entry("launch(p);"), reported=True)
     project.assert_marked(RULE, files | {"bind.cpp": BINDING.replace("&scale", bound)})
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        'PYBIND11_MODULE(ext, m) { py::class_<Table>(m, "Table").def("fill", &Table::fill); }',
+        f"void scale(at::Tensor x) {{ Table table; table.fill(x); }}\n{BINDING}",
+    ],
+)
+def test_a_class_whose_alias_is_in_its_header(project, user):
+    header = """
+    template <typename Key> struct Hashed {
+      void fill(at::Tensor x) { kernel<<<1, 1, 0, stream>>>(x.data_ptr<Key>()); }  // !
+    };
+    using Table = Hashed<int>;
+    """
+    project.assert_marked(RULE, {"table.cuh": header, "bind.cu": user})
