@@ -103,8 +103,6 @@ def _calling_test(*, is_operator: bool) -> FrameType | None:
     while frame is not None:
         if frame.f_globals.get("__name__") == "rawguard.testing.calls":  # `check_call` varies it already.
             return None
-        if frame.f_globals.get("__name__") == "rawguard.testing.calls":  # `check_call` varies it already.
-            return None
         if not frames.is_rawguard_file(frame.f_code.co_filename):
             owner = project.owner_of(frame.f_globals)
             if owner == "project":
