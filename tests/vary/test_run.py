@@ -207,7 +207,7 @@ def test_the_calls_that_check_call_makes_are_left_to_it(project):
     imports = "    import torch\n    from rawguard.testing import check_call\n"
     project.write("ops.py", OPS), project.write("test_it.py", imports + CARELESS + checked)
     output = project.python(*PYTEST, "--rawguard-vary", "test_it.py", status=1)
-    assert "varied 4 calls" in output and "counted 2 repeats" in output and "rawguard: skipped" not in output
+    assert "varied 4 calls" in output and "counted 2 repeats" in output and "being traced" not in output
 
 
 def test_baselines_comments_and_selection(project):
