@@ -14,9 +14,9 @@ from rawguard.findings.errors import UsageError
 CAN_FORK = sys.platform == "linux"  # Elsewhere the function is pickled.
 # Past this, listing the files and starting the workers outweigh what more of them save.
 _MAX_DEFAULT_JOBS = 16
-# A worker that has made this many objects, about 300 MiB of them, gives way to a new one. Ending a process
+# A worker that has made this many objects, about 250 MiB of them, gives way to a new one. Ending a process
 # frees them at once, where collecting them takes nearly as long as making them did.
-_MOST_OBJECTS = 2_800_000
+_MOST_OBJECTS = 2_200_000
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -52,6 +52,6 @@ class Index:
     def _list_words(self, number: int) -> None:
         path, text = self._texts[number]
         words, buckets = words_in(text), self._buckets
-        self._texts[number] = path, b" ".join(words)
+        self._texts[number] = path, min(text, b" ".join(words), key=len)  # Words need no second copy.
         for code in map(hash, words):
             buckets[code % _BUCKETS].append(number)
