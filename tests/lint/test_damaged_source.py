@@ -56,3 +56,38 @@ def test_no_crash(project, rule):
     again = project.run("check", "--select", "all", "--diff", "--unsafe-fixes", "--wrappers", "rawguard")
     assert (again.status, again.out) == (first.status, "")
     assert again.err.startswith("Would fix 0 of")
+
+
+def test_a_quote_that_opens_no_string(project):
+    project.write(
+        "a.py",
+        'import cupy\ndef f():\n    cupy.cuda.Device(1).use()\n    g("a", f*{x}")\n    y = "d" + h("e")\n',
+    )
+    assert [each["rule"] for each in project.findings()] == ["raw-set-device"]
+
+
+def test_names_in_latin_1(project):
+    code = """#include <torch/extension.h>
+#include "größe.h"
+void größe(at::Tensor x) { k<<<1, 1>>>(x); cudaSetDevice(1); }
+PYBIND11_MODULE(ext, m) { m.def("size", &größe); }
+"""
+    found = []
+    for encoding in ("utf-8", "latin-1"):
+        project.write("a.cu", code.encode(encoding))
+        found.append(
+            [(each["rule"], each["line"], each["fix"]) for each in project.findings("--wrappers=rawguard")]
+        )
+    assert found[0] == found[1] and len(found[0]) == 2
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import cupy\nfrom rawguard.runtime import a.b\ndef f(): cupy.cuda.runtime.setDevice(1)\n",
+        "import torch, triton\n@triton.jit\ndef k(x): ...\ndef _run(x): k[(1,)](x)\nclass A:\n    def b{ad(x): _run(x)",
+    ],
+)
+def test_half_typed_python_is_no_error(project, code):
+    project.write("lib/a.py", code)
+    assert project.run("check", "--select=all", "--diff", "--wrappers=rawguard").status in (0, 1)

@@ -26,6 +26,7 @@ from rawguard.lint.fixes.surroundings import Safety, Surroundings
 from rawguard.lint.model import Event, Term
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.outline import Definition
+from rawguard.lint.syntax.words import as_bytes
 from rawguard.lint.values.cpp_types import is_cast_type, plain_type
 
 _DEVICE_MARKS = re.compile(r"__device__|__global__")
@@ -187,7 +188,7 @@ class Fixer:
 
     @cached_property
     def _needs_the_runtime(self) -> bool:
-        headers = " ".join(include.header for include in self._file.directives.includes).encode()
+        headers = as_bytes(" ".join(include.header for include in self._file.directives.includes))
         return any(pattern.search(self._file.code) or pattern.search(headers) for pattern in _RUNTIME_ONLY)
 
     def _include_is_harmless(self, span: Span) -> bool:

@@ -133,7 +133,8 @@ def _extendable_import(file: PythonFile, module: str, before: int) -> Node | Non
         is_same_module = (
             statement.end_byte < before and text(statement.child_by_field_name("module_name")) == module
         )
-        if is_same_module and not statement.has_error and not set("*\n") & set(text(statement)):
+        is_plain = not statement.has_error and not set("*\n") & set(text(statement))
+        if is_same_module and is_plain and "." not in text(statement).partition(" import")[2]:
             return statement
     return None
 

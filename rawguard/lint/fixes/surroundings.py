@@ -14,7 +14,7 @@ from rawguard.lint.api.wrappers import STATUS_MACROS
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.directives import Macro
 from rawguard.lint.syntax.cpp.file import CppFile
-from rawguard.lint.syntax.words import find_words
+from rawguard.lint.syntax.words import as_bytes, find_words
 
 # Macros from other files that are named so take a status, though they may quote the call too.
 _CHECKS = re.compile(
@@ -59,7 +59,7 @@ class Surroundings:
         if (macro.name, -1) not in self._verdicts:
             self._verdicts[macro.name, -1] = Safety.SAFE  # in case it names itself
             uses = (
-                use for use in find_words(self._file.code, [macro.name.encode()]) if self._is_expanded(use)
+                use for use in find_words(self._file.code, [as_bytes(macro.name)]) if self._is_expanded(use)
             )
             self._verdicts[macro.name, -1] = min(map(self._of_expansion, uses), default=Safety.SAFE)
         return self._verdicts[macro.name, -1]

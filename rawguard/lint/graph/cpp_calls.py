@@ -16,6 +16,7 @@ from rawguard.lint.graph.files import BINDERS, Files, Wanted
 from rawguard.lint.graph.trace import traced
 from rawguard.lint.model import CALL_OPERATOR, MODULE, NESTED, Event, Function, Term, Trait, passed
 from rawguard.lint.roles import Role
+from rawguard.lint.syntax.words import as_bytes
 
 _MOST_DEFINERS = 12  # A name that more files seem to define is ambiguous, and not worth their outlines.
 _MOST_HEADERS = 2  # that seem to define a class
@@ -130,7 +131,7 @@ class CppCalls:
             self.trace.note(path)
             for name in self._binders_in(path):
                 file = self.files.open(path)
-                if any(file.source.data.find(word.encode(), *span) >= 0 for span in file.spans_of(name)):
+                if any(file.source.data.find(as_bytes(word), *span) >= 0 for span in file.spans_of(name)):
                     yield from (
                         each for function in self.files.functions(path, name) for each in function.family
                     )

@@ -15,6 +15,7 @@ from zlib import crc32
 from rawguard.lint.api.views import INTEGER_TYPES
 from rawguard.lint.model import CONSTANT, PARAMETER, Term
 from rawguard.lint.overlap.pointers import is_loaded, parameters_in
+from rawguard.lint.syntax.words import as_bytes
 
 _PRIME = 2**61 - 1
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld")
@@ -165,7 +166,7 @@ class _Setting(NamedTuple):
 
 
 def _hashed(name: str, kind: str, *values: int) -> int:
-    result = crc32(f"{kind} {name}".encode())
+    result = crc32(as_bytes(f"{kind} {name}"))
     for value in (*values, 1):
         result = pow(result + value, 17, _PRIME)
     return result

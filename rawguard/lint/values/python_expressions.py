@@ -28,6 +28,7 @@ from rawguard.lint.model import (
     unknown,
 )
 from rawguard.lint.syntax.python.tree import operands, text
+from rawguard.lint.syntax.words import as_text
 from rawguard.lint.values.names import imported_name
 from rawguard.lint.values.reading import Reading
 
@@ -335,7 +336,7 @@ class Expressions(Reading):
         if type(value) is int and value.bit_length() < 1000:
             return number(value, start, end)
         return Term(
-            "real", str(value) if isinstance(value, float | complex) else written.decode(), (), start, end
+            "real", str(value) if isinstance(value, float | complex) else as_text(written), (), start, end
         )
 
     def _word(self, node: Node) -> Term:
@@ -358,7 +359,7 @@ class Expressions(Reading):
                 parts = tuple([self.value(hole.child_by_field_name("expression")) for hole in holes])
                 lead = self.data[start : holes[0].start_byte].lstrip(b"fFrR").lstrip(b"\"'")
                 return Term("template", lead.decode(errors="surrogateescape"), parts, start, end, start)
-        if written[0] == written[-1] != written[1] and b"\\" not in written and node.type == "string":
+        if written[:1] == written[-1:] != written[1:2] and b"\\" not in written and node.type == "string":
             return Term("text", written[1:-1].decode(errors="surrogateescape"), (), start, end)
         value = literal(written)
         return Term("text", value if isinstance(value, str) else repr(value), (), start, end)

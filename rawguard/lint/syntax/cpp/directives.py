@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rawguard.findings.source import Span
 from rawguard.lint.syntax.cpp.lexing import pair_brackets
+from rawguard.lint.syntax.words import as_text
 
 _DIRECTIVE = re.compile(rb"#[ \t]*(\w*)((?:[^\n\\]++|\\[ \t]*\r?\n|\\)*)")
 _MACRO_HEAD = re.compile(rb"[\s\\]*(\w+)(\([^)]*\))?")
@@ -64,7 +65,7 @@ class Directives:
                     Span(*head.span(1)),
                     Span(head.start(2) + 1, head.end(2) - 1) if head[2] else None,
                 )
-                self.macros.append(Macro(head[1].decode(), span, name, inside, Span(head.end(), operand.end)))
+                self.macros.append(Macro(as_text(head[1]), span, name, inside, Span(head.end(), operand.end)))
             elif keyword == "include" and (header := _HEADER.match(data, *operand)):
                 self.includes.append(Include(header[1][1:-1].decode(errors="replace"), span, branch))
             self.all.append(Directive(keyword, span, operand, branch))

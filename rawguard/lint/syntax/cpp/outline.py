@@ -149,7 +149,7 @@ class Outline:
                 continue
             text, inside = self._flat[head.start : head.end], Span(block.start + 1, block.end - 1)
             if b"namespace" in text and (namespace := _NAMESPACE.search(text)):
-                names = namespace[1].decode().replace("inline ", "").split("::")
+                names = as_text(namespace[1]).replace("inline ", "").split("::")
                 self._read(inside, (*scope, *(name.strip() for name in names)), in_class=False)
             elif _LINKAGE.search(text):
                 self._read(inside, scope, in_class=False)
@@ -220,7 +220,7 @@ class Outline:
         match = _CLASS.search(re.sub(rb"\[\[.*?\]\]", b"", _without_template_heads(bytes(text))))
         if not match:
             return None
-        names = [name for name in re.findall(r"\w+", match[1].decode()) if name != "final"]
+        names = [name for name in re.findall(r"\w+", as_text(match[1])) if name != "final"]
         return Class(names[-1] if names else "", (match[2] or b"").decode(errors="surrogateescape"), block)
 
     def _function(

@@ -154,7 +154,7 @@ class PythonFile:
         if definition is None or not definition.owner:
             return False
         lines = outline.logical_lines(self.code, definition.span)
-        line = next(line for line in lines if line.end > offset)
+        line = next((line for line in lines if line.end > offset), Span(offset, offset))
         targets, _, _ = self.code[line.start : offset].partition(b"=")
         if b"self" in targets and _MAY_STORE_MEMBER.search(targets + b"="):
             return True
