@@ -86,7 +86,7 @@ def string_pieces(file: PythonFile, span: Span) -> Iterator[tuple[Span, str]]:
     """Yield the parts of a string, each of which is "raw" or "escaped" text, or a "hole" of an f-string."""
     node = parse(file, file.function_at(span.start)).descendant_for_byte_range(*span)
     for string in (operands(node) if node.type == "concatenated_string" else [node]) if node else ():
-        kind = "raw" if "r" in text(string.child(0)).lower() else "escaped"
+        kind = "raw" if string.children and "r" in text(string.children[0]).lower() else "escaped"
         for piece in string.named_children:
             if piece.type in ("string_content", "interpolation"):
                 yield Span(*piece.byte_range), "hole" if piece.type == "interpolation" else kind
