@@ -232,6 +232,7 @@ def _is_on_new_thread(call: Event, since: int) -> bool:
     )
 
 
+@per_function
 def _is_thread_body(function: Function) -> bool:
     """Tell whether a function is a thread's `run`, or is handed to a thread or a pool."""
     name = function.plain_name

@@ -23,7 +23,7 @@ def gpu_tensor(tensors: list[Variable], entry: Function, launches: list[Path]) -
     made = (call.term for call in entry.calls if call.name in _TAKE_A_DEVICE)
     signs = (
         _names_behind(call.term.parts[0] for call in entry.calls if _asks_for_gpu(call)),
-        {name for launch in launches for name in _reaching(launch)},
+        _reaching(launches),
         _names_behind(made),
     )
     shown = (each for names in signs for each in sure if each.name in names)
@@ -100,15 +100,24 @@ def _names_behind(values: Iterable[Term]) -> set[str]:
     return {each.parameter.name if each.parameter else each.last_name for each in named}
 
 
-def _reaching(path: Path) -> set[str]:
-    """Return the parameters of a path's first function whose memory its launch is given."""
-    *calls, launch = path
-    names, callee = _names_behind(launch.arguments), launch.function
-    for call in reversed(calls):
-        # A registry hands its arguments on in its own way, so only their names can be followed.
-        is_direct = not call.name.isupper() or call.name == callee.name
-        declared = (event.term for event in call.function.events if event.kind == "declare")
-        values = {each.last_name: each for each in declared} | (passed(call, callee) if is_direct else {})
-        names = _names_behind(values[name] for name in names & values.keys()) | (names - values.keys())
-        callee = call.function
-    return names
+def _reaching(launches: list[Path]) -> set[str]:
+    """Return the parameters of the paths' first function whose memory a launch is given."""
+    reaching: set[str] = set()
+    followed: set[tuple[Path, Function, frozenset[str]]] = set()  # Many paths share their beginnings.
+    for launch in launches:
+        names, callee, path = _names_behind(launch.event.arguments), launch.event.function, launch.before
+        while path and (step := (path, callee, frozenset(names))) not in followed:
+            followed.add(step)
+            names, callee, path = _given_for(names, callee, path.event), path.event.function, path.before
+        if path is None:
+            reaching |= names
+    return reaching
+
+
+def _given_for(names: set[str], callee: Function, call: Event) -> set[str]:
+    """Return the caller's names for what has some names in its callee."""
+    # A registry hands its arguments on in its own way, so only their names can be followed.
+    is_direct = not call.name.isupper() or call.name == callee.name
+    declared = (event.term for event in call.function.events if event.kind == "declare")
+    values = {each.last_name: each for each in declared} | (passed(call, callee) if is_direct else {})
+    return _names_behind(values[name] for name in names & values.keys()) | (names - values.keys())

@@ -23,7 +23,7 @@ from rawguard.lint.facts.restores import Restore
 from rawguard.lint.finding import Edit, Fix
 from rawguard.lint.fixes import includes
 from rawguard.lint.fixes.surroundings import Safety, Surroundings
-from rawguard.lint.model import Event, Term
+from rawguard.lint.model import Event, Function, Term, per_function
 from rawguard.lint.syntax.cpp import lexing
 from rawguard.lint.syntax.cpp.outline import Definition
 from rawguard.lint.syntax.words import as_bytes
@@ -43,6 +43,11 @@ _RUNTIME_ONLY = (
 )
 _COMPILED_SUFFIXES = ("c", "cc", "cpp", "cxx", "c++", "cu", "hip")
 _GUARDS = {RAWGUARD.name: "rawguard::DeviceGuard", C10.name: "c10::cuda::CUDAGuard"}
+
+
+@per_function
+def _positions(function: Function) -> dict[Event, int]:
+    return {event: position for position, event in enumerate(function.events)}
 
 
 class Fixer:
@@ -158,7 +163,8 @@ class Fixer:
             or any(each.start > save.start for each in call.block.outward())
         ):
             return False
-        events = function.events[function.events.index(save) + 1 : function.events.index(call)]
+        positions = _positions(function)
+        events = function.events[positions[save] + 1 : positions[call]]
         return restore.switch in events and all(map(self._switches_nothing, events))
 
     def _switches_nothing(self, event: Event) -> bool:

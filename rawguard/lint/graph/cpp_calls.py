@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,17 @@ from rawguard.lint.facts.cpp.file import CppFacts, cpp_file
 from rawguard.lint.facts.cpp.streams import may_be_several
 from rawguard.lint.graph.files import BINDERS, Files, Wanted
 from rawguard.lint.graph.trace import traced
-from rawguard.lint.model import CALL_OPERATOR, MODULE, NESTED, Event, Function, Term, Trait, passed
+from rawguard.lint.model import (
+    CALL_OPERATOR,
+    MODULE,
+    NESTED,
+    Event,
+    Function,
+    Term,
+    Trait,
+    passed,
+    per_function,
+)
 from rawguard.lint.roles import Role
 from rawguard.lint.syntax.words import as_bytes
 
@@ -244,12 +255,21 @@ class CppCalls:
             meanings = file.syntax.aliases.items()
             aliases = [alias for alias, meant in meanings if any(word in each for _, each in meant)]
             for function in self.files.mentioning(file, [word, *aliases], wanted):
-                yield from (each for each in function.marked if each.name in aliases or _may_name(each, word))
+                by_word = _events_by_word(function)
+                events = {each for key in (word, "apply", *aliases) for each in by_word.get(key, ())}
+                yield from (function.marked[position] for position in sorted(events))
 
 
-def _may_name(event: Event, word: str) -> bool:
-    given = (each.last_name or each.name for argument in event.arguments for each in argument.written())
-    return event.name in (word, "apply") or word in given or any(word in target for target in event.targets)
+@per_function
+def _events_by_word(function: Function) -> dict[str, list[int]]:
+    """Return, for each name, the positions of the marked events that call it or are given it."""
+    by_word: dict[str, list[int]] = {}
+    for position, event in enumerate(function.marked):
+        given = (each.last_name or each.name for argument in event.arguments for each in argument.written())
+        called = (word for target in event.targets for word in re.split(r"[.:?()]", target))
+        for word in {event.name, *given, *called}:
+            by_word.setdefault(word, []).append(position)
+    return by_word
 
 
 def _substituted(value: Term, given: dict[str, Term]) -> Term:

@@ -370,6 +370,7 @@ class Program:
     def _follows(self, question: Question, call: Event, callee: Function) -> bool:
         return call in self._events(question, call.function) and callee in self._entered(question, call)
 
+    @traced
     def _all_callers(self, function: Function, wanted: Wanted) -> list[Event]:
         if function.name == MODULE:
             return []
