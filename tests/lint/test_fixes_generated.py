@@ -105,7 +105,10 @@ def fix_everything(project, name, code):
     before = project.findings(name)
     result = project.run("check", "--fix", "--unsafe-fixes", name)
     fixed = (project.root / name).read_text()
-    assert "not fixed" not in result.err, f"{fixed}\n{result.err}"
+    # Only an excused launch may hold a fix back, since the work around it would have to move with it.
+    held_back = [line for line in result.err.splitlines() if line.startswith("not fixed")]
+    assert len(held_back) <= code.count("ignore[default-stream]"), f"{fixed}\n{result.err}"
+    assert all("must move with it" in line for line in held_back), f"{fixed}\n{result.err}"
     assert project.fixed(name, fixed.encode(), "--unsafe-fixes") == fixed.encode()
     assert not Counter(each["rule"] for each in project.findings(name)) - Counter(
         each["rule"] for each in before

@@ -34,7 +34,8 @@ def test_a_file_with_no_cuda_imports_no_parser(project):
 @pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly(project):
     project.write("a.cu", CALL * 2000)
-    with subprocess.Popen(CHECK, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    unfolded = [*CHECK, "--format", "concise"]  # It has to print more than a pipe holds.
+    with subprocess.Popen(unfolded, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)

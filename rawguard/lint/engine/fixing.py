@@ -59,7 +59,8 @@ def fix_sources(
     fixer = _Fixer(engine, sieve, on_failure, unsafe=unsafe)
     results = {path: Fixed(source, []) for path, source in sources.items()}
     before, _, _, hints = fixer.check(results)
-    wanted = _homes(each for each in fixer.shown(before) if each.fix)
+    # One fix may make another possible, as by adding a header. A second run must find nothing left to do.
+    wanted = _homes(fixer.shown(before))
     while True:
         results, after = fixer.fix({path: Fixed(sources[path], []) for path in results}, before, wanted)
         fixed = Counter(_home(each) for result in results.values() for each in result.fixed)
