@@ -29,8 +29,8 @@ class Fix(NamedTuple):
     safe: bool
     # What the new code refers to: `<header.h>` in C++, the result of `imports.spell` in Python.
     needs: tuple[str, ...] = ()
-    # It is right only together with these edits of other findings' fixes, each with its file's path.
-    partners: tuple[tuple[str, Edit], ...] = ()
+    # It is right only together with the edits of other findings' fixes at these places, each in its file.
+    partners: tuple[tuple[str, Span], ...] = ()
 
     @staticmethod
     def joined(parts: Sequence[Fix | None]) -> Fix | None:

@@ -348,7 +348,7 @@ class Block:
     """
 
     __slots__ = (
-        "choice", "end", "holder", "is_negated", "kind", "leaves", "parameters", "parent", "start",
+        "choice", "end", "holder", "is_negated", "kind", "leaves", "names", "parameters", "parent", "start",
         "statement", "test",
     )  # fmt: skip
 
@@ -363,6 +363,7 @@ class Block:
         self.leaves = False  # It ends in a return, a throw or the like.
         self.holder: Event | None = None  # the event in whose expression it is written
         self.parameters: Sequence[Variable] = ()  # of a lambda
+        self.names: Sequence[str] = ()  # that a Python comprehension or class body binds for itself
 
     @property
     def span(self) -> Span:

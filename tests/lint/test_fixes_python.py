@@ -92,6 +92,23 @@ def test_imports_are_merged_and_never_collide(project, before, after):
     assert project.fixed("a.py", before, *CHOSEN) == after
 
 
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [
+        ("x = [@() for get_device in 'a']", "rawguard_get_device"),
+        ("x = [lambda: @() for get_device in 'a']", "rawguard_get_device"),
+        ("def f():\n    return {lambda: @() for _ in 'a' for get_device in 'a'}", "rawguard_get_device"),
+        ("class A:\n    def get_device(self): ...\n    first = @()", "rawguard_get_device"),
+        ("class A:\n    def get_device(self):\n        return @()", "get_device"),
+        ("x = [get_device for get_device in 'a'], @()", "get_device"),
+    ],
+)
+def test_an_import_is_not_used_where_a_comprehension_or_a_class_hides_it(project, use, name):
+    head = "import cupy\nfrom rawguard.runtime import get_device\n"
+    fixed = project.fixed("a.py", head + use.replace("@", "cupy.cuda.runtime.getDevice"), *CHOSEN)
+    assert fixed.endswith(use.replace("@", name))
+
+
 def test_a_file_with_a_syntax_error_elsewhere_is_still_fixed(project):
     path = project.write("a.py", "import cupy\nprint 'old'\ncupy.cuda.runtime.setDevice(1)\n")
     assert project.run("check", "--fix", *CHOSEN).status == 0

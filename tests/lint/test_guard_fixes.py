@@ -155,6 +155,13 @@ def test_a_hint_that_the_first_guard_makes_a_warning_holds_no_fix_back(project):
     assert [each["rule"] for each in project.findings()] == ["hard-coded-device"]
 
 
+def test_work_moves_together_where_its_namespace_is_hidden(project):
+    code = "void start(float* p) { k<<<1, 1>>>(p); }\nvoid f(at::Tensor x) { start(p); k<<<1, 1>>>(x); }\n"
+    inner = f"namespace app {{ namespace c10 {{}}\n{code}}}\nusing namespace app;\n"
+    fixed = project.fixed("a.cu", HEAD + inner + BIND, "--select", "default-stream", "--unsafe-fixes")
+    assert fixed.count("0, ::c10::cuda::getCurrentCUDAStream()>>>") == 2
+
+
 def test_work_in_two_files_moves_together_or_not_at_all(project):
     project.write(".git/HEAD", "")
     entry = f"{HEAD}void f(at::Tensor x) {{ start(p); k<<<1, 1>>>(x); }}\n{BIND}"

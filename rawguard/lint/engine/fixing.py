@@ -152,7 +152,9 @@ class _Fixer:
 def _with_their_partners(fixable: list[Found]) -> list[Found]:
     """Leave out each fix that is right only together with an edit which no other makes."""
     while True:
-        made = {(each.diagnostic.place.path, edit) for each in fixable if each.fix for edit in each.fix.edits}
+        made = {
+            (each.diagnostic.place.path, edit.span) for each in fixable if each.fix for edit in each.fix.edits
+        }
         whole = [each for each in fixable if each.fix and made.issuperset(each.fix.partners)]
         if len(whole) == len(fixable):
             return whole

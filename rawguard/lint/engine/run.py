@@ -128,7 +128,7 @@ class Run:
         group = {finding} | {
             each
             for each, fix in self._fix_of.items()
-            if any((each.place.path, edit) in partners for edit in fix.edits)
+            if any((each.place.path, edit.span) in partners for edit in fix.edits)
         }
         paths = sorted({each.place.path for each in group})
         sources = {path: load(path, self._engine.unsaved.get(path)) for path in paths}

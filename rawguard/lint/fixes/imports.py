@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from tree_sitter import Node
 
@@ -65,16 +65,30 @@ def _is_taken(file: PythonFacts, name: str) -> bool:
 
 def _reaches(imported: Variable, user: Event, *, is_sure: bool) -> bool:
     """Tell whether a module's import is made at run time, and is neither shadowed at an event nor deleted."""
-    file, function = python_file(user.function), cast("Function | None", user.function)
-    while function and function.name != MODULE:
-        if imported.name in function.variables:
-            return False
-        function = function.outer
+    file = python_file(user.function)
+    if _is_shadowed(imported.name, user):
+        return False
     blocks = [block for block in file.module.body.blocks if block.span.holds(imported.span.start)]
     is_for_types = any(
         each.last_name == "TYPE_CHECKING" for block in blocks if block.test for each in block.test.written()
     )
     return not (blocks and is_sure) and not is_for_types and not is_deleted(file, imported.name)
+
+
+def _is_shadowed(name: str, user: Event) -> bool:
+    """A class's names are hidden from the functions in it, but a comprehension's are not."""
+    if any(name in block.names for block in user.block.outward()):
+        return True
+    function: Function | None = user.function
+    while function:
+        around = (
+            each for each in function.blocks if each.kind == "generator" and each.span.holds(user.start)
+        )
+        is_local = function.name != MODULE and name in function.variables
+        if is_local or (function is not user.function and any(name in each.names for each in around)):
+            return True
+        function = function.outer
+    return False
 
 
 @lru_cache(maxsize=4)

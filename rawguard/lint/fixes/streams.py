@@ -41,7 +41,7 @@ def stream_fix(faults: Sequence[Event], program: Program) -> Fix | None:
     if not all(_is_reported(event, program) for event in rest):
         return None
     fix = Fix.joined([moves[event] for event in faults])
-    partners = ((event.function.path, edit) for event, move in rest.items() for edit in move.edits)
+    partners = ((event.function.path, edit.span) for event, move in rest.items() for edit in move.edits)
     return fix and fix._replace(partners=tuple(partners))
 
 

@@ -279,6 +279,7 @@ class _Statements(Expressions):
         self.variables, self._owner = {}, dotted if is_global else owner
         block = self.open("class", *node.byte_range)
         self.read(node.child_by_field_name("body") or node)
+        block.names = list(self.variables)
         self.close(block)
         if is_global:
             self._module.classes[dotted] = Class(

@@ -310,7 +310,9 @@ class Expressions(Reading):
             # The first thing to loop over is worked out at once, and the rest only when it is asked for.
             block = block or self.open("generator", *node.byte_range)
             if target:
-                for name in re.findall(r"\w+", text(target)):
+                names = re.findall(r"\w+", text(target))
+                block.names = [*block.names, *names]
+                for name in names:
                     self.variables.pop(name, None)
                 self.bind(target, item_of(source, target.start_byte), mark)
         parts.append(self.value(element))
