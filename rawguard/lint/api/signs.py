@@ -135,7 +135,10 @@ def of_python(own_guards: Iterable[str]) -> Iterator[Sign]:
         Role.RAW_SET, python.CUPY_SELECT, pattern=rf"\.\s*+{python.CUPY_SELECT}\b", beside=("cupy", "Device")
     )
     yield Sign(
-        Role.RAW_DEVICE, "device", pattern=r"device(?<=\.device)[\s)]*+(?::|,[^\n]*:|as\b)", beside=("cupy",)
+        Role.RAW_DEVICE,
+        "device",
+        pattern=r"device(?<=[.\s]device)[\s)]*+(?::|,[^\n]*:|as\b)",
+        beside=("cupy",),
     )
     yield from _words(Role.SELECTS, python.SELECTING_METHODS)
     yield Sign(

@@ -195,9 +195,7 @@ class _Statements(Expressions):
     def _parameter(self, node: Node) -> None:
         name: Node | None = node
         while name and name.type != "identifier":
-            name = name.child_by_field_name("name") or (
-                name.named_child(0) if name.named_child_count else None
-            )
+            name = name.child_by_field_name("name") or next(iter(operands(name)), None)
         if name is None or not node.type.endswith(("parameter", "identifier", "pattern")):
             return
         default = node.child_by_field_name("value")

@@ -253,7 +253,8 @@ def test_strides_matter_where_a_tensor_is_likely_to_have_them(project):
     def _spread(gradient, eps): _copy[(1,)](torch.empty(64), eps)  # ?
     class Spread(torch.autograd.Function):
         @staticmethod
-        def backward(ctx, *gradients): _spread(*gradients, *ctx.saved_tensors)
+        def backward(ctx, *  # A comment may stand here.
+                     gradients): _spread(*gradients, *ctx.saved_tensors)
     class Saved(torch.autograd.Function):
         @staticmethod
         def backward(ctx, gradient): _copy[(1,)](gradient.contiguous(), ctx.saved)

@@ -168,6 +168,13 @@ def test_which_calls_restore_and_how_gravely(project, code, severities):
     assert [f["severity"] for f in project.findings("--select", RULES) if "related" in f] == severities
 
 
+def test_a_line_may_break_before_an_arrays_device(project):
+    project.write(
+        "a.py", "import cupy\ndef f(a: cupy.ndarray):\n    with (a.\n        device):\n        pass\n"
+    )
+    assert len(project.findings("--select", "eager-restore")) == 1
+
+
 def test_the_device_of_an_array_is_reported_if_the_array_is_cupys(project):
     code = """
         import cupy, torch
