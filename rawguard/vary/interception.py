@@ -132,7 +132,7 @@ def _wrappers() -> Iterator[tuple[str, str, str, Callable[[Any], Any]]]:
         for name in _FACTORIES:
             yield module, "", name, functools.partial(_adopting, is_written=not name.startswith("empty"))
     yield "triton.runtime.jit", "JITFunction", "run", _noting
-    yield "triton.runtime.interpreter", "InterpretedFunction", "run", _noting
+    yield "triton.runtime.interpreter", "GridExecutor", "__call__", _noting
     yield "triton.runtime.autotuner", "Autotuner", "run", _untuned
 
 
