@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stderr
@@ -153,6 +152,8 @@ def _tell_of_baseline(run: Run, options: Options, settings: Settings) -> None:
     for entry in gone:
         tell(printable(f"gone: {shown_path(entry.path)}: {entry.rule} `{entry.code}`"))
     if gone and (baseline := settings.config_for(gone[0].path).baseline):
+        import shlex  # It would add to every start.
+
         command = f"rawguard check --write-baseline {shlex.quote(shown_path(baseline))}"
         tell(printable(f"Fixed or excused: {plural(len(gone), 'finding')} of the baseline. Run `{command}`."))
     if options.fix and any(each.fix for each in set(run.findings()).difference(run.new_findings())):
