@@ -184,7 +184,7 @@ class CppCalls:
         owner = own_class(call.via.rstrip(".:"))
         if not owner or owner in LIBRARY_NAMESPACES:
             return ""
-        headers = {path for path in self.files.definers(call.name) if suffix_of(path) not in _COMPILED_ALONE}
+        headers = set(self._headers_defining(call.name))
         naming = headers.intersection(self.files.with_word(owner, "cpp")) if headers else headers
         for path in sorted(naming) if len(naming) <= _MOST_HEADERS else ():
             file = self.files.use(path)
@@ -197,17 +197,16 @@ class CppCalls:
         """Return the call of a member's method with that member's class, if a declaration is in sight."""
         scope, member = call.caller.scope, call.via[1:-1]
         if self.files.definers(call.name.removesuffix("()")):
-            headers = [
-                path
-                for path in (self.files.definers(scope[-1]) if scope else ())
-                if suffix_of(path) not in _COMPILED_ALONE
-            ]
+            headers = self._headers_defining(scope[-1]) if scope else []
             for path in (call.caller.path, *(headers if len(headers) <= _MOST_HEADERS else ())):
                 file = self.files.use(path)
                 if isinstance(file, CppFacts) and (classes := file.classes_of(member)):
                     owner = classes.pop()
                     return call._replace(via=f"{owner}.") if owner and not classes else call._replace(name="")
         return call._replace(via=".")
+
+    def _headers_defining(self, name: str) -> list[str]:
+        return [path for path in self.files.definers(name) if suffix_of(path) not in _COMPILED_ALONE]
 
     def _nearest(self, call: Call) -> list[Function]:
         fitting: list[Function] = []

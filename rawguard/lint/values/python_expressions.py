@@ -360,9 +360,9 @@ class Expressions(Reading):
             if holes:
                 parts = tuple([self.value(hole.child_by_field_name("expression")) for hole in holes])
                 lead = self.data[start : holes[0].start_byte].lstrip(b"fFrR").lstrip(b"\"'")
-                return Term("template", lead.decode(errors="surrogateescape"), parts, start, end, start)
+                return Term("template", as_text(lead), parts, start, end, start)
         if written[:1] == written[-1:] != written[1:2] and b"\\" not in written and node.type == "string":
-            return Term("text", written[1:-1].decode(errors="surrogateescape"), (), start, end)
+            return Term("text", as_text(written[1:-1]), (), start, end)
         value = literal(written)
         return Term("text", value if isinstance(value, str) else repr(value), (), start, end)
 

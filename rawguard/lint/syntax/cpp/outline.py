@@ -214,14 +214,14 @@ class Outline:
             return None
         for group in groups:
             word = self._word_before(group)
-            if _is_attribute(word) or is_macro_name(word.decode(errors="surrogateescape")):
+            if _is_attribute(word) or is_macro_name(as_text(word)):
                 start = skip_space_back(self._flat, group.start) - len(word) - head.start
                 text[start : group.end - head.start] = b" " * (group.end - head.start - start)
         match = _CLASS.search(re.sub(rb"\[\[.*?\]\]", b"", _without_template_heads(bytes(text))))
         if not match:
             return None
         names = [name for name in re.findall(r"\w+", as_text(match[1])) if name != "final"]
-        return Class(names[-1] if names else "", (match[2] or b"").decode(errors="surrogateescape"), block)
+        return Class(names[-1] if names else "", as_text(match[2] or b""), block)
 
     def _function(
         self, head: Span, groups: list[Span], body: Span, scope: tuple[str, ...], in_class: bool
@@ -283,9 +283,7 @@ class Outline:
     def _is_statement(self, group: Span) -> bool:
         """Tell whether these are the arguments of a macro that stands alone, with no semicolon."""
         is_followed_by_gap = re.compile(rb"[ \t\r]*\n\s*\n").match(self._flat, group.end)
-        return bool(is_followed_by_gap) and is_macro_name(
-            self._word_before(group).decode(errors="surrogateescape")
-        )
+        return bool(is_followed_by_gap) and is_macro_name(as_text(self._word_before(group)))
 
 
 def _recorded(lead: bytes) -> list[str]:
