@@ -179,14 +179,14 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 }
 
 template <class Bits>
-void store_once(char* address, Bits bits) {
+void store_bits(char* address, Bits bits) {
   if (uintptr_t(address) % sizeof(bits)) emulator::fault = "a misaligned store";
   if (emulator::stored.emplace(address, bits).first->second != bits)
     emulator::fault = "two values for one result";
   memcpy(address, &bits, sizeof(bits));
 }
 
-inline void store_once(char* address, Chunk chunk) {
+inline void store_bits(char* address, Chunk chunk) {
   if (uintptr_t(address) % sizeof(chunk)) emulator::fault = "a misaligned store";
   memcpy(address, &chunk, sizeof(chunk));
 }

@@ -42,6 +42,8 @@ def assert_agrees(problem, x, results, label=""):
             got, wanted = got.double(), wanted.to(got.dtype).double()
         else:
             got, wanted, rtol, atol = ordered(got), wanted, 0, 0
+            if problem.operation in WITH_INDEX:  # a zero has the sign of the one that the index names
+                assert torch.equal(got.signbit()[got == 0], wanted.signbit()[got == 0]), label
         torch.testing.assert_close(
             got, wanted, rtol=rtol, atol=atol, equal_nan=True, msg=lambda m: f"{m}\n{label}"
         )

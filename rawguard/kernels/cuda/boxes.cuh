@@ -161,7 +161,7 @@ DEVICE void copy_out(const BoxParameters& p, const Box& box, u32 origin) {
   for (u32 number = threadIdx.x; number < count_pieces<WIDTH>(p, box); number += blockDim.x) {
     const Piece piece = locate_piece<T, WIDTH>(p, number);
     if (!piece.exists()) continue;
-    store_once(p.gradient + (box.gradient + piece.gradient) * sizeof(T),
+    store_bits(p.gradient + (box.gradient + piece.gradient) * sizeof(T),
                shared_at<If<WIDTH == 1, Bits<T>, Chunk>>(origin + (piece.slot + piece.position) * sizeof(T)));
   }
 }
@@ -220,7 +220,8 @@ DEVICE void write_pieces(const BoxParameters& p, const Box& box, Before before_f
   const char* x = p.x + box.x * i64(sizeof(T));
   char* gradient = p.gradient + box.gradient * sizeof(T);
   Piece pieces[DEPTH];
-  Batch<T, LOADS, READING == Reading::STRIDED ? 1 : WIDTH> batches[DEPTH];
+  using Loads = Batch<T, LOADS, READING == Reading::STRIDED ? 1 : WIDTH>;
+  Loads batches[DEPTH];
 
   const auto shift_of = [&](Piece piece) {
     return (u32(reinterpret_cast<u64>(x)) + (piece.x + piece.position) * u32(sizeof(T))) % u32(sizeof(Chunk));
@@ -231,11 +232,10 @@ DEVICE void write_pieces(const BoxParameters& p, const Box& box, Before before_f
       const Piece piece = pieces[k] = locate_piece<T, WIDTH>(p, first + k * blockDim.x);
       if (!piece.exists()) continue;
       if constexpr (READING == Reading::STRIDED) {
-        batches[k].load(x + u64(piece.x) * sizeof(T) + piece.position * p.x_step, p.x_step, LOADS, false);
+        batches[k] = Loads::at(x + u64(piece.x) * sizeof(T) + piece.position * p.x_step, p.x_step);
       } else {
         const char* start = x + u64(piece.x + piece.position) * sizeof(T);
-        batches[k].load(READING == Reading::SHIFTED ? start - shift_of(piece) : start, sizeof(Chunk), LOADS,
-                        false);
+        batches[k] = Loads::at(READING == Reading::SHIFTED ? start - shift_of(piece) : start, sizeof(Chunk));
       }
     }
   };

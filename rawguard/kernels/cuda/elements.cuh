@@ -82,7 +82,7 @@ struct Target {
     if (GENERAL && misaligned) {
       for (u32 i = 0; i < sizeof(B); i++) address[i] = char(u64(bits) >> 8 * i);
     } else {
-      store_once(address, bits);
+      store_bits(address, bits);
     }
   }
 };
@@ -162,25 +162,22 @@ DEVICE Vector<T, WIDTH> straddling(Vector<T, WIDTH> low, Vector<T, WIDTH> high, 
 // Stores one element, or an aligned chunk of them.
 template <class T, int WIDTH>
 DEVICE void store_values(char* address, const Widened<T> (&values)[WIDTH]) {
-  if constexpr (WIDTH == 1) store_once(address, to_bits<T>(values[0]));
-  else store_once(address, bit_cast<Chunk>(Vector<T, WIDTH>::of(values)));
+  if constexpr (WIDTH == 1) store_bits(address, to_bits<T>(values[0]));
+  else store_bits(address, bit_cast<Chunk>(Vector<T, WIDTH>::of(values)));
 }
 
-// What a thread loads before it looks at any of it: up to DEPTH vectors, evenly spaced along a run.
+// What a thread loads before it looks at any of it: DEPTH vectors, evenly spaced along a run.
 template <class T, int DEPTH_, int WIDTH_>
 struct Batch {
   static constexpr int DEPTH = DEPTH_, WIDTH = WIDTH_;
-  Vector<T, WIDTH> vector[DEPTH] = {};  // left undefined, a short batch's registers stay reserved throughout
-  int count;
+  Vector<T, WIDTH> vector[DEPTH] = {};  // left undefined, a skipped batch's registers stay reserved throughout
 
-  DEVICE void load(const char* address, i64 step, int present, bool misaligned) {
-    count = present;
+  static DEVICE Batch at(const char* address, i64 step = 0, bool misaligned = false) {
+    Batch batch;
 #pragma unroll
-    for (int k = 0; k < DEPTH; k++)
-      if (has(k)) vector[k].load(address + k * step, misaligned);
+    for (int k = 0; k < DEPTH; k++) batch.vector[k].load(address + k * step, misaligned);
+    return batch;
   }
-
-  DEVICE bool has(int k) const { return k == 0 || k < count; }
 };
 
 // The part of a batch that belongs to one result: COUNT elements of each vector, from `first` on.

@@ -51,7 +51,6 @@ DEVICE void for_each_word(const B& batch, Share<COUNT> share, Visit visit) {
   constexpr int WORDS = (COUNT * sizeof(T) + 3) / 4;
 #pragma unroll
   for (int k = 0; k < B::DEPTH; k++) {
-    if (!batch.has(k)) continue;
 #pragma unroll
     for (int i = 0; i < WORDS; i++)
       visit(batch.vector[k].word[share.first * sizeof(T) / 4 + i], k * WORDS + i);
@@ -96,6 +95,9 @@ struct MinWithIndex {
   static DEVICE State best_of(const B& batch, Share<COUNT> share, u64 flip) {
     if constexpr (IN_PAIRS<T, B> && FLOATING<T>) {
       return best_of_float_pairs(batch, share, flip);
+    } else if constexpr (HAS_PAIRS && FLOATING<T> && sizeof(T) == 2 && B::DEPTH >= 8) {
+      const Share<2> of_pairs = {0, share.index, 2 * share.vector_step, share.vector_step};
+      return best_of_float_pairs(paired(batch), of_pairs, flip);
     } else if constexpr (IN_PAIRS<T, B> && sizeof(T) == 1) {
       return best_of_byte_pairs(batch, share, flip);
     } else if constexpr (sizeof(T) <= 2 && !FLOATING<T> && B::WIDTH == 1) {
@@ -104,8 +106,7 @@ struct MinWithIndex {
       const u32 scale = (flip & 1 ? -1u : 1u) << BELOW, offset = u32(flip) << BELOW;
       u32 least = ~0u;
 #pragma unroll
-      for (int k = 0; k < B::DEPTH; k++)
-        if (batch.has(k)) least = smaller(least, batch.vector[k].word[0] * scale + offset + k);
+      for (int k = 0; k < B::DEPTH; k++) least = smaller(least, batch.vector[k].word[0] * scale + offset + k);
       return {least >> BELOW, share.index_of(least & 0xff)};
     } else if constexpr (sizeof(T) <= 2 && !FLOATING<T>) {
       // The value above its ordinal makes one key, and the least key is the first of the least values.
@@ -113,7 +114,6 @@ struct MinWithIndex {
       u32 least = ~0u;
 #pragma unroll
       for (int k = 0; k < B::DEPTH; k++) {
-        if (!batch.has(k)) continue;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
           const int byte = (share.first + i) * SIZE, ordinal = k * COUNT + i;
@@ -129,7 +129,6 @@ struct MinWithIndex {
       u32 ordinal = 0;
 #pragma unroll
       for (int k = 0; k < B::DEPTH; k++) {
-        if (!batch.has(k)) continue;
 #pragma unroll
         for (int i = k == 0; i < COUNT; i++) {
           const Value value = batch.vector[k].get(share.first + i, flip);
@@ -140,6 +139,16 @@ struct MinWithIndex {
       }
       return {least, share.index_of(ordinal)};
     }
+  }
+
+  // Single elements, two to a word. An odd last one is paired with itself, and so wins its tie.
+  template <int DEPTH>
+  static DEVICE Batch<T, (DEPTH + 1) / 2, 2> paired(const Batch<T, DEPTH, 1>& batch) {
+    Batch<T, (DEPTH + 1) / 2, 2> pairs;
+#pragma unroll
+    for (int k = 0; k < DEPTH; k += 2)
+      pairs.vector[k / 2] = {{batch.vector[k].word[0] + (batch.vector[k + (k + 1 < DEPTH)].word[0] << 16)}};
+    return pairs;
   }
 
   template <class B, int COUNT>
@@ -200,7 +209,6 @@ struct MinAndMax {
     } else {
 #pragma unroll
       for (int k = 0; k < B::DEPTH; k++) {
-        if (!batch.has(k)) continue;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
           const Value value = element(batch.vector[k], share.first + i, p.flip);
@@ -270,7 +278,6 @@ struct CountedMinAndMax {
                is_equal(state.high, range.high) * state.highs};
 #pragma unroll
       for (int k = 0; k < B::DEPTH; k++) {
-        if (!batch.has(k)) continue;
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
           state.lows += is_equal(batch.vector[k].get(share.first + i), range.low);
@@ -285,9 +292,9 @@ struct CountedMinAndMax {
     const u64 result = u64(low.address - p.first) / sizeof(T);
     const Real repeats = scales_of<Real>(p).repeats, lows = state.lows * repeats,
                highs = state.highs * repeats;
-    if (p.byte_ties) return store_once(p.ties + 2 * result, u16(u32(lows + 256 * highs)));
-    store_once(p.ties + 2 * result * sizeof(Real), to_bits<Real>(lows));
-    store_once(p.ties + (2 * result + 1) * sizeof(Real), to_bits<Real>(highs));
+    if (p.byte_ties) return store_bits(p.ties + 2 * result, u16(u32(lows + 256 * highs)));
+    store_bits(p.ties + 2 * result * sizeof(Real), to_bits<Real>(lows));
+    store_bits(p.ties + (2 * result + 1) * sizeof(Real), to_bits<Real>(highs));
   }
 
  private:

@@ -42,17 +42,18 @@ DEVICE void load_once(const char* address, unsigned (&word)[WORDS]) {
   }
 }
 
-// Streams results out, which disturbs the reads less than letting them pile up in the cache.
+// Cached as usual, so that neighbours which are written later can still fill the sector.
 template <class Bits>
-DEVICE void store_once(char* address, Bits bits) {
-  __stcs(reinterpret_cast<Bits*>(address), bits);
+DEVICE void store_bits(char* address, Bits bits) {
+  *reinterpret_cast<Bits*>(address) = bits;
 }
 
 struct alignas(16) Chunk {
   unsigned word[4];
 };
 
-DEVICE void store_once(char* address, Chunk chunk) {
+// Streams a gradient out, which disturbs the reads less than letting it pile up in the cache.
+DEVICE void store_bits(char* address, Chunk chunk) {
   __stcs(reinterpret_cast<uint4*>(address),
          uint4{chunk.word[0], chunk.word[1], chunk.word[2], chunk.word[3]});
 }

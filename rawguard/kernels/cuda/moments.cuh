@@ -38,7 +38,7 @@ struct PivotedMoments {
       state.sum += deviation;
       squares += deviation * deviation;
     });
-    state.count += batch.count * COUNT;
+    state.count += B::DEPTH * COUNT;
     state.squares += squares;
     if (share.ends_result) return;
     const Real mean = state.pivot + state.sum * rough_reciprocal(f32(state.count));
@@ -62,7 +62,6 @@ struct PivotedMoments {
   static DEVICE void for_each_deviation(const B& batch, Share<COUNT> share, Real pivot, Visit visit) {
 #pragma unroll
     for (int k = 0; k < B::DEPTH; k++) {
-      if (!batch.has(k)) continue;
 #pragma unroll
       for (int i = 0; i < COUNT; i++) visit(minus(batch.vector[k].get(share.first + i), pivot));
     }
@@ -75,7 +74,7 @@ struct PivotedMoments {
     if constexpr (CENTRED && B::DEPTH * COUNT > 2) {
       Real sum = 0;
       for_each_deviation(batch, share, pivot, [&](Real deviation) { sum += deviation; });
-      if (is_finite(sum)) pivot += sum * rough_reciprocal(batch.count * COUNT);
+      if (is_finite(sum)) pivot += sum * rough_reciprocal(B::DEPTH * COUNT);
     }
     return is_finite(pivot) ? pivot : 0;
   }
@@ -108,7 +107,6 @@ struct ExactMoments {
     Widened<T> sum = 0, squares = 0;
 #pragma unroll
     for (int k = 0; k < B::DEPTH; k++) {
-      if (!batch.has(k)) continue;
 #pragma unroll
       for (int i = 0; i < COUNT; i += 4) {
         const int byte = share.first + i;

@@ -39,9 +39,10 @@ DEVICE void walk_spans(const SpanParameters& p) {
   wait_for_previous_kernel(p.admit_next);
   if (busy) {
     const u32 rows = offset < p.near_end ? p.full_rows : p.safe_rows;
-    u32 row = for_each_batch<DEPTH>(first_row, row_step, rows, [&](u32 row, int count) {
-      Batch<T, DEPTH, LANES> batch;
-      batch.load(origin + row * p.row_stride, row_step * p.row_stride, count, false);
+    const auto load = [&](auto depth, u32 row) {
+      return Batch<T, depth.VALUE, LANES>::at(origin + row * p.row_stride, row_step * p.row_stride);
+    };
+    u32 row = fold_batches<DEPTH>(first_row, row_step, rows, load, [&](const auto& batch, u32 row) {
 #pragma unroll
       for (int v = 0; v < LANES; v++)
         Op::template fold<true>(states[v], batch,
@@ -55,7 +56,7 @@ DEVICE void walk_spans(const SpanParameters& p) {
       };
 #pragma unroll
       for (int v = 0; v < LANES; v++)
-        if (exists(v)) elements[v].load(origin + row * p.row_stride + v * sizeof(T), 0, 1, false);
+        if (exists(v)) elements[v] = Batch<T, 1, 1>::at(origin + row * p.row_stride + v * sizeof(T));
 #pragma unroll
       for (int v = 0; v < LANES; v++)
         if (exists(v))
@@ -81,5 +82,5 @@ DEVICE void walk_spans(const SpanParameters& p) {
   const u32 result = first_result + column;
   const bool holding = merge_spaced<Op>(table, total, helper, p.helpers, p.width.size, helper < p.helpers);
   // The block before may round a repeated result differently, so that one is left to it.
-  if (holding && column >= repeated) deliver<Op>(p, result, locate_result(p, result), total);
+  if (holding && column >= repeated) deliver<Op>(p, result, outputs_of(p, result), total);
 }

@@ -25,9 +25,18 @@ DEVICE typename Op::State merge_lanes(typename Op::State state, u32 low, u32 hig
   return state;
 }
 
+struct Outputs {
+  char* first;
+  char* second;
+};
+
+DEVICE Outputs outputs_at(const Parameters& p, Offsets at) { return {p.first + at.first, p.second + at.second}; }
+
+DEVICE Outputs outputs_of(const Parameters& p, Index result) { return outputs_at(p, locate_result(p, result)); }
+
 template <class Op>
-DEVICE void write_result(const Parameters& p, Offsets at, typename Op::State state) {
-  Op::store(state, {p.first + at.first, p.misaligned}, {p.second + at.second, p.misaligned}, p);
+DEVICE void write_result(const Parameters& p, Outputs at, typename Op::State state) {
+  Op::store(state, {at.first, p.misaligned}, {at.second, p.misaligned}, p);
 }
 
 // A state between two launches, aligned so that it moves in one piece.
@@ -38,7 +47,7 @@ struct alignas(sizeof(typename Op::State) < 16 ? 8 : 16) Partial {
 
 // Writes the result, or leaves this block's part of it to the second launch.
 template <class Op>
-DEVICE void deliver(const Parameters& p, Index result, Offsets at, typename Op::State state) {
+DEVICE void deliver(const Parameters& p, Index result, Outputs at, typename Op::State state) {
   if (!p.partials) return write_result<Op>(p, at, state);
   const u32 split = blockIdx.z * gridDim.y + blockIdx.y;
   reinterpret_cast<Partial<Op>*>(p.partials)[u64(result) * p.splits + split] = {state};
@@ -120,6 +129,6 @@ DEVICE void merge_and_deliver_columns(const Parameters& p, typename Op::State (&
     total = merge_lanes<Op>(total, 1, helpers);
     const Index result = Index(blockIdx.x) * columns + column;
     if (task == column << helper_bits && result < Index(p.results))
-      deliver<Op>(p, result, locate_result(p, result), total);
+      deliver<Op>(p, result, outputs_of(p, result), total);
   }
 }

@@ -137,7 +137,6 @@ struct Cursor {
 template <class Op, class T, int WIDTH, int DEPTH>
 DEVICE void fold_batch(const TiledParameters& p, typename Op::State& state, Cursor& at) {
   Batch<T, DEPTH, WIDTH> batch;
-  batch.count = DEPTH;
 #pragma unroll
   for (int k = 0; k < DEPTH; k++)
     batch.vector[k] = read_copy<T, WIDTH>(at.place + (k ? p.run_steps[k] : 0) * WIDTH, p.vectors_aligned);
@@ -172,9 +171,9 @@ DEVICE void fold_run(const TiledParameters& p, typename Op::State& state, Cursor
       fold_vectors<Op, T, 1, WIDTH / 2, false>(p, state, cursor(length - rest + lane, rest));
 }
 
-// Calls visit(place, offsets of the outputs) for each of a thread's results in a tile.
+// Calls visit(place, outputs) for each of a thread's results in a tile.
 template <class Visit>
-DEVICE void for_each_result(const TiledParameters& p, u32 lane, u32 place, Offsets at, Visit visit) {
+DEVICE void for_each_result(const TiledParameters& p, u32 lane, u32 place, Outputs at, Visit visit) {
   const Side& side = p.kept[0];
 #pragma unroll 1
   for (; lane < side.extent; lane += side.threads.size) {
@@ -191,7 +190,6 @@ DEVICE void fold_short_run(const TiledParameters& p, typename Op::State& state, 
   constexpr int LEFT = LENGTH - DONE, STEP = LEFT < WIDTH ? 1 : WIDTH;
   constexpr int COUNT = LEFT < DEPTH * WIDTH ? LEFT / STEP : DEPTH;
   Batch<T, COUNT, STEP> batch;
-  batch.count = COUNT;
 #pragma unroll
   for (int k = 0; k < COUNT; k++) {
     const int at = DONE + k * STEP;
@@ -222,11 +220,11 @@ DEVICE void walk_tiles(const TiledParameters& p) {
     result += side.lane() * side.weight;
   }
   const u32 kept_lane = p.kept[0].lane();
-  const Offsets outputs = locate_result(p, result);
+  const Outputs outputs = outputs_of(p, result);
   if constexpr (SHORT_RUN > 0) {
     finish_copies();
     if (!busy) return;
-    return for_each_result(p, kept_lane, origin + own_place, outputs, [&](u32 place, Offsets at) {
+    return for_each_result(p, kept_lane, origin + own_place, outputs, [&](u32 place, Outputs at) {
       typename Op::State state = Op::empty();
       fold_short_run<Op, T, WIDTH, DEPTH, SHORT_RUN>(p, state, place);
       write_result<Op>(p, at, state);
@@ -243,7 +241,7 @@ DEVICE void walk_tiles(const TiledParameters& p) {
                           i32(p.run.extent - run_start)};
     finish_copies();
     for_each_result(
-        p, kept_lane, origin + own_place + run_start * p.run.pitch, outputs, [&](u32 place, Offsets at) {
+        p, kept_lane, origin + own_place + run_start * p.run.pitch, outputs, [&](u32 place, Outputs at) {
 #pragma unroll 1
           for (u32 run = outer_start + outer_lane; run < runs; run += p.outer.threads.size) {
             Cursor cursor = start;

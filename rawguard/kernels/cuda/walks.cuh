@@ -16,17 +16,34 @@ struct Member {
   }
 };
 
-// Calls visit(position, count) for the batches of every `step`-th position below `length`, and returns the
-// next position. Only the last batch may be short, so the loop's copy of `visit` is free of bounds checks.
-template <int DEPTH, class Visit>
-DEVICE Index for_each_batch(Index position, Index step, Index length, Visit visit) {
+template <int DEPTH>
+struct Depth {
+  static constexpr int VALUE = DEPTH;
+};
+
+// A batch for each bit of `count` from DEPTH down, so that none needs bounds checks. All are loaded before
+// any is folded, and they are folded in the order of their positions.
+template <int DEPTH, class Load, class Fold>
+DEVICE void fold_last_batches(Index position, Index step, u32 count, Load load, Fold fold) {
+  const Index start = position + count % DEPTH * step;
+  decltype(load(Depth<DEPTH>(), start)) batch;
+  if (count & DEPTH) batch = load(Depth<DEPTH>(), start);
+  if constexpr (DEPTH > 1) fold_last_batches<DEPTH / 2>(position, step, count, load, fold);
+  if (count & DEPTH) fold(batch, start);
+}
+
+// Calls fold(load(depth, position), position) for the batches of every `step`-th position below `length`.
+// Returns the next position.
+template <int DEPTH, class Load, class Fold>
+DEVICE Index fold_batches(Index position, Index step, Index length, Load load, Fold fold) {
 #pragma unroll 1
-  for (; position + (DEPTH - 1) * step < length; position += DEPTH * step) visit(position, DEPTH);
+  for (; position + (DEPTH - 1) * step < length; position += DEPTH * step)
+    fold(load(Depth<DEPTH>(), position), position);
   if (position >= length) return position;
-  int count = 1;
+  u32 count = 0;
 #pragma unroll
-  for (int k = 1; k < DEPTH - 1; k++) count += position + k * step < length;
-  visit(position, count);
+  for (u32 bit = DEPTH / 2; bit > 0; bit /= 2) count += position + (count + bit - 1) * step < length ? bit : 0;
+  fold_last_batches<DEPTH / 2>(position, step, count, load, fold);
   return position + count * step;
 }
 
@@ -51,10 +68,11 @@ DEVICE void walk_rows(const Parameters& p) {
     head = head < length ? head : length;
     const Index vectors = (length - head) / WIDTH, edges = length - vectors * WIDTH;
 
-    for_each_batch<DEPTH>(member.lane, member.lanes, vectors, [&](Index position, int count) {
-      Batch<T, DEPTH, WIDTH> batch;
-      batch.load(start + head * sizeof(T) + i64(position) * stride, i64(member.lanes) * stride, count,
-                 p.misaligned);
+    const auto load = [&](auto depth, Index position) {
+      return Batch<T, depth.VALUE, WIDTH>::at(start + head * sizeof(T) + i64(position) * stride,
+                                              i64(member.lanes) * stride, p.misaligned);
+    };
+    fold_batches<DEPTH>(member.lane, member.lanes, vectors, load, [&](const auto& batch, Index position) {
       const Index index = Index(at.first) + (head + position * WIDTH) * weight;
       Op::template fold<false>(state, batch, Share<WIDTH>{0, index, member.lanes * WIDTH * weight, weight},
                                p);
@@ -62,15 +80,19 @@ DEVICE void walk_rows(const Parameters& p) {
 #pragma unroll 1
     for (Index edge = member.lane; edge < edges; edge += member.lanes) {
       const Index position = edge < head ? edge : edge + vectors * WIDTH;
-      Batch<T, 1, 1> batch;
-      batch.load(start + position * sizeof(T), 0, 1, false);
+      const auto batch = Batch<T, 1, 1>::at(start + position * sizeof(T));
       Op::template fold<false>(state, batch, Share<1>{0, Index(at.first) + position * weight, 0, 0}, p);
     }
   }
 
   state = merge_neighbours<Op>(state, team);
-  if (rank == 0 && result < Index(p.results)) deliver<Op>(p, result, place, state);
+  if (rank == 0 && result < Index(p.results)) deliver<Op>(p, result, outputs_at(p, place), state);
 }
+
+template <class Item, int COUNT>
+struct Several {
+  Item item[COUNT];
+};
 
 // Neighbouring threads read for neighbouring results, LANES of them each. They come in one aligned load if
 // PACKED, and else from anywhere, a block's width apart. Indices need a single reduced axis.
@@ -96,15 +118,19 @@ DEVICE void walk_columns(const Parameters& p) {
 #pragma unroll 1
   for (Index run = member.first_run; run < runs; run += member.run_step) {
     const i64 start = locate_run(p, run).input;
-    for_each_batch<DEPTH>(member.lane, member.lanes, p.run_length, [&](Index position, int count) {
-      Batch<T, DEPTH, WIDTH> batches[LOADS];
+    const auto load = [&](auto depth, Index position) {
+      using Loads = Batch<T, depth.VALUE, WIDTH>;
+      Several<Loads, LOADS> batches;
 #pragma unroll
-      for (int load = 0; load < LOADS; load++)
-        batches[load].load(origins[load] + (start + i64(position) * p.run_stride),
-                           i64(member.lanes) * p.run_stride, count, p.misaligned);
+      for (int i = 0; i < LOADS; i++)
+        batches.item[i] = Loads::at(origins[i] + (start + i64(position) * p.run_stride),
+                                    i64(member.lanes) * p.run_stride, p.misaligned);
+      return batches;
+    };
+    fold_batches<DEPTH>(member.lane, member.lanes, p.run_length, load, [&](const auto& batches, Index at) {
 #pragma unroll
       for (int v = 0; v < LANES; v++)
-        Op::template fold<true>(states[v], batches[v / WIDTH], Share<1>{v % WIDTH, position, member.lanes, 0},
+        Op::template fold<true>(states[v], batches.item[v / WIDTH], Share<1>{v % WIDTH, at, member.lanes, 0},
                                 p);
     });
   }
@@ -113,7 +139,7 @@ DEVICE void walk_columns(const Parameters& p) {
 #pragma unroll
     for (int v = 0; v < LANES; v++) {
       const Index result = first_result + v * slot_step;
-      if (result < results) deliver<Op>(p, result, locate_result(p, result), states[v]);
+      if (result < results) deliver<Op>(p, result, outputs_of(p, result), states[v]);
     }
   } else {
     merge_and_deliver_columns<Op>(p, states, slot, slot_step);
@@ -133,13 +159,13 @@ DEVICE void walk_short_columns(const Parameters& p) {
   wait_for_previous_kernel(p.admit_next);
   Batch<T, LENGTH, 1> batches[LANES];
 #pragma unroll
-  for (int v = 0; v < LANES; v++) batches[v].load(origins[v], p.run_stride, LENGTH, false);
+  for (int v = 0; v < LANES; v++) batches[v] = Batch<T, LENGTH, 1>::at(origins[v], p.run_stride);
 #pragma unroll
   for (int v = 0; v < LANES; v++) {
     typename Op::State state = Op::empty();
     Op::template fold<true>(state, batches[v], Share<1>{0, 0, 1, 0, true}, p);
     const u32 result = first_result + v * blockDim.x;
-    const Offsets at = {0, result * p.axes[0].first, result * p.axes[0].second};
+    const Outputs at = {p.first + result * p.axes[0].first, p.second + result * p.axes[0].second};
     if (result <= last) deliver<Op>(p, result, at, state);
   }
 }
@@ -158,5 +184,5 @@ DEVICE void walk_partials(const Parameters& p) {
 #pragma unroll 1
   for (u32 split = rank; split < splits; split += team) state = Op::merge(state, partials[split].state);
   state = merge_neighbours<Op>(state, team);
-  if (rank == 0 && splits) write_result<Op>(p, place, state);
+  if (rank == 0 && splits) write_result<Op>(p, outputs_at(p, place), state);
 }
