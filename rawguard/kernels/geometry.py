@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rawguard.kernels.problem import ITEMSIZES, WITH_INDEX, Problem
+from rawguard.kernels.variants import LINE
 
 SHORT_RUN = 8  # elements; a run shorter than this costs more to find than to read
 NARROW_AXES = 6  # besides the run
@@ -99,6 +100,28 @@ class Geometry:
             and run.input == self.itemsize
             and not self.misaligned
         )
+
+    @property
+    def has_whole_lines(self) -> bool:
+        """Whether rows are aligned vectors that fill cache lines, alone or together."""
+        run_bytes = self.fastest.size * self.itemsize
+        return self.has_whole_vectors and (run_bytes % LINE == 0 or LINE % run_bytes == 0)
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether results that are neighbours in the input lie apart in the output."""
+        # The more of the work the writes are, the longer their runs must be.
+        return self.written_run < min(256 if self.count <= 16 else 16, self.results)
+
+    @property
+    def neighbours(self) -> int:
+        """How many results follow each other in the input."""
+        count = 1
+        for axis in self.kept:
+            if axis.input != count * self.kept[0].input:
+                break
+            count *= axis.size
+        return count
 
     @property
     def written_run(self) -> int:

@@ -107,8 +107,35 @@ class Tiles:
         return self.copy.segment_bytes + sum((side.extent - 1) * side.axis.input for side in self.copy.sides)
 
 
+class Outline(NamedTuple):
+    """Which elements make a tile. It is far quicker to find than the place of their copy."""
+
+    run: Side
+    outer: Side
+    lanes: list[Side]  # all sides, that of neighbouring threads first
+    cuts: list[Side]
+    grid: tuple[int, int]
+
+
 def lay_out_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Tiles | None:
     """The tiles, for a device that runs `blocks` at once, or None if the layout has none of this shape."""
+    outline = outline_tiles(geometry, shape, blocks)
+    if outline is None:
+        return None
+    run, outer, lanes, cuts, grid = outline
+    copy = _best_copy(geometry, lanes, cuts, CHUNK if shape.dense else geometry.itemsize)
+    if copy is None:
+        return None
+    for side, pitch in copy.pitches.items():
+        side.pitch = pitch
+    owned = sorted((side for side in lanes if side.weight), key=lambda side: side.threads == side.extent)
+    owned += [Side() for _ in range(KEPT_SIDES - len(owned))]
+    tiles = Tiles("dense tiles" if shape.dense else "strided tiles", run, outer, owned, cuts, copy, grid)
+    return tiles if tiles.reach < 2**31 and tiles.shared_bytes(LARGEST_STATE) <= SHARED_BYTES else None
+
+
+def outline_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Outline | None:
+    """The first half of `lay_out_tiles`."""
     if not geometry.is_plain:
         return None
     weights = (math.prod(axis.size for axis in geometry.kept[:place]) for place in range(len(geometry.kept)))
@@ -135,16 +162,7 @@ def lay_out_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Tiles | 
         kept.sort(key=lambda side: abs(side.axis.first))
     # The reduced axis whose last tile may be short goes last.
     cuts = [side for side in (*kept, *reversed(reduced)) if side.tiles > 1]
-    grid = _grid(cuts, blocks, width if cuts and cuts[-1] is run else 1)
-    copy = _best_copy(geometry, lanes, cuts, width * geometry.itemsize)
-    if copy is None:
-        return None
-    for side, pitch in copy.pitches.items():
-        side.pitch = pitch
-    owned = sorted((side for side in lanes if side.weight), key=lambda side: side.threads == side.extent)
-    owned += [Side() for _ in range(KEPT_SIDES - len(owned))]
-    tiles = Tiles("dense tiles" if shape.dense else "strided tiles", run, outer, owned, cuts, copy, grid)
-    return tiles if tiles.reach < 2**31 and tiles.shared_bytes(LARGEST_STATE) <= SHARED_BYTES else None
+    return Outline(run, outer, lanes, cuts, _grid(cuts, blocks, width if cuts and cuts[-1] is run else 1))
 
 
 def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]:
@@ -249,7 +267,7 @@ def _best_copy(geometry: Geometry, lanes: list[Side], cuts: list[Side], read_byt
         words = {word for place in places for word in range(place // 4, (place + read_bytes + 3) // 4)}
         passes = max(Counter(word % BANKS for word in words).values())
         size = copy.buffer_bytes / (math.prod(side.extent for side in sides) * geometry.itemsize)
-        return passes / read_bytes + size + len(copy.sides) / 8
+        return 0.7 * passes / read_bytes + size + len(copy.sides) / 8 + CHUNK / copy.segment_bytes
 
     inners = [
         inner

@@ -13,7 +13,7 @@ from rawguard.kernels.variants import LINE, SECTOR, WARP, Walk, loads
 MAX_THREADS = 1024
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
 BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
-LONG_WORK = 32  # loads for one thread; more gains nothing, and makes the last wave slow
+LONG_WORK = 32  # loads for each thread of a wave. From there on, starting the kernel counts for little
 LONG_RUN = 256  # loads. With shorter runs, starting each one decides how they are best shared out
 LONGEST_SHORT_COLUMN = 8  # elements
 SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
@@ -77,11 +77,14 @@ def _has_packed_columns(geometry: Geometry) -> bool:
 
 
 class _Work(NamedTuple):
-    """What there is to share out: `jobs` for the teams, of `loads` loads each."""
+    """What there is to share out: `jobs` for the teams, each of `runs` runs of `length` loads."""
 
+    walk: Walk
     in_columns: bool
     jobs: int
-    loads: int
+    length: int
+    runs: int
+    loads: int  # for one job
     load_bytes: int  # the span of one thread's load
     written_bytes: int  # for one job, about
     depth: int  # loads in a batch
@@ -89,38 +92,52 @@ class _Work(NamedTuple):
     wave: int  # threads that the device runs at once
 
 
-def choose_tiling(geometry: Geometry, device: Device, roughly: bool = False) -> Tiling:
-    """If `roughly`, sizes that are close share a tiling, which is then found once."""
-    results, run, runs = geometry.results, geometry.run.size, geometry.runs
-    if roughly:
-        results, run, runs = rough(results), rough(run), rough(runs)
-    return _tiling(_choose_walk(geometry), geometry.itemsize, results, run, runs, device)
-
-
-@functools.lru_cache(4096)
-def _tiling(walk: Walk, itemsize: int, results: int, run: int, runs: int, device: Device) -> Tiling:
+def _work(walk: Walk, itemsize: int, results: int, run: int, runs: int, device: Device) -> _Work:
     lanes, depth = loads(walk, itemsize)
     in_columns = walk.endswith("columns")
-    jobs = ceil_div(results, lanes) if in_columns else results
     length = run if in_columns else ceil_div(run, lanes)
-    wave = device.wave
-    work = _Work(
+    return _Work(
+        walk=walk,
         in_columns=in_columns,
-        jobs=jobs,
+        jobs=ceil_div(results, lanes) if in_columns else results,
+        length=length,
+        runs=runs,
         loads=length * runs,
         load_bytes=lanes * itemsize,
         written_bytes=(lanes if in_columns else 1) * (itemsize + 8),
         depth=depth,
         processors=device.processors,
-        wave=wave,
+        wave=device.wave,
     )
 
-    if not in_columns and (runs == 1 or length >= LONG_RUN) and jobs * work.loads >= LONG_WORK // 2 * wave:
-        return _long_rows(walk, work, length, runs)
+
+def rough_tiling(geometry: Geometry, device: Device) -> Tiling:
+    """For small inputs. Sizes that are close share a tiling, which is then found once."""
+    results, run, runs = rough(geometry.results), rough(geometry.run.size), rough(geometry.runs)
+    return _shared_tiling(_choose_walk(geometry), geometry.itemsize, results, run, runs, device)
+
+
+@functools.lru_cache(4096)
+def _shared_tiling(walk: Walk, itemsize: int, results: int, run: int, runs: int, device: Device) -> Tiling:
+    return _tiling(_work(walk, itemsize, results, run, runs, device))
+
+
+def choose_tiling(geometry: Geometry, device: Device, state_bytes: int) -> Tiling:
+    sizes = geometry.results, geometry.run.size, geometry.runs
+    work = _work(_choose_walk(geometry), geometry.itemsize, *sizes, device)
+    has_long_runs = not work.in_columns and (work.runs == 1 or work.length >= LONG_RUN)
+    if not has_long_runs or work.jobs * work.loads < LONG_WORK // 2 * work.wave:
+        return _tiling(work)
+    folds_slowly = geometry.itemsize <= 2 and (geometry.indices > 0 or state_bytes > 8)
+    return _long_rows(work, not geometry.has_whole_lines, folds_slowly)
+
+
+def _tiling(work: _Work) -> Tiling:
+    in_columns, jobs, length, runs, depth = work.in_columns, work.jobs, work.length, work.runs, work.depth
     teams, team = _columns_block(work) if in_columns else (1, _rows_team(work))
     splits = 1
     # Small blocks spread evenly, and half a wave of them keeps memory busy. Large ones leave gaps.
-    idle = 1 - jobs * team / wave
+    idle = 1 - jobs * team / work.wave
     underfilled = idle > 0.2 and team > WARP // 2 and idle * work.loads / (team * depth) > SECOND_LAUNCH
     narrow = in_columns and teams < jobs and teams * work.load_bytes < LINE and _is_long(work)
     if underfilled or narrow:
@@ -135,35 +152,37 @@ def _tiling(walk: Walk, itemsize: int, results: int, run: int, runs: int, device
         # Starting a run costs as much as a batch, so long runs go to few threads if there are enough for all.
         few = max(floor_power(length // (8 * depth)), ceil_power(ceil_div(4 * team, runs)))
         run_threads = min(run_threads, max(few, min(ceil_power(length // (2 * depth)), WARP), 4))
-    return _shared_out(walk, teams, team, run_threads, splits, runs)
+    return _shared_out(work, teams, team, run_threads, splits)
 
 
-def _shared_out(walk: Walk, teams: int, team: int, run_threads: int, splits: int, runs: int) -> Tiling:
+def _shared_out(work: _Work, teams: int, team: int, run_threads: int, splits: int) -> Tiling:
     outer_threads = team // run_threads
-    outer_splits = max(1, min(splits, runs // outer_threads))
-    return Tiling(walk, teams, run_threads, outer_threads, splits // outer_splits, outer_splits)
+    outer_splits = max(1, min(splits, work.runs // outer_threads))
+    return Tiling(work.walk, teams, run_threads, outer_threads, splits // outer_splits, outer_splits)
 
 
-def _long_rows(walk: Walk, work: _Work, length: int, runs: int) -> Tiling:
-    """Many waves of short work are fastest, since a processor that memory serves slowly takes fewer."""
+def _long_rows(work: _Work, is_ragged: bool, folds_slowly: bool) -> Tiling:
+    """A row `is_ragged` if it starts or ends within a cache line."""
     batches, splits = work.loads // work.depth, 1
-    # A narrow team reads lines in pieces, which costs more than giving each thread fewer batches.
-    team = max(min(floor_power(batches // least), widest) for least, widest in ((5, 128), (2, WARP), (1, 4)))
+    # A narrow team reads lines in pieces, and a wide one starts and merges for few loads. The root balances
+    # the two, unless the ends of a row are so costly that each thread needs more batches.
+    least_batches = 8 if is_ragged and folds_slowly else 2
+    team = floor_power(min(math.isqrt(2 * work.loads), batches // least_batches, 256))
     if work.jobs * team < 2 * work.wave:  # a second wave would be mostly empty
         team = min(floor_power(work.wave // work.jobs), MAX_THREADS)
+    team = max(team, min(floor_power(batches), 4))
     if 2 * work.jobs <= work.processors:
-        # Runs rarely divide evenly, which a second wave hides.
-        team, waves = (128, 2) if runs > 1 else (MAX_THREADS, 1)
-        splits = waves * work.wave // team // work.jobs
-    teams = max(1, 2 * WARP // team)
+        team = MAX_THREADS // 2
+        splits = work.wave // team // work.jobs
+    teams = _worth_starting(work, team) if team <= WARP else 1
 
     def time(tiling: Tiling) -> float:
         along, across = tiling.run_threads * tiling.run_splits, tiling.outer_threads * tiling.outer_splits
-        each_run = ceil_div(length, work.depth * along) + 0.3  # starting one costs a part of a batch
-        return ceil_div(runs, across) * each_run * (1 + 3 / tiling.run_threads)
+        each_run = ceil_div(work.length, work.depth * along) + (1.5 if is_ragged else 0.15)  # with its start
+        return ceil_div(work.runs, across) * each_run * (1 + 4 / tiling.run_threads)
 
-    shares = range(team.bit_length()) if runs > 1 else (0,)
-    return min((_shared_out(walk, teams, team, team >> bits, splits, runs) for bits in shares), key=time)
+    shares = range(team.bit_length()) if work.runs > 1 else (0,)
+    return min((_shared_out(work, teams, team, team >> bits, splits) for bits in shares), key=time)
 
 
 def _choose_walk(geometry: Geometry) -> Walk:
@@ -191,8 +210,9 @@ def _team(work: _Work, largest: int, largest_of_many: int) -> int:
     """One wave of threads with at least a batch each; or, if that leaves them long work, many waves."""
     team = min(floor_power(work.wave // work.jobs), ceil_power(ceil_div(work.loads, work.depth)), largest)
     # Narrow loads come in deeper batches, so here they count by the batch.
-    shorter = min(floor_power(4 * work.loads // (work.depth * LONG_WORK)), largest_of_many)
-    return max(team, shorter) if work.jobs * shorter >= 2 * work.wave else team
+    shorter = min(floor_power(work.loads // (6 * work.depth)), largest_of_many)
+    waves = 4 if work.in_columns else 2  # with fewer, memory idles while the blocks merge in step
+    return max(team, shorter) if work.jobs * shorter >= waves * work.wave else team
 
 
 def _rows_team(work: _Work) -> int:
@@ -216,19 +236,24 @@ def _columns_block(work: _Work) -> tuple[int, int]:
 
 def _split(work: _Work) -> tuple[int, int, int]:
     """The teams, their size and the splits that fill one wave, with at least half a batch for each thread."""
-    widest = WARP if _is_long(work) else 8
+    widest = 16 if _is_long(work) else 8
     teams, threads = min(ceil_power(work.jobs), widest) if work.in_columns else 1, MAX_THREADS // 2
     team, blocks = threads // teams, ceil_div(work.jobs, teams)
     return teams, team, min(work.wave // threads // blocks, 2 * work.loads // (team * work.depth))
 
 
 def _widened(work: _Work, teams: int, team: int) -> int:
-    """Small blocks free their processor soonest, so they grow only until they are worth starting."""
-    teams = max(teams, 2 * WARP // team)
-    if work.in_columns and _is_long(work) and 0.85 * work.wave <= work.jobs * team <= work.wave:
-        return MAX_THREADS // team  # a block for each processor cannot be placed unevenly
+    if _is_long(work):
+        return max(teams, _worth_starting(work, team), 4 * WARP // team if work.in_columns else 1)
     if not work.in_columns and work.jobs * team <= work.wave:
         # In a single wave nothing evens out a bad placement, and large blocks leave less to chance.
-        return max(teams, min(ceil_power(ceil_div(work.jobs, work.processors)), MAX_THREADS // 2 // team))
+        even = min(ceil_power(ceil_div(work.jobs, work.processors)), MAX_THREADS // 2 // team)
+        return max(teams, 2 * WARP // team, even)
+    return max(teams, _worth_starting(work, team))
+
+
+def _worth_starting(work: _Work, team: int) -> int:
+    """The teams in a block. Small blocks free their processor soonest, so they grow no more than needed."""
     worthwhile = ceil_power(ceil_div(BLOCK_BYTES, work.loads * work.load_bytes + work.written_bytes))
-    return max(teams, min(worthwhile, 256 // team, floor_power(work.jobs // (4 * work.processors))))
+    leaves_many = floor_power(work.jobs // (4 * work.processors))
+    return max(2 * WARP // team, min(worthwhile, 256 // team, leaves_many))

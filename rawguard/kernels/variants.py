@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, get_args
 from rawguard.kernels.problem import ITEMSIZES, MOMENTS, WITH_INDEX, WITH_TIES
 
 WARP = 32
-SECTOR, LINE = 32, 128  # bytes
-SHARED_BYTES = 48 * 1024  # what every device gives a block without being asked
+SECTOR, LINE, KIB = 32, 128, 1024  # bytes
+SHARED_BYTES = 48 * KIB  # what every device gives a block without being asked
 LARGEST_STATE = 32  # bytes
 RUNS = 3  # the most runs of kept and of reduced axes in a row of a box
 FEW = 128  # elements. In a longer float32 variance, the rounding of first batches is lost among the others

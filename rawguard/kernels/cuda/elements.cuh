@@ -170,7 +170,7 @@ DEVICE void store_values(char* address, const Widened<T> (&values)[WIDTH]) {
 template <class T, int DEPTH_, int WIDTH_>
 struct Batch {
   static constexpr int DEPTH = DEPTH_, WIDTH = WIDTH_;
-  Vector<T, WIDTH> vector[DEPTH] = {};  // left undefined, a skipped batch's registers stay reserved throughout
+  Vector<T, WIDTH> vector[DEPTH] = {};  // left undefined, a skipped batch keeps its registers throughout
 
   static DEVICE Batch at(const char* address, i64 step = 0, bool misaligned = false) {
     Batch batch;

@@ -30,9 +30,13 @@ struct Outputs {
   char* second;
 };
 
-DEVICE Outputs outputs_at(const Parameters& p, Offsets at) { return {p.first + at.first, p.second + at.second}; }
+DEVICE Outputs outputs_at(const Parameters& p, Offsets at) {
+  return {p.first + at.first, p.second + at.second};
+}
 
-DEVICE Outputs outputs_of(const Parameters& p, Index result) { return outputs_at(p, locate_result(p, result)); }
+DEVICE Outputs outputs_of(const Parameters& p, Index result) {
+  return outputs_at(p, locate_result(p, result));
+}
 
 template <class Op>
 DEVICE void write_result(const Parameters& p, Outputs at, typename Op::State state) {

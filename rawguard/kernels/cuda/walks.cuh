@@ -42,7 +42,8 @@ DEVICE Index fold_batches(Index position, Index step, Index length, Load load, F
   if (position >= length) return position;
   u32 count = 0;
 #pragma unroll
-  for (u32 bit = DEPTH / 2; bit > 0; bit /= 2) count += position + (count + bit - 1) * step < length ? bit : 0;
+  for (u32 bit = DEPTH / 2; bit > 0; bit /= 2)
+    count += position + (count + bit - 1) * step < length ? bit : 0;
   fold_last_batches<DEPTH / 2>(position, step, count, load, fold);
   return position + count * step;
 }
