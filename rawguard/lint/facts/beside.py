@@ -65,5 +65,6 @@ def _of_result(result: Term) -> Sequence[Term]:
     if result.kind == "method" and name == "to":
         only_casts = all(dtype_named(each) or "dtype" in each.last_name for each in rest)
         return first if only_casts else ()
-    keeps_it = name in _KEEP_THE_DEVICE if result.is_array_call else holds(_WRAPS_A_TENSOR, name)
+    # A macro such as DATA_PTR stands for the method that its name spells.
+    keeps_it = name.lower() in _KEEP_THE_DEVICE if result.is_array_call else holds(_WRAPS_A_TENSOR, name)
     return first if keeps_it else ()

@@ -15,6 +15,7 @@ from rawguard.lint.graph.entries import works_for_a_caller
 from rawguard.lint.graph.program import Program
 from rawguard.lint.graph.streams import (
     Stream,
+    early_read,
     is_companion,
     kind_of,
     null_streams,
@@ -46,10 +47,10 @@ def stream_fix(faults: Sequence[Event], program: Program) -> Fix | None:
 
 
 def _is_reported(event: Event, program: Program) -> bool:
-    """Tell whether an event has a finding, whose fix moves it. A companion alone in its function has none."""
+    """Tell whether an event has a finding, whose fix moves it. Lone companions seldom have one."""
     function = event.function
     if is_companion(event) and all(map(is_companion, function.having(Role.DEFAULT_STREAM))):
-        return False
+        return program.is_library(function.path) and early_read(function) is not None
     return works_for_a_caller(function, program) or any(map(program.bindings_of, program.above([function])))
 
 

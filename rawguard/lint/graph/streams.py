@@ -10,8 +10,9 @@ from rawguard.lint.api.tables import holds
 from rawguard.lint.facts.beside import beside
 from rawguard.lint.facts.cpp.calls import STREAM_IN_CONFIGURATION, row_of
 from rawguard.lint.facts.cpp.streams import is_default_stream, is_null, is_stream, may_be_several
+from rawguard.lint.graph.entries import takes_own_tensors
 from rawguard.lint.graph.program import Program, Question
-from rawguard.lint.model import Event, Function, Term, passed
+from rawguard.lint.model import Event, Function, Term, Trait, Variable, passed
 from rawguard.lint.roles import Role
 
 _USES_STREAM = Question(Role.LAUNCH | Role.NEEDS_CONTEXT)
@@ -129,6 +130,21 @@ def _belongs_with(companion: Event, work: Event) -> bool:
 
 def stays_on_device(copy: Event) -> bool:
     return any(each.last_name.endswith("DeviceToDevice") for each in copy.arguments)
+
+
+def early_read(function: Function) -> tuple[Event, Variable] | None:
+    """Return the first blocking copy that reads a caller's tensor before anything waits, and that tensor."""
+    if not function.traits & Trait.TAKES_TENSOR or takes_own_tensors(function):
+        return None
+    for call in function.calls:
+        if holds(api.WAITS, call.name):
+            return None
+        reads_device = any("DeviceTo" in each.last_name for each in call.arguments)
+        if call.roles & Role.DEFAULT_STREAM and call.name.endswith("Memcpy") and reads_device:
+            sources = (each.parameter for each in beside(call.arguments[1:2]))
+            if tensor := next((each for each in sources if each and each.is_tensor), None):
+                return call, tensor
+    return None
 
 
 def _share_memory(copy: Event, work: Event) -> bool:

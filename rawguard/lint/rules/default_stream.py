@@ -15,7 +15,14 @@ from rawguard.lint.fixes.streams import stream_fix
 from rawguard.lint.graph.entries import takes_own_tensors, works_for_a_caller
 from rawguard.lint.graph.program import Program
 from rawguard.lint.graph.search import Path, Search, step_labels
-from rawguard.lint.graph.streams import Stream, is_companion, left_behind, null_streams, on_unordered_streams
+from rawguard.lint.graph.streams import (
+    Stream,
+    early_read,
+    is_companion,
+    left_behind,
+    null_streams,
+    on_unordered_streams,
+)
 from rawguard.lint.model import Event, File, Function, Term, Trait
 from rawguard.lint.roles import Role
 from rawguard.lint.rule import Rule
@@ -29,6 +36,7 @@ Work that is not ordered with the stream of its caller:
   A function has one finding, which labels its launches and the waits, events and copies that go with them.
 - A wait, an event, a `cudaMemset` or a `cudaMemcpy` on the default stream, where the launch that it belongs
   with is on PyTorch's current stream or a non-blocking one. If that stream is a parameter, it is a warning.
+- A `cudaMemcpy` that reads a caller's tensor, with no wait before it.
 - A launch on a pool's stream or a new one, in a function that takes a tensor and waits for nothing.
 - In Python, a launch on a caller's tensor that is given `CUstream(0)`.
 
@@ -154,7 +162,8 @@ def _callers_stream(function: Function, program: Program) -> str:
 def _left_behind(function: Function, program: Program) -> Iterator[Finding]:
     if found := list(left_behind(function, program)):
         first, work, kind = found[0]
-        faults = [companion for companion, _, _ in found]
+        # A copy of a caller's tensor is a fault by itself, and all the rest goes with it.
+        faults = function.having(Role.DEFAULT_STREAM) if early_read(function) else [each[0] for each in found]
         labels = [at(each, "on the default stream", is_fault=True) for each in few(faults)]
         yield Finding(
             at(first),
@@ -163,6 +172,17 @@ def _left_behind(function: Function, program: Program) -> Iterator[Finding]:
             stream_fix(faults, program),
             [at(work, "on another stream"), *labels],
             severity="warning" if kind is Stream.GIVEN else None,
+            subject=(function.qualified_name, "wait"),
+        )
+    elif read := early_read(function):
+        (first, tensor), faults = read, function.having(Role.DEFAULT_STREAM)
+        yield Finding(
+            at(first),
+            f"`{first.name}` is on the default stream, so it can read `{tensor.name}` before the "
+            "caller's stream has written it",
+            f"Use the `Async` form on {_callers_stream(function, program)}, and then wait for that stream.",
+            stream_fix(faults, program),
+            [at(each, "on the default stream", is_fault=True) for each in few(faults)],
             subject=(function.qualified_name, "wait"),
         )
 

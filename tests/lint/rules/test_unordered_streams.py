@@ -51,6 +51,30 @@ def test_what_is_left_on_the_default_stream(project):
     assert [each["severity"] for each in findings] == ["error", "error", "warning", "error"]
 
 
+def test_a_blocking_copy_of_a_callers_tensor(project):
+    code = """
+        #define DATA_PTR data_ptr
+        int last(at::Tensor x) {
+          cudaMemcpy(&v, x[-1].DATA_PTR<int>(), 4, cudaMemcpyDeviceToHost);  // !
+          return v;
+        }
+        void totals(at::Tensor x) {
+          auto* sum = x.sum().data_ptr<int>();
+          cudaMemcpy(p, sum, 4, cudaMemcpyDeviceToDevice);  // !
+          cudaMemcpy(&v, p, 4, cudaMemcpyDeviceToHost);  // !
+        }
+        void waited(at::Tensor x) {
+          at::cuda::getCurrentCUDAStream().synchronize();
+          cudaMemcpy(&v, x.data_ptr(), 4, cudaMemcpyDeviceToHost);
+        }
+        void only_its_size(at::Tensor x) { cudaMemcpy(&v, table + x.size(0), 4, cudaMemcpyDeviceToHost); }
+        void from_the_host(at::Tensor x) { cudaMemcpy(table, x.data_ptr(), 4, cudaMemcpyHostToDevice); }
+        void of_its_own(own::Tensor x) { cudaMemcpy(&v, x.data_ptr(), 4, cudaMemcpyDeviceToHost); }
+    """
+    findings = project.assert_marked(RULE, {"a.cu": code})
+    assert all("can read `x` before" in each["message"] for each in findings) and len(findings) == 2
+
+
 def test_a_launch_is_labelled_with_what_goes_with_it(project):
     code = """
         void f(at::Tensor x) {

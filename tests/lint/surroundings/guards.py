@@ -138,6 +138,7 @@ FUNCTIONS = [
     ("", "void NAME(at::Tensor x) {\n  float v;\n  LAUNCH\n  CUDA_CHECK(cudaMemcpy(&v, P, 4, cudaMemcpyDeviceToHost));  // why\n  SHOW(v);\n}"),
     ("", "void NAME(at::Tensor x) { float v = 5; cudaMemcpy(P, &v, 4, cudaMemcpyHostToDevice); v = 6; LAUNCH }"),
     ("", "void NAME(at::Tensor x) {\n  float v = 0;\n  LAUNCH\n  if (v == 0) cudaMemcpy(&v, P, 4, cudaMemcpyDeviceToHost);\n  SHOW(v);\n}"),
+    ("", "void start$(float* p) { GO(p); }\nvoid NAME(at::Tensor x) {\n  float v;\n  cudaMemcpy(&v, P, 4, cudaMemcpyDeviceToHost);\n  start$(P);\n  SHOW(v);\n  cudaMemcpy(&v, P, 4, cudaMemcpyDeviceToHost);\n  SHOW(v);\n}"),
     ("", "void NAME(at::Tensor x) {\n  cudaMemset(P, 0, 4);\n  for (int i = 0; i < 2; ++i) LAUNCH\n}"),
     ("", "void NAME(at::Tensor x) {\n  LAUNCH\n  cudaEventRecord(event);\n  cudaEventSynchronize(event);\n  SHOW(*P);\n}"),
     ("", "void NAME(at::Tensor x) {\n  LAUNCH\n  cudaEventRecord(event, 0);\n  cudaStreamWaitEvent(other, event, 0);\n  kernel<<<1, 1, 0, other>>>(P);\n  cudaStreamSynchronize(other);\n}"),
