@@ -1,7 +1,8 @@
-"""Which extension a Python call is into. A module's name is the build's secret, so this goes by words."""
+"""Which extension a Python call or a C++ function belongs to. Only the build knows, so this goes by words."""
 
 from __future__ import annotations
 
+import os
 import re
 
 from rawguard.lint.model import Function
@@ -26,6 +27,11 @@ def likeliest(holder: str, name: str, binding_files: dict[Function, str]) -> lis
         return list(shared)
     # A name such as `forward` is any object's.
     return list(shared) if len(set(binding_files.values())) == 1 and _LOOKS_NATIVE.search(holder) else []
+
+
+def likeness(path: str, other: str) -> int:
+    """Return how strongly the names of two files suggest that they are built together."""
+    return len(_words(os.path.basename(path)) & _words(os.path.basename(other)))
 
 
 def _words(text: str) -> set[str]:

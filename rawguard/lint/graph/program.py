@@ -195,7 +195,14 @@ class Program:
             if function.is_nested
             else self._bindings_named(function.name)
         )
-        return [binding for binding in found if binding.function is function]
+        own = {
+            binding: extensions.likeness(function.path, binding.event.function.path)
+            for binding in found
+            if binding.function is function
+        }
+        # Extensions that share a folder may each export a function of this name, and mean their own.
+        best = {binding.exported: own[binding] for binding in sorted(own, key=own.__getitem__)}
+        return [binding for binding, likeness in own.items() if likeness == best[binding.exported]]
 
     def _exported_as(self, call: Event) -> list[Function]:
         holder, _, name = (

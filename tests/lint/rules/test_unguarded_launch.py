@@ -122,6 +122,17 @@ def test_functors_libraries_and_bindings_in_a_namespace(project):
     project.assert_marked(RULE, {"ops.cu": code})
 
 
+def test_each_extension_in_a_folder_binds_its_own_function(project):
+    entry = "void scale(at::Tensor x) { kernel<<<1, 1, 0, stream>>>(x); }"
+    for name in ("sm80", "sm90"):
+        project.write(f"bind_{name}.cpp", BINDING)
+        project.write(f"scale_{name}.cu", entry)
+    project.write("other.cu", entry)
+    binders = {each["path"]: each["related"][0]["path"] for each in project.findings("--select", RULE)}
+    assert binders.pop("other.cu") in ("bind_sm80.cpp", "bind_sm90.cpp")
+    assert binders == {"scale_sm80.cu": "bind_sm80.cpp", "scale_sm90.cu": "bind_sm90.cpp"}
+
+
 def test_an_ambiguous_name_is_followed_only_if_all_launch(project):
     files = extension(entry("launch(p);"), reported=False) | {"host/launch.cpp": "void launch(float* x) {}"}
     project.assert_marked(RULE, files)
