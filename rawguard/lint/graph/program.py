@@ -103,6 +103,11 @@ class Program:
             for each in importers
         )
 
+    def is_imported(self, path: str) -> bool:
+        """Tell whether the library's own code may import a Python file."""
+        name = os.path.basename(path).removesuffix(".py")
+        return name == "__init__" or any(each != path for each in self._python.importers(name))
+
     @traced
     def file_named(self, name: str, user: str) -> str | None:
         """Return the file at a path from another's folder, or else the only one whose path ends so."""

@@ -56,6 +56,8 @@ A module is only a hint if each of its calls is one that projects mostly make on
 - It loads a kernel of CuPy's, or is another call of CuPy's, Numba's or cuda-python's in a project that never
   selects a device.
 
+It is also a hint if it seems a script: it prints unconditionally, and the library never imports it.
+
 ## Example
 
 ```python
@@ -136,13 +138,14 @@ def check(module: Function, program: Program) -> Iterator[Finding]:
         at(end, f"through `{end.via}` here") for end in dict.fromkeys(path[-1] for path in starts if path[1:])
     ]
     subject = f"`{cause.via}`" if call is cause else f"`{call.name or 'this'}` reaches `{cause.via}`, which"
+    matters = any(_matters(path, program) for path in paths) and not _seems_a_script(module, program)
     yield Finding(
         at(call),
         f"{subject} initialises CUDA on import, so a process forked later cannot use a GPU",
         _advice(cause.via),
         Fix.joined([_count_in_place_of(path[0], program) for path in starts]),
         labels,
-        severity=None if any(_matters(path, program) for path in paths) else "hint",
+        severity=None if matters else "hint",
         subject=("", "import"),
     )
 
@@ -160,6 +163,15 @@ def _matters(path: tuple[Event, ...], program: Program) -> bool:
     homes = {step.function.path for step in path} - {call.function.path}
     modules = (module for home in sorted(homes) for module in program.files.functions(home, MODULE))
     return not any(program.summary_of(_STARTS, module) for module in modules)
+
+
+def _seems_a_script(module: Function, program: Program) -> bool:
+    always_prints = any(
+        all(block.kind in ("function", "loop", "scope", "with") for block in call.block.outward())
+        for call in module.calls
+        if call.name == "print"
+    )
+    return always_prints and not program.is_imported(module.path)
 
 
 def _is_only_tried(cause: Event) -> bool:

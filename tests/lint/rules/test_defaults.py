@@ -222,6 +222,18 @@ def test_cuda_on_import_matters_unless_it_chooses_a_backend(project):
     }
 
 
+def test_a_module_that_prints_and_is_never_imported_seems_a_script(project):
+    start = "import torch\nx = torch.ones(1, device='cuda')"
+    files = {
+        "pkg/__init__.py": f"{start}  # !\nfrom . import banner\nprint(x)",
+        "pkg/banner.py": f"{start}  # !\nprint(x)",
+        "pkg/trial.py": f"{start}  # ?\nfor size in (1, 2):\n    print(x * size)",
+        "pkg/starred.py": f"from other import *\n{start}  # ?\nprint(x)",
+        "pkg/public.py": f"{start}  # !\nif x.is_sparse:\n    print('slow')",
+    }
+    assert_defaults(project, "import-time-cuda", files)
+
+
 def test_a_dataclass_runs_its_post_init(project):
     code = """
     import dataclasses, threading, torch
