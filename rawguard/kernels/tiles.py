@@ -135,7 +135,7 @@ def lay_out_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Tiles | 
 
 
 def outline_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Outline | None:
-    """The first half of `lay_out_tiles`."""
+    """The outline of the tiles, or None if the layout has none of this shape."""
     if not geometry.is_plain:
         return None
     weights = (math.prod(axis.size for axis in geometry.kept[:place]) for place in range(len(geometry.kept)))

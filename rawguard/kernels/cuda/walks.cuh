@@ -166,7 +166,7 @@ DEVICE void walk_short_columns(const Parameters& p) {
     typename Op::State state = Op::empty();
     Op::template fold<true>(state, batches[v], Share<1>{0, 0, 1, 0, true}, p);
     const u32 result = first_result + v * blockDim.x;
-    const Outputs at = {p.first + result * p.axes[0].first, p.second + result * p.axes[0].second};
+    const Outputs at = outputs_at(p, {0, result * p.axes[0].first, result * p.axes[0].second});
     if (result <= last) deliver<Op>(p, result, at, state);
   }
 }
