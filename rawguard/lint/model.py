@@ -11,6 +11,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar, c
 
 from rawguard.findings.source import Source, Span
 from rawguard.lint.roles import Role
+from rawguard.lint.syntax.words import as_bytes
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -183,7 +184,7 @@ class Term:
     @property
     def name_span(self) -> Span:
         name = self.last_name
-        return Span(self.at, self.at + len(name.encode(errors="surrogateescape"))) if name else self.span
+        return Span(self.at, self.at + len(as_bytes(name))) if name else self.span
 
     @property
     def original(self) -> Term:

@@ -13,6 +13,7 @@ from rawguard.lint.fixes import imports, includes
 from rawguard.lint.syntax.cpp.file import CppFile
 from rawguard.lint.syntax.python.file import PythonFile
 from rawguard.lint.syntax.python.tree import parse
+from rawguard.lint.syntax.words import as_bytes
 
 
 def apply_fixes(source: Source, fixes: list[Fix], directives: list[Directive]) -> tuple[Source, set[Fix]]:
@@ -84,6 +85,6 @@ def apply_edits(source: Source, edits: list[Edit]) -> Source:
     for span, text in sorted(edits, key=lambda edit: edit.span):
         if source.newline != "\n":
             text = text.replace("\r\n", "\n").replace("\n", source.newline)
-        pieces += [source.data[position : span.start], text.encode(errors="surrogateescape")]
+        pieces += [source.data[position : span.start], as_bytes(text)]
         position = span.end
     return source.with_data(b"".join([*pieces, source.data[position:]]))

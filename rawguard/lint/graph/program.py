@@ -200,14 +200,17 @@ class Program:
             if function.is_nested
             else self._bindings_named(function.name)
         )
-        own = {
+        likeness = {
             binding: extensions.likeness(function.path, binding.event.function.path)
             for binding in found
             if binding.function is function
         }
         # Extensions that share a folder may each export a function of this name, and mean their own.
-        best = {binding.exported: own[binding] for binding in sorted(own, key=own.__getitem__)}
-        return [binding for binding, likeness in own.items() if likeness == best[binding.exported]]
+        return [
+            binding
+            for binding, own in likeness.items()
+            if own == max(likeness[rival] for rival in likeness if rival.exported == binding.exported)
+        ]
 
     def _exported_as(self, call: Event) -> list[Function]:
         holder, _, name = (

@@ -160,11 +160,12 @@ def _callers_stream(function: Function, program: Program) -> str:
 
 
 def _left_behind(function: Function, program: Program) -> Iterator[Finding]:
-    if found := list(left_behind(function, program)):
+    found, read = list(left_behind(function, program)), early_read(function)
+    # A copy of a caller's tensor is a fault by itself, and all the rest goes with it.
+    faults = function.having(Role.DEFAULT_STREAM) if read else [companion for companion, _, _ in found]
+    labels = [at(each, "on the default stream", is_fault=True) for each in few(faults)]
+    if found:
         first, work, kind = found[0]
-        # A copy of a caller's tensor is a fault by itself, and all the rest goes with it.
-        faults = function.having(Role.DEFAULT_STREAM) if early_read(function) else [each[0] for each in found]
-        labels = [at(each, "on the default stream", is_fault=True) for each in few(faults)]
         yield Finding(
             at(first),
             f"`{first.name}` is on the default stream, which is not ordered with the work that it goes with",
@@ -174,15 +175,15 @@ def _left_behind(function: Function, program: Program) -> Iterator[Finding]:
             severity="warning" if kind is Stream.GIVEN else None,
             subject=(function.qualified_name, "wait"),
         )
-    elif read := early_read(function):
-        (first, tensor), faults = read, function.having(Role.DEFAULT_STREAM)
+    elif read:
+        first, tensor = read
         yield Finding(
             at(first),
             f"`{first.name}` is on the default stream, so it can read `{tensor.name}` before the "
             "caller's stream has written it",
             f"Use the `Async` form on {_callers_stream(function, program)}, and then wait for that stream.",
             stream_fix(faults, program),
-            [at(each, "on the default stream", is_fault=True) for each in few(faults)],
+            labels,
             subject=(function.qualified_name, "wait"),
         )
 
