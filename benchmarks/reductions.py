@@ -92,22 +92,26 @@ def rotation(size, make):
     return [make() for _ in range(min(16, math.ceil(400e6 / size)))]
 
 
-def gpu_time(call, inputs, host_cycles=600_000):
-    """`host_cycles` is more than the time that the host takes to queue one call, in cycles of the GPU."""
+def gpu_time(call, inputs):
     queue = [inputs[i % len(inputs)] for i in range(max(8, len(inputs)))]
     for x in inputs[:2]:
         call(x)
     torch.cuda.synchronize()
-    samples = []
-    for _ in range(5):
+    samples, cycles = [], 300_000 * len(queue)
+    while len(samples) < 5:
         before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        torch.cuda._sleep(host_cycles * len(queue))
+        torch.cuda._sleep(cycles)
         before.record()
         for x in queue:
             call(x)
         after.record()
+        woke_early = before.query()  # then the GPU may have waited for the host
         after.synchronize()
-        samples.append(1000 * before.elapsed_time(after) / len(queue))
+        if woke_early:
+            cycles *= 2
+            assert cycles < 10**10, "the call waits for the GPU"
+        else:
+            samples.append(1000 * before.elapsed_time(after) / len(queue))
     return statistics.median(samples)
 
 

@@ -169,10 +169,10 @@ def measure(options, layout):
             read_again = (read if len(incoming) == 2 else results[1].nbytes) + sum(g.nbytes for g in incoming)
             read_again -= results[0].nbytes if layout.operation == "var_mean" else 0
             times["floor"] += times["floor"] * read_again / read + floor_time(x.nbytes, PLAIN_WRITE)
-        inputs, host_cycles = rotation(x.nbytes, make), 2_000_000 if options.training else 600_000
-        times |= {name: gpu_time(call, inputs, host_cycles) for name, call in calls.items()}
+        inputs = rotation(x.nbytes, make)
+        times |= {name: gpu_time(call, inputs) for name, call in calls.items()}
         with without_overlap():
-            times["not overlapped"] = gpu_time(calls["rawguard"], inputs, host_cycles)
+            times["not overlapped"] = gpu_time(calls["rawguard"], inputs)
         print(
             f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
             f"strides {x.stride()} axis {layout.axis}:",

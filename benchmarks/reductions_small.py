@@ -5,6 +5,7 @@
 The input is float32, with 64 rows. A repeated call has 256 columns. A new shape has a width that no call had
 before, from 257 up. A batch is 200 calls and one synchronise, and the two libraries take turns. Times are in
 microseconds a call: the median batch where the call repeats, and the mean of all where the shape is new.
+A step is the forward and the backward pass along rows, on that input and on (32768, 4096) bfloat16.
 """
 
 import statistics
@@ -30,8 +31,16 @@ def batch_time(function, inputs, axis, waits):
     return 1e6 * (time.perf_counter() - start) / len(inputs)
 
 
-def compare(name, axis, batches, summary, waits=False):
-    functions = getattr(kernels, name), PEERS[name]
+def calls(name):
+    return getattr(kernels, name), PEERS[name]
+
+
+def step(function, like):
+    incoming = [torch.randn_like(each) for each in function(like, dim=1) if each.requires_grad]
+    return lambda x, dim: torch.autograd.grad(tuple(function(x, dim=dim))[: len(incoming)], x, incoming)
+
+
+def compare(functions, axis, batches, summary=statistics.median, waits=False):
     times = [[batch_time(function, inputs, axis, waits) for function in functions] for inputs in batches]
     ours, theirs = map(summary, zip(*times, strict=True))
     return f"{ours:.1f} beside {theirs:.1f} ({ours / theirs:.2f}x)"
@@ -46,16 +55,22 @@ def main():
     ]
     for name in PEERS:
         for axis in (1, 0):
+            functions = calls(name)
             # Other heights compile the kernels, and leave no plan that the timed calls could use.
-            compare(name, axis, [[torch.randn(60, width, device="cuda") for width in range(253, 257)]], min)
+            compare(functions, axis, [[torch.randn(60, width, device="cuda") for width in range(253, 257)]])
             loaded = len(launcher._loaded)
             print(
-                f"{name} along {axis}: repeated {compare(name, axis, same, statistics.median)};",
-                f"with a synchronise after each {compare(name, axis, same, statistics.median, waits=True)};",
-                f"new shape {compare(name, axis, new, statistics.mean)};",
+                f"{name} along {axis}: repeated {compare(functions, axis, same)};",
+                f"with a synchronise after each {compare(functions, axis, same, waits=True)};",
+                f"new shape {compare(functions, axis, new, statistics.mean)};",
                 f"{len(launcher._loaded) - loaded} more kernels",
                 flush=True,
             )
+    for x in (same[0][0], torch.randn(32768, 4096, device="cuda", dtype=torch.bfloat16)):
+        x.requires_grad_()
+        for name in ("max", "var_mean"):
+            steps = [step(function, x) for function in calls(name)]
+            print(f"{name} of {tuple(x.shape)}: a step {compare(steps, 1, [[x] * BATCH] * BATCHES)}")
 
 
 if __name__ == "__main__":
