@@ -22,6 +22,7 @@ from rawguard.kernels.variants import KIB, LINE, SECTOR, SHARED_BYTES, WARP, loa
 
 SMALL_INPUT = 40_000  # elements for each processor. Below it, the kernel that starts soonest is the fastest
 WIDEST_STEP = 4  # in elements. Beyond it a copy holds mostly gaps
+MOST_WASTE = 0.25  # of spans, beyond which another walk is faster
 
 
 # A walk, and whether a second launch writes the results even if the grid does not split them.
@@ -69,7 +70,7 @@ def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | T
     else:
         longest = 512
         recurs = run_bytes <= 4 * KIB and geometry.count >= 32 * geometry.fastest.size
-        if recurs and (spans := _spans(geometry, device, state_bytes, most_waste=0.14)):
+        if recurs and (spans := _spans(geometry, device, state_bytes)):
             return spans
     return plain_tiles(geometry, device) if run_bytes <= longest else None
 
@@ -92,13 +93,13 @@ def _for_columns(geometry: Geometry, device: Device, state_bytes: int) -> Spans 
     if is_short:
         return plain_tiles(geometry, device)
     if not packs or row_bytes < 2 * SECTOR:
-        return _spans(geometry, device, state_bytes, most_waste=0.24) or plain_tiles(geometry, device)
+        return _spans(geometry, device, state_bytes) or plain_tiles(geometry, device)
     has_whole_lines = (geometry.residue | row_bytes | geometry.run.input) % LINE == 0
     is_even = geometry.results >= device.wave and row_bytes >= 2 * LINE  # there are many waves of columns
-    return None if has_whole_lines or is_even else _spans(geometry, device, state_bytes, most_waste=0.16)
+    return None if has_whole_lines or is_even else _spans(geometry, device, state_bytes)
 
 
-def _spans(geometry: Geometry, device: Device, state_bytes: int, most_waste: float) -> Spans | None:
+def _spans(geometry: Geometry, device: Device, state_bytes: int) -> Spans | None:
     """The spans that waste least, unless that is too much."""
     rated = [
         (_waste(geometry, device, spans), spans)
@@ -106,7 +107,7 @@ def _spans(geometry: Geometry, device: Device, state_bytes: int, most_waste: flo
         if spans.shared_bytes(state_bytes) <= SHARED_BYTES
     ]
     waste, best = min(rated, key=lambda pair: pair[0], default=(math.inf, None))
-    return best if waste <= most_waste else None
+    return best if waste <= MOST_WASTE else None
 
 
 def _span_candidates(geometry: Geometry, device: Device) -> Iterator[Spans]:
@@ -129,12 +130,12 @@ def _waste(geometry: Geometry, device: Device, spans: Spans) -> float:
         stretch *= spans.team
 
     # A block starts and ends with memory idle. In a single wave, the kernels before and after hide that.
-    ends = (0.5 if geometry.itemsize <= 2 else 1) / batches
-    restarts = (0.48 * ends + 0.03) * device.processors / at_once + 0.04 * (math.ceil(waves) / waves - 1)
+    last_wave = 0.12 * (math.ceil(waves) / waves - 1) if geometry.itemsize <= 2 else 0
+    restarts = 0.11 * device.processors / at_once + 0.025 / waves + last_wave if waves > 1 else 0
     unused_lanes = spans.vectors * lanes / spans.places - 1
     uneven = ceil_div(spans.blocks, device.processors) * device.processors / spans.blocks - 1
-    # Memory stays busy with 70% of a wave.
-    idle = max(device.wave / (min(spans.blocks, at_once) * spans.team * spans.vectors) - 1.4, 0)
-    partials = 0.07 + 70 * parts / geometry.result_bytes if parts > 1 else 0
-    short = 0.08 * (math.ceil(batches) / batches - 1) + 0.14 * ends
-    return restarts * (waves > 1) + unused_lanes + 0.16 * (uneven + idle**2) + partials + short + 8 / stretch
+    # Memory stays busy with three quarters of a wave.
+    idle = max(device.wave / (min(spans.blocks, at_once) * spans.team * spans.vectors) - 1.3, 0)
+    partials = 0.035 + 60 * parts / geometry.result_bytes if parts > 1 else 0
+    short = 0.28 * (math.ceil(batches) / batches - 1) + (0.26 if geometry.itemsize <= 2 else 0.34) / batches
+    return restarts + 0.4 * unused_lanes + 0.1 * (uneven + idle**2) + partials + short + 8 / stretch

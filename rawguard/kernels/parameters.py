@@ -11,7 +11,7 @@ from rawguard.kernels.integers import ceil_div, inverse, small_divisor
 from rawguard.kernels.problem import BYTE_TIES, MOMENTS, WITH_TIES, Problem
 from rawguard.kernels.spans import Spans
 from rawguard.kernels.tiles import CHUNK, LONGEST_SHORT_RUN, SEGMENT_SIDES, Side, Tiles
-from rawguard.kernels.variants import flip_mask
+from rawguard.kernels.variants import WARP, flip_mask
 
 GENERAL_AXES = 64
 # In elements. The next kernel's blocks take whatever room ours leave, so if they come early they are spread
@@ -23,10 +23,11 @@ _SCALARS = struct.Struct("<3Q2qQ32sI4s2B4?2x")
 _AXIS = struct.Struct("<Q4q")
 _CUT = struct.Struct("<Q4Iq")
 _SPANS = struct.Struct("<Q2q14I")
-_OFFSETS = struct.Struct("<2Q2q")
+_OFFSETS = struct.Struct("<2Q")
 _SKIP = struct.Struct("<4I")
 _SIDE = struct.Struct("<8I")
-_COUNTS = struct.Struct("<5I3?x64I")
+_CARRY = struct.Struct("<3I")
+_COUNTS = struct.Struct("<6I4?64I")
 
 
 def common(problem: Problem, geometry: Geometry, splits: int, powers: bytes = b"") -> bytes:
@@ -76,18 +77,15 @@ def of_spans(geometry: Geometry, spans: Spans) -> bytes:
         *(max(0, geometry.reach - block_reach), spans.folds * run.input, spans.layers.input),
         *(number for size in divisors for number in small_divisor(size)),
         *(spans.folds, run.size, spans.rows, safe_steps // spans.folds, spans.team),
-        min(spans.threads // spans.width, ceil_div(spans.team * spans.folds * spans.inner, 4)),
+        min(max(spans.threads // spans.width, 1), ceil_div(spans.team * spans.folds * spans.inner, 4)),
     )
 
 
-def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int) -> bytes:
+def of_tiles(geometry: Geometry, tiles: Tiles) -> bytes:
     """What `TiledParameters` adds to `Parameters`."""
-    run, outer, turning, copy = tiles.run, tiles.outer, tiles.kept[0], tiles.copy
+    run, outer, copy, short_run = tiles.run, tiles.outer, tiles.copy, tiles.short_run
     cuts = b"".join(_cut(side.axis.size, side.extent, side.weight, side.axis.input) for side in tiles.cuts)
-    offsets = _OFFSETS.pack(
-        *(geometry.reach, max(0, geometry.reach - tiles.reach)),
-        *(turning.threads * turning.axis.first, turning.threads * turning.axis.second),
-    )
+    offsets = _OFFSETS.pack(geometry.reach, max(0, geometry.reach - tiles.reach))
 
     skips, copied = b"", copy.segment_bytes
     in_input = in_copy = copied  # how far each has come after `copied` bytes
@@ -112,12 +110,21 @@ def of_tiles(geometry: Geometry, tiles: Tiles, short_run: int) -> bytes:
     if run in tiles.cuts:
         starts.append(run.extent * run.axis.input)
     counts = _COUNTS.pack(
+        tiles.output_reach if short_run else 0,
         *(len(tiles.cuts), tiles.count, copied, copy.buffer_bytes, tiles.busy_threads),
         *(run in tiles.cuts[-1:], outer in tiles.cuts[-1:]),
         math.gcd(geometry.residue, *starts) % CHUNK == 0,
+        tiles.written_run >= 4 * WARP,
         *steps,
     )
-    return cuts.ljust(_CUT.size * (NARROW_AXES + 1), b"\0") + offsets + skips + sides + counts
+    carries = b"".join(map(_carry, tiles.kept, (Side(), *tiles.kept)))
+    return cuts.ljust(_CUT.size * (NARROW_AXES + 1), b"\0") + offsets + skips + sides + carries + counts
+
+
+def _carry(side: Side, before: Side) -> bytes:
+    """A step along a side takes the one before it back to its start."""
+    strides = ((each.pitch, each.axis.first, each.axis.second) for each in (side, before))
+    return _CARRY.pack(*((on - before.extent * back) % 2**32 for on, back in zip(*strides, strict=True)))
 
 
 def _cut(size: int, extent: int, weight: int, stride: int) -> bytes:

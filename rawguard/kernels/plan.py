@@ -52,7 +52,8 @@ def plan_with(
     elif isinstance(tiling, Spans):
         main = _span_launch(problem, geometry, tiling)
     else:
-        main = _tiled_launch(problem, geometry, tiling, staged)
+        main = _tiled_launch(problem, geometry, tiling)
+        staged = staged and not tiling.short_run  # short tiles always write their own results
     splits = main.grid[1] * main.grid[2]
     if splits == 1 and not staged:
         return Plan((main,), geometry.shifts)
@@ -113,9 +114,7 @@ def _span_launch(problem: Problem, geometry: Geometry, spans: Spans) -> Launch:
     return Launch(variant, spans.grid, spans.threads, table, common + parameters.of_spans(geometry, spans))
 
 
-def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles, staged: bool) -> Launch:
-    short_run = 0 if staged else tiles.short_run
-    variant = _variant(problem, geometry, tiles.walk, short_run)
-    packed = parameters.common(problem, geometry, tiles.grid[1])
-    packed += parameters.of_tiles(geometry, tiles, short_run)
+def _tiled_launch(problem: Problem, geometry: Geometry, tiles: Tiles) -> Launch:
+    variant = _variant(problem, geometry, tiles.walk, tiles.short_run)
+    packed = parameters.common(problem, geometry, tiles.grid[1]) + parameters.of_tiles(geometry, tiles)
     return Launch(variant, (*tiles.grid, 1), tiles.threads, tiles.shared_bytes(variant.state_bytes), packed)

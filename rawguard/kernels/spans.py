@@ -89,6 +89,6 @@ def lay_out_spans(geometry: Geometry, threads: int, vectors: int) -> Spans | Non
     vectors = ceil_div(folds * width * inner + spare(row_stride, *cuts), lanes)
     alike = lanes // math.gcd(row_stride // itemsize, lanes)  # rows that far apart
     team = min(threads // vectors, ceil_div(run.size, folds) + alike - 1) // alike * alike
-    if team * vectors < width:  # each result needs a thread to write it
+    if not team:
         return None
     return Spans(run, layers, folds, width, inner, neighbours, geometry.results // neighbours, vectors, team)

@@ -8,15 +8,25 @@ import math
 from typing import NamedTuple
 
 from rawguard.kernels.geometry import Geometry
-from rawguard.kernels.integers import ceil_power, floor_power, round_up
-from rawguard.kernels.tiles import CHUNK, Outline, Side, Tiles, TileShape, lay_out_tiles, outline_tiles
+from rawguard.kernels.integers import ceil_power, floor_power
+from rawguard.kernels.tiles import (
+    CHUNK,
+    Outline,
+    Side,
+    Tiles,
+    TileShape,
+    is_short,
+    lay_out_tiles,
+    outline_tiles,
+)
 from rawguard.kernels.tuning import Device
 from rawguard.kernels.variants import KIB, LINE, SECTOR, SHARED_BYTES, WARP
 
 RESERVED_BYTES = KIB  # of shared memory, by the driver for each block
 LARGEST_TILE = 42 * KIB  # leaves room for padding
 # The input that may pass between two pieces before it costs more to write, or to read, the second.
-WRITTEN_APART, READ_APART = KIB**2, 8 * KIB**2
+WRITTEN_APART, READ_APART = 256 * KIB, 8 * KIB**2
+MOSTLY_WRITTEN = 16  # elements. With results up to this long, few blocks run at once
 
 
 def plain_tiles(geometry: Geometry, device: Device) -> Tiles | None:
@@ -24,16 +34,14 @@ def plain_tiles(geometry: Geometry, device: Device) -> Tiles | None:
 
 
 def transposing_tiles(geometry: Geometry, device: Device) -> Tiles | None:
-    """Tiles that hold results which are neighbours in the output, too."""
-    if geometry.fastest not in geometry.kept:
-        return _tiles(geometry, device, _transposing_rows(geometry))
-    # The results make a rectangle, with one side along the input and the other along the output.
-    sizes, written_runs = ((128, 16 * KIB), (256, 24 * KIB), (256, LARGEST_TILE)), (4, 8, 16, 32, 64, 128)
+    """Tiles whose results make a rectangle, with one side along the input and the other along the output."""
+    sizes = (128, 16 * KIB), (256, 24 * KIB), (256, 32 * KIB), (256, LARGEST_TILE)
+    written_runs, dense = (4, 8, 16, 32, 64, 128, 256), _plain_shape(geometry).dense
     rated = []
     for (threads, room), run, written_first in itertools.product(sizes, written_runs, (True, False)):
-        shape = TileShape(threads, room, room, run, written_first)
+        shape = TileShape(threads, room, room, run, written_first, dense=dense)
         if outline := outline_tiles(geometry, shape, device.blocks(threads)):
-            rated.append((_waste(geometry, outline), shape))
+            rated.append((_waste(geometry, shape, outline), shape))
     return _tiles(geometry, device, min(rated, key=lambda pair: pair[0])[1]) if rated else None
 
 
@@ -48,7 +56,7 @@ def _tiles(geometry: Geometry, device: Device, shape: TileShape) -> Tiles | None
 
 def _room_for_few_blocks(geometry: Geometry, device: Device) -> int:
     """Shared memory that a tile claims to keep others out: many writes are faster from few places at once."""
-    if geometry.count > 16:
+    if geometry.count > MOSTLY_WRITTEN:
         return 0
     blocks = 5 if geometry.is_scattered else 6 if geometry.indices and geometry.result_bytes <= 8 else 8
     return min(device.shared_bytes // blocks - RESERVED_BYTES, SHARED_BYTES)
@@ -58,25 +66,17 @@ def _plain_shape(geometry: Geometry) -> TileShape:
     """About 128 bytes for each thread, and whole results where enough of them fit."""
     size, fastest, small = geometry.result_bytes, geometry.fastest, geometry.itemsize <= 2
     room = (8 if geometry.indices and size <= 4 else 16 if size <= 128 else 24) * KIB
+    if size <= 128:  # whole turns for the threads
+        room = round(room / (128 * size)) * 128 * size
     results = room if size <= 192 else max(floor_power(room // size), 16 if geometry.outer else 8)
     if fastest not in geometry.kept:
-        is_dense = fastest.input == geometry.itemsize and fastest.size * geometry.itemsize >= CHUNK
-        return TileShape(128, room, results, dense=is_dense and (small or geometry.has_whole_vectors))
+        has_vectors = fastest.input == geometry.itemsize and fastest.size * geometry.itemsize >= CHUNK
+        need_a_loop = is_short(geometry, dense=False) and not is_short(geometry, dense=True)
+        dense = has_vectors and not need_a_loop and (small or geometry.has_whole_vectors)
+        return TileShape(128, room, results, dense=dense)
     row = geometry.neighbours
     results = max(results, 64 if small else 16, min(ceil_power(row), 128))
-    # Threads take turns along one side only. If a few rows are too small a tile, they cover a row.
-    threads = min(max(ceil_power(row), 128), 512) if row * size <= 2 * KIB else 128
-    room = min(max(room * threads // 192, room), LARGEST_TILE)
-    return TileShape(threads, room, results, kept_first=row * geometry.itemsize >= CHUNK)
-
-
-def _transposing_rows(geometry: Geometry) -> TileShape:
-    """Each result is a stretch of memory, so most of a tile can lie along the output."""
-    size, shape = geometry.result_bytes, _plain_shape(geometry)
-    written_run = min(max(floor_power(KIB // size), 8), 128)
-    if geometry.itemsize == 1 and size > 4 and not geometry.indices and not shape.dense:
-        written_run = 16  # such threads meet in the same banks, and reading is most of their work
-    return dataclasses.replace(shape, bytes=24 * KIB, written_run=written_run, written_first=True)
+    return TileShape(128, room, results, kept_first=row * geometry.itemsize >= CHUNK)
 
 
 class _Piece(NamedTuple):
@@ -97,32 +97,35 @@ def _piece(sides: list[Side], outline: Outline) -> _Piece:
     return _Piece(length, None, 0)
 
 
-def _waste(geometry: Geometry, outline: Outline) -> float:
+def _waste(geometry: Geometry, shape: TileShape, outline: Outline) -> float:
     """The time that such tiles lose, as a share of a plain read. The weights are fitted to measurements."""
     itemsize = geometry.itemsize
     sides = [side for side in dict.fromkeys([*outline.lanes, *outline.cuts]) if side.axis.size > 1]
     size = math.prod(side.extent for side in sides) * itemsize
-    threads = math.prod(side.threads for side in sides)
+    threads = min(math.prod(side.threads for side in sides), shape.threads)
 
     read = _piece(sorted(sides, key=lambda side: side.axis.input), outline)
     beyond = (side.axis.input for side in sides if read.cut and side.axis.input > read.cut.axis.input)
     raggedness = 1 - math.gcd(LINE, geometry.residue, read.length * itemsize, *beyond) / LINE
-    each_read = 2 + 5.6 * raggedness + 20 * (read.tiles_to_next * size > READ_APART)
+    each_read = 7.4 * raggedness + 8 * (read.tiles_to_next * size > READ_APART)
+    twice = size * math.prod(side.tiles for side in outline.cuts) / (geometry.elements * itemsize) - 1
+    reads = each_read / (read.length * itemsize) + 0.25 * twice
 
     by_output = sorted((side for side in sides if side.weight), key=lambda side: abs(side.axis.first))
     written = _piece(by_output, outline)
-    splits_sectors = any(
-        axis.first % SECTOR for axis in geometry.kept if axis.first >= written.length * itemsize
-    )
-    each_write = 4 + 30 * splits_sectors + 36 * (written.tiles_to_next * size > WRITTEN_APART)
+    written_bytes = written.length * itemsize
+    starts = (axis.first for axis in geometry.kept if axis.first >= written_bytes)
+    splits_sectors = math.gcd(written_bytes, *starts) % SECTOR != 0
+    each_write = 19 * splits_sectors + 6 * math.log2(max(written.tiles_to_next * size / WRITTEN_APART, 1))
     output_bytes = itemsize + (8 if geometry.indices else itemsize)
     moved = geometry.result_bytes + output_bytes
-    writes = (each_write / written.length + 6.3 / min(written.length, WARP)) / moved
+    writes = (each_write / written.length + 1.3 * output_bytes / math.sqrt(written_bytes)) / moved
 
-    too_small = (400 + 0.8 * threads) / size
-    too_large = 0.15 * size / (32 * KIB) * (output_bytes / moved + 0.1) + 0.00014 * size / threads
-    twice = size * math.prod(side.tiles for side in outline.cuts) / (geometry.elements * itemsize) - 1
-    idle = round_up(threads, WARP) / threads - 1
+    starved = 0.11 * max(20 * KIB / size - 1, 0) if geometry.count <= MOSTLY_WRITTEN else 0
+    too_small = 11 * threads / size + starved
+    too_large = 0.35 * size / (32 * KIB) * (output_bytes / moved) ** 2 + 0.00093 * size / threads
+    first = outline.lanes[0]
+    colliding = min(first.extent, WARP) if first.axis.input > itemsize else 1  # in the banks of the copy
     in_parts = any(not side.weight for side in outline.cuts)
-    reads = each_read / (read.length * itemsize) + 0.18 * twice
-    return reads + writes + too_small + too_large + 0.14 * idle + 0.08 * in_parts
+    copies = 0.2 * colliding / WARP * geometry.count / moved + 0.05 * in_parts
+    return reads + writes + too_small + too_large + copies

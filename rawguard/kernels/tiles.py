@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rawguard.kernels.geometry import Axis, Geometry
-from rawguard.kernels.integers import ceil_div, ceil_power, even_part, round_up
+from rawguard.kernels.integers import ceil_div, even_part, round_up
 from rawguard.kernels.variants import LARGEST_STATE, SHARED_BYTES, WARP, Walk
 
 CHUNK = 16  # bytes that are copied at once
@@ -61,10 +61,12 @@ class Tiles:
     walk: Walk
     run: Side
     outer: Side
-    kept: list[Side]  # a thread with several results takes them along the first
+    kept: list[Side]  # that of neighbouring threads first
     cuts: list[Side]  # the axes with several tiles, kept ones first
     copy: Copy
     grid: tuple[int, int]
+    short_run: int  # the elements of a result, if they are few and one thread finds them all. Else 0
+    most_threads: int  # if the results outnumber them, the threads take them in turn
     least_shared_bytes: int = 0
 
     @property
@@ -72,21 +74,9 @@ class Tiles:
         return math.prod(side.tiles for side in self.cuts)
 
     @property
-    def whole(self) -> bool:
-        """Whether a tile holds all the elements of its results."""
-        return all(side.weight for side in self.cuts)
-
-    @property
     def team(self) -> int:
         """The threads that share a result."""
         return self.run.threads * self.outer.threads
-
-    @property
-    def short_run(self) -> int:
-        """The elements of a result, if they are few and one thread finds them all in one tile. Else 0."""
-        length = self.run.extent * self.outer.extent
-        alone = self.whole and self.team == 1 and (self.outer.extent == 1 or self.walk == "strided tiles")
-        return length if alone and length <= LONGEST_SHORT_RUN else 0
 
     @property
     def busy_threads(self) -> int:
@@ -94,7 +84,22 @@ class Tiles:
 
     @property
     def threads(self) -> int:
-        return round_up(self.busy_threads, WARP)
+        return round_up(min(self.busy_threads, self.most_threads), WARP)
+
+    @property
+    def written_run(self) -> int:
+        """How many results follow each other in the first output as they do among the threads."""
+        count = 1
+        for side in self.kept:
+            if side.axis.first != count * self.kept[0].axis.first:
+                break
+            count *= side.extent
+        return count
+
+    @property
+    def output_reach(self) -> int:
+        """The most bytes between two results of a tile."""
+        return sum((side.extent - 1) * max(abs(side.axis.first), abs(side.axis.second)) for side in self.kept)
 
     def shared_bytes(self, state_bytes: int) -> int:
         """The size of the copy, and of the table through which a team merges."""
@@ -128,10 +133,14 @@ def lay_out_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Tiles | 
         return None
     for side, pitch in copy.pitches.items():
         side.pitch = pitch
-    owned = sorted((side for side in lanes if side.weight), key=lambda side: side.threads == side.extent)
-    owned += [Side() for _ in range(KEPT_SIDES - len(owned))]
-    tiles = Tiles("dense tiles" if shape.dense else "strided tiles", run, outer, owned, cuts, copy, grid)
-    return tiles if tiles.reach < 2**31 and tiles.shared_bytes(LARGEST_STATE) <= SHARED_BYTES else None
+    owned = [side for side in lanes if side.weight and side.extent > 1]
+    owned += [Side(spacing=math.prod(side.threads for side in lanes))] * (KEPT_SIDES - len(owned))
+    is_alone = run.threads == outer.threads == 1 and all(side.weight for side in cuts)
+    short_run = geometry.count if is_alone and is_short(geometry, shape.dense) else 0
+    walk: Walk = "dense tiles" if shape.dense else "strided tiles"
+    tiles = Tiles(walk, run, outer, owned, cuts, copy, grid, short_run, shape.threads)
+    is_narrow = max(tiles.reach, tiles.output_reach if short_run else 0) < 2**31
+    return tiles if is_narrow and tiles.shared_bytes(LARGEST_STATE) <= SHARED_BYTES else None
 
 
 def outline_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Outline | None:
@@ -147,9 +156,8 @@ def outline_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Outline 
 
     step = min((side.axis.input for side in (*kept, *reduced) if side.axis.input), default=1)
     room = max(1, shape.bytes // min(step, GAP))
-    fits = len(reduced) <= 2 and geometry.count <= room
-    most = min(shape.results, max(shape.threads, room // geometry.count if fits else 0))
-    lanes = _spread_results(kept, shape, most)
+    turns = max(room // geometry.count // shape.threads, 1) if is_short(geometry, shape.dense) else 1
+    lanes = _spread_results(kept, shape, min(shape.results, turns * shape.threads))
     results = math.prod(side.extent for side in kept)
     run, outer = _spread_elements(reduced, max(1, room // results), shape.threads // results, width)
     lanes = [*lanes, *sorted((run, outer), key=_stride)]
@@ -165,40 +173,31 @@ def outline_tiles(geometry: Geometry, shape: TileShape, blocks: int) -> Outline 
     return Outline(run, outer, lanes, cuts, _grid(cuts, blocks, width if cuts and cuts[-1] is run else 1))
 
 
-def _spread_results(kept: list[Side], shape: TileShape, most: int) -> list[Side]:
-    """Gives a tile up to `most` results. Returns their sides, that of neighbouring threads first."""
+def is_short(geometry: Geometry, dense: bool) -> bool:
+    """Whether a result can be folded with no loop. A vector must not reach from one run into the next."""
+    run = min((geometry.run, *geometry.outer), key=lambda axis: axis.input)
+    straddles = dense and geometry.outer and run.size * geometry.itemsize % CHUNK
+    return geometry.count <= LONGEST_SHORT_RUN and len(geometry.outer) <= 1 and not straddles
+
+
+def _spread_results(kept: list[Side], shape: TileShape, room: int) -> list[Side]:
+    """Gives a tile up to `room` results. Returns their sides, that of neighbouring threads first."""
     written: list[Side] = []
-    room, missing = min(most, shape.threads), shape.written_run
-    by_output = sorted(kept, key=lambda side: abs(side.axis.first))
+    missing, by_output = shape.written_run, sorted(kept, key=lambda side: abs(side.axis.first))
     if kept[0] is not by_output[0] and room // kept[0].axis.size >= WARP // 2:
         missing = min(missing, room // kept[0].axis.size)  # a short row of the input is not worth cutting
     for side in by_output[: KEPT_SIDES - 1]:
         if missing > 1:
             written.append(side)
-            side.threads = even_part(side.axis.size, min(missing, room), WARP)
-            room //= side.threads
-            missing = ceil_div(missing, side.threads) if side.threads == side.axis.size else 1
+            side.extent = even_part(side.axis.size, min(missing, room), WARP)
+            room //= side.extent
+            missing = ceil_div(missing, side.extent) if side.tiles == 1 else 1
     sides = [*written, *(side for side in kept if side not in written)][:KEPT_SIDES]
     for side in sorted(sides, key=_stride):
-        room *= side.threads
-        side.threads = even_part(side.axis.size, min(room, _enough_threads(side, sides, shape, most)), WARP)
-        room //= side.threads
-    for side in sides:
-        side.extent = side.threads
-    if most > shape.threads:
-        turns = most // math.prod(side.threads for side in sides)
-        side = max(sorted(sides, key=_stride), key=lambda side: min(2 * side.tiles, turns))
-        side.extent = even_part(side.axis.size, side.threads * turns, side.threads)
+        room *= side.extent
+        side.threads = side.extent = even_part(side.axis.size, room, WARP)
+        room //= side.extent
     return sides
-
-
-def _enough_threads(side: Side, sides: list[Side], shape: TileShape, most: int) -> int:
-    """Few threads take many turns along a row that is too long for all, so that a tile holds it whole."""
-    turns, size = most // shape.threads, side.axis.size
-    continues = side is sides[0] and len(sides) > 1 and sides[1].axis.first == size * side.axis.first
-    if not continues or shape.written_run > 1 or turns < 2 or size <= shape.threads:
-        return shape.threads
-    return max(ceil_power(ceil_div(side.axis.size, turns)), WARP)
 
 
 def _spread_elements(reduced: list[Side], room: int, team: int, width: int) -> tuple[Side, Side]:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from rawguard.kernels.geometry import Geometry
 from rawguard.kernels.integers import ceil_div, ceil_power, floor_power, rough
-from rawguard.kernels.variants import LINE, SECTOR, WARP, Walk, loads
+from rawguard.kernels.variants import KIB, LINE, SECTOR, WARP, Walk, loads
 
 MAX_THREADS = 1024
 RESIDENT_THREADS = 1024  # on one processor, at 64 registers a thread
 BLOCK_BYTES = 6144  # a block that moves less is done before the next can be started
 LONG_WORK = 32  # loads for each thread of a wave. From there on, starting the kernel counts for little
 LONG_RUN = 256  # loads. With shorter runs, starting each one decides how they are best shared out
+CROWDED_STRIDE = 128 * KIB  # many rows that far apart are slow to read at once, as if they met in memory
 LONGEST_SHORT_COLUMN = 8  # elements
 SECOND_LAUNCH = 2.5  # its cost, in the time of one batch of loads
 
@@ -129,7 +130,7 @@ def choose_tiling(geometry: Geometry, device: Device, state_bytes: int) -> Tilin
     if not has_long_runs or work.jobs * work.loads < LONG_WORK // 2 * work.wave:
         return _tiling(work)
     folds_slowly = geometry.itemsize <= 2 and (geometry.indices > 0 or state_bytes > 8)
-    return _long_rows(work, not geometry.has_whole_lines, folds_slowly)
+    return _long_rows(work, geometry, folds_slowly)
 
 
 def _tiling(work: _Work) -> Tiling:
@@ -161,16 +162,17 @@ def _shared_out(work: _Work, teams: int, team: int, run_threads: int, splits: in
     return Tiling(work.walk, teams, run_threads, outer_threads, splits // outer_splits, outer_splits)
 
 
-def _long_rows(work: _Work, is_ragged: bool, folds_slowly: bool) -> Tiling:
-    """A row `is_ragged` if it starts or ends within a cache line."""
-    batches, splits = work.loads // work.depth, 1
+def _long_rows(work: _Work, geometry: Geometry, folds_slowly: bool) -> Tiling:
+    batches, splits, is_ragged = work.loads // work.depth, 1, not geometry.has_whole_lines
     # A narrow team reads lines in pieces, and a wide one starts and merges for few loads. The root balances
     # the two, unless the ends of a row are so costly that each thread needs more batches.
-    least_batches = 8 if is_ragged and folds_slowly else 2
-    team = floor_power(min(math.isqrt(2 * work.loads), batches // least_batches, 256))
+    least_batches = 4 if is_ragged and folds_slowly else 2
+    team = floor_power(min(math.isqrt(work.loads), batches // least_batches, 256))
+    if geometry.kept[0].input % CROWDED_STRIDE == 0:
+        team = min(floor_power(batches), 256)
     if work.jobs * team < 2 * work.wave:  # a second wave would be mostly empty
         team = min(floor_power(work.wave // work.jobs), MAX_THREADS)
-    team = max(team, min(floor_power(batches), 4))
+    team = max(team, min(floor_power(batches), 8 if is_ragged else 4))
     if 2 * work.jobs <= work.processors:
         team = MAX_THREADS // 2
         splits = work.wave // team // work.jobs

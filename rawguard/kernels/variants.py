@@ -66,8 +66,8 @@ class Variant(NamedTuple):
             kind, numbers = self.walk.split()[-1], [self.lanes, self.depth]
             if kind == "columns":
                 numbers.insert(1, int(self.walk == "packed columns"))
-            elif kind == "tiles":
-                numbers.append(self.short_run)
+            elif self.short_run:
+                kind, numbers = "short_tiles", [*numbers, self.short_run]
             body = f"walk_{kind}<{functor}, {self.element}, {', '.join(map(str, numbers))}>"
         check = f"static_assert(sizeof({functor}::State) == {self.state_bytes});\n"
         return check + _kernel(self.name, _PARAMETERS.get(self.walk, "Parameters"), body)

@@ -251,3 +251,8 @@ PAIR_INSTRUCTION(where_numbers, isunordered(x, y) ? 0 : 0xffff)
 inline float rough_reciprocal(float value) {
   return 1.0000001f / value;
 }  // an ulp off, as the hardware may be
+template <bool SUBNORMALS>
+float rough_root(float value) {
+  return SUBNORMALS || fpclassify(value) != FP_SUBNORMAL ? sqrtf(value) : 0;
+}
+inline char* settled(char* address) { return address; }

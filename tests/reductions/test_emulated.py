@@ -83,6 +83,29 @@ def test_blocks_that_share_results_do_not_race_to_write_other_bits(emulator):
     np.testing.assert_allclose(out, [x.var(0), x.mean(0)], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("shape", "view", "axes"),
+    [
+        ((3, 30_011), np.s_[:, ::-1], (0,)),
+        ((70, 2, 511), np.s_[:, :, 1:], (1,)),
+        ((30, 20, 13, 3, 11), np.s_[::-1, 1:, 1:], (3,)),
+        ((3, 1500, 19), np.s_[..., 1:17], (0, 2)),
+        ((3, 1500, 19), np.s_[..., 1:12], (0, 2)),
+    ],
+)
+@pytest.mark.parametrize("order", "CF")
+def test_threads_take_short_results_in_turn(emulator, shape, view, axes, order):
+    x = np.random.default_rng(0).integers(-30_000, 30_000, shape, "int16")[view]
+    problem = Problem("minmax", "int16", x.shape, axes)
+    memory = np.zeros((2, 5 + np.prod(problem.result_shape)), "int16")
+    out = [row[5:].reshape(problem.result_shape, order=order) for row in memory]
+    places = [(each.strides, each.ctypes.data % 16) for each in (x, *out)]
+    plan = make_plan(problem, places, Device(1, 1024, False))
+    assert plan.launches[0].variant.short_run == problem.count
+    emulator.run(plan, *(each.ctypes.data for each in (x, *out)))
+    assert np.array_equal(out, [x.min(axes), x.max(axes)]) and not memory[:, :5].any()
+
+
 def reduce_emulated(emulator, operation, x, axis):
     problem = Problem(operation, x.dtype.name, x.shape, (axis,), correction=1)
     arrays = [x, *(np.empty(problem.result_shape, dtype) for dtype in problem.result_dtypes)]

@@ -179,3 +179,9 @@ def test_the_value_is_the_indexed_element_down_to_the_sign_of_zero(dtype):
     for function, axis in itertools.product((kernels.min, kernels.max), (0, 1)):
         values, indices = function(x, axis)
         assert not indices.any() and torch.equal(values.signbit(), x.select(axis, 0).signbit())
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [(torch.bfloat16, 2.0**-66), (torch.float16, 2.0**-23)])
+def test_a_tiny_deviation_is_not_flushed_to_zero(dtype, gap):
+    x = torch.tensor([0, 2 * gap], dtype=dtype, device="cuda")
+    assert kernels.std_mean(x, correction=0) == (gap, gap)

@@ -162,6 +162,13 @@ def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, wal
     assert plan.launches[0].variant.walk == walk
 
 
+@pytest.mark.parametrize(("stride", "short_run"), [(2**10, 3), (2**31, 0)])
+def test_short_results_too_far_apart_for_32_bits_get_another_walk(stride, short_run):
+    problem, output = Problem("minmax", "uint8", (2**22, 2, 3), (2,)), ((1, stride + 2**22), 0)
+    plan = make_plan(problem, [((6, 3, 1), 0), output, output], DEVICES[-1])
+    assert plan.launches[0].variant.short_run == short_run
+
+
 def test_a_permuted_dense_array_is_read_as_one_run():
     for order in itertools.permutations(range(3)):
         x = np.empty((4, 5, 6), "float32").transpose(order)[::-1]

@@ -35,6 +35,14 @@ DEVICE bool beats(V a, V b) {
   return !(a >= b) & (b == b);
 }
 
+// The small integer at the bottom of a word, flipped and moved to the top. Flipping is at most a negation and
+// an addition, so this is one multiply-add, which leaves the unit that compares to its own work.
+template <class T>
+DEVICE u32 raised(u32 word, u64 flip) {
+  constexpr int BELOW = 32 - 8 * sizeof(T);
+  return word * ((flip & 1 ? -1u : 1u) << BELOW) + (u32(flip) << BELOW);
+}
+
 template <class T>
 constexpr Pair PAIR_OF = SAME<T, f16>    ? Pair::HALVES
                          : SAME<T, bf16> ? Pair::BFLOATS
@@ -101,13 +109,10 @@ struct MinWithIndex {
     } else if constexpr (IN_PAIRS<T, B> && sizeof(T) == 1) {
       return best_of_byte_pairs(batch, share, flip);
     } else if constexpr (sizeof(T) <= 2 && !FLOATING<T> && B::WIDTH == 1) {
-      // Keys as below. Flipping is at most a negation and an addition, so one multiply-add makes each.
-      constexpr int BELOW = 32 - 8 * sizeof(T);
-      const u32 scale = (flip & 1 ? -1u : 1u) << BELOW, offset = u32(flip) << BELOW;
-      u32 least = ~0u;
+      u32 least = ~0u;  // of keys as below
 #pragma unroll
-      for (int k = 0; k < B::DEPTH; k++) least = smaller(least, batch.vector[k].word[0] * scale + offset + k);
-      return {least >> BELOW, share.index_of(least & 0xff)};
+      for (int k = 0; k < B::DEPTH; k++) least = smaller(least, raised<T>(batch.vector[k].word[0], flip) + k);
+      return {least >> (32 - 8 * sizeof(T)), share.index_of(least & 0xff)};
     } else if constexpr (sizeof(T) <= 2 && !FLOATING<T>) {
       // The value above its ordinal makes one key, and the least key is the first of the least values.
       constexpr int SIZE = sizeof(T);
@@ -242,8 +247,7 @@ struct MinAndMax {
   template <class V>
   static DEVICE Value element(const V& vector, int i, u64 flip) {
     if constexpr (BELOW == 0) return vector.get(i, FLOATING<T> ? 0 : flip);
-    // Only the sign is ever flipped, and an addition does that within the instruction that shifts.
-    else return (vector.word[i * sizeof(T) / 4] << (BELOW - i * sizeof(T) % 4 * 8)) + (u32(flip) & 1u << 31);
+    else return raised<T>(vector.word[i * sizeof(T) / 4] >> i * sizeof(T) % 4 * 8, flip);
   }
 };
 

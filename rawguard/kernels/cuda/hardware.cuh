@@ -48,6 +48,13 @@ DEVICE void store_bits(char* address, Bits bits) {
   *reinterpret_cast<Bits*>(address) = bits;
 }
 
+// An address in global memory, which the compiler must not add up again from its parts at each use.
+DEVICE char* settled(char* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
 struct alignas(16) Chunk {
   unsigned word[4];
 };
@@ -125,6 +132,15 @@ DEVICE unsigned floats_to_pair(float low, float high) {
 DEVICE float rough_reciprocal(float value) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+// Allowing for a subnormal value takes four more instructions.
+template <bool SUBNORMALS>
+DEVICE float rough_root(float value) {
+  float result;
+  if constexpr (SUBNORMALS) asm volatile("sqrt.approx.f32 %0, %1;" : "=f"(result) : "f"(value));
+  else asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
   return result;
 }
 

@@ -5,7 +5,7 @@
 
 template <class V>
 DEVICE bool is_finite(V value) {
-  return value - value == 0;
+  return fabs(value) < highest<V>();
 }
 
 // Keeps the sums of d and d * d, where d = x - pivot, and moves the pivot to the mean after every batch.
@@ -19,7 +19,8 @@ struct PivotedMoments {
     Real count, pivot, sum, squares;
   };
 
-  static DEVICE State empty() { return {0, 0, 0, 0}; }
+  // Adding to -0 changes no number, so the compiler can leave the first additions out.
+  static DEVICE State empty() { return {0, 0, -0.f, -0.f}; }
 
   static DEVICE State merge(State a, State b) {
     const Real count = a.count + b.count, start = a.count > 0 ? a.pivot : b.pivot;
@@ -48,12 +49,15 @@ struct PivotedMoments {
   static DEVICE void store(State state, Target spread, Target mean, const Parameters& p) {
     const Scales<Real> scales = scales_of<Real>(p);
     const Real rest = state.sum * scales.inverse_count;
-    Real squares = state.squares - state.sum * rest;
-    if (!is_finite(squares)) squares = is_finite(rest) ? highest<Real>() : rest - rest;  // overflow, or NaN
-    squares = larger(squares, Real(0));
-    // Rounding to 16 bits hides the error of a product, and short runs have no time for a division.
-    const Real variance = sizeof(Result) == 2 ? squares * scales.inverse_divisor : squares / scales.divisor;
-    spread.store(to_bits<Result>(p.root ? sqrt(variance) : variance));
+    // `fmin` turns the NaN of an overflow into an infinity. `rest` is finite unless an element is not.
+    const Real squares = fmin(fabs(state.squares - state.sum * rest), highest<Real>()) + 0 * rest;
+    if constexpr (sizeof(Result) == 2) {  // rounding hides the errors, and short runs have no time to spare
+      const Real variance = squares * scales.inverse_divisor, root = rough_root<SAME<T, bf16>>(variance);
+      spread.store(to_bits<Result>(p.root ? root : variance));
+    } else {
+      const Real variance = squares / scales.divisor;
+      spread.store(to_bits<Result>(p.root ? sqrt(variance) : variance));
+    }
     mean.store(to_bits<Result>(state.pivot + rest));
   }
 

@@ -70,17 +70,25 @@ DEVICE void walk_spans(const SpanParameters& p) {
   for (int v = 0; v < LANES; v++)
     if (busy && u32(first_place + v) < span) table[rank * span + first_place + v] = states[v];
   __syncthreads();
-  const u32 helper = p.width.divide(threadIdx.x), column = threadIdx.x - helper * p.width.size;
-  const u32 entries = helper < p.helpers ? p.team * p.folds * p.inner.size : 0;
-  typename Op::State total = Op::empty();
+  const u32 helper = p.width.divide(threadIdx.x), entries = p.team * p.folds * p.inner.size;
+  u32 column = threadIdx.x - helper * p.width.size;
 #pragma unroll 1
-  for (u32 entry = helper; entry < entries; entry += p.helpers) {
-    const u32 line = p.inner.divide(entry);
-    total = Op::merge(total, table[line * p.period.size + (column - line) * p.inner.size + entry]);
-  }
-  if (p.helpers > 1) __syncthreads();
-  const u32 result = first_result + column;
-  const bool holding = merge_spaced<Op>(table, total, helper, p.helpers, p.width.size, helper < p.helpers);
-  // The block before may round a repeated result differently, so that one is left to it.
-  if (holding && column >= repeated) deliver<Op>(p, result, outputs_of(p, result), total);
+  do {  // there is a second turn only if the results outnumber the threads
+    const auto entry_at = [&](u32 entry) {
+      const u32 line = p.inner.divide(entry);
+      return table[line * p.period.size + (column - line) * p.inner.size + entry];
+    };
+    typename Op::State total = Op::empty();
+    if (helper < p.helpers) {
+      total = entry_at(helper);
+#pragma unroll 1
+      for (u32 entry = helper + p.helpers; entry < entries; entry += p.helpers)
+        total = Op::merge(total, entry_at(entry));
+    }
+    if (p.helpers > 1) __syncthreads();
+    const u32 result = first_result + column;
+    const bool holding = merge_spaced<Op>(table, total, helper, p.helpers, p.width.size, helper < p.helpers);
+    // The block before may round a repeated result differently, so that one is left to it.
+    if (holding && column >= repeated) deliver<Op>(p, result, outputs_of(p, result), total);
+  } while ((column += blockDim.x) < p.width.size);
 }

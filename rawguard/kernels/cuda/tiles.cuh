@@ -26,14 +26,20 @@ struct Skip {
   u32 input, copy;  // modulo 2^32
 };
 
+// What one step of a result's number, or of its quotient by a side's spacing, adds to its offsets.
+struct Carry {
+  u32 place, first, second;  // modulo 2^32
+};
+
 struct TiledParameters : Parameters {
   Cut cuts[7];  // the kept axes first. Only the last can be a reduced axis with a short last tile
-  u64 input_bytes, near_end;    // offsets: past the last element, and of the first tile to copy beyond that
-  i64 first_step, second_step;  // between the outputs of one thread
+  u64 input_bytes, near_end;  // offsets: past the last element, and of the first tile to copy beyond that
   Skip skips[3];
-  Side run, outer, kept[3];  // a thread with several results takes them along kept[0]
+  Side run, outer, kept[3];
+  Carry carries[3];
+  u32 bias;  // keeps offsets into the outputs unsigned, which are quicker to add
   u32 cut_count, tiles, copied_bytes, buffer_bytes, busy_threads;
-  bool run_is_cut, outer_is_cut, vectors_aligned;
+  bool run_is_cut, outer_is_cut, vectors_aligned, aligns_writes;
   u32 run_steps[64];  // from a thread's first element to its others. As constants they cost no addition
 };
 
@@ -171,19 +177,6 @@ DEVICE void fold_run(const TiledParameters& p, typename Op::State& state, Cursor
       fold_vectors<Op, T, 1, WIDTH / 2, false>(p, state, cursor(length - rest + lane, rest));
 }
 
-// Calls visit(place, outputs) for each of a thread's results in a tile.
-template <class Visit>
-DEVICE void for_each_result(const TiledParameters& p, u32 lane, u32 place, Outputs at, Visit visit) {
-  const Side& side = p.kept[0];
-#pragma unroll 1
-  for (; lane < side.extent; lane += side.threads.size) {
-    visit(place, at);
-    place += side.step;
-    at.first += p.first_step;
-    at.second += p.second_step;
-  }
-}
-
 // Folds a whole run of LENGTH elements, with no loop.
 template <class Op, class T, int WIDTH, int DEPTH, int LENGTH, int DONE = 0>
 DEVICE void fold_short_run(const TiledParameters& p, typename Op::State& state, u32 place) {
@@ -193,19 +186,61 @@ DEVICE void fold_short_run(const TiledParameters& p, typename Op::State& state, 
 #pragma unroll
   for (int k = 0; k < COUNT; k++) {
     const int at = DONE + k * STEP;
-    const u32 offset = WIDTH > 1 || at == 0 ? at * sizeof(T) : p.run_steps[at];
-    batch.vector[k] = read_copy<T, STEP>(place + offset, p.vectors_aligned);
+    batch.vector[k] = read_copy<T, STEP>(place + (at ? p.run_steps[at] : 0), p.vectors_aligned);
   }
   constexpr int NEXT = DONE + COUNT * STEP;
   Op::template fold<true>(state, batch, Share<STEP>{0, DONE, STEP, 1, NEXT == LENGTH}, p);
   if constexpr (NEXT < LENGTH) fold_short_run<Op, T, WIDTH, DEPTH, LENGTH, NEXT>(p, state, place);
 }
 
+// The block takes the results of a tile with RANK sides in turn, in the order of their numbers.
+template <class Op, class T, int WIDTH, int DEPTH, int LENGTH, int RANK>
+DEVICE void reduce_short_runs(const TiledParameters& p, u32 origin, Outputs outputs) {
+  constexpr int UNROLL = LENGTH <= 8 ? 2 : 1;
+  // Writing part of a sector is slow, so the first warp starts early, and the others at a boundary.
+  const i32 early = p.aligns_writes ? reinterpret_cast<u64>(outputs.first) / sizeof(T) % WARP : 0;
+  const Outputs lowered = {settled(outputs.first - p.bias), settled(outputs.second - p.bias)};
+#pragma unroll 1
+  for (i32 start = threadIdx.x - early; start < i32(p.busy_threads); start += UNROLL * blockDim.x) {
+#pragma unroll
+    for (int k = 0; k < UNROLL; k++) {
+      // A thread that is beyond either end repeats the last result, which is cheaper than a branch.
+      const u32 number = smaller(start + k * blockDim.x, p.busy_threads - 1);
+      Carry sum = {origin, p.bias, p.bias};
+#pragma unroll
+      for (int i = 0; i < RANK; i++) {
+        const u32 steps = i ? p.kept[i].spacing.divide(number) : number;
+        const Carry& carry = p.carries[i];
+        sum = {sum.place + steps * carry.place, sum.first + steps * carry.first,
+               sum.second + steps * carry.second};
+      }
+      typename Op::State state = Op::empty();
+      fold_short_run<Op, T, WIDTH, DEPTH, LENGTH>(p, state, sum.place);
+      write_result<Op>(p, {lowered.first + sum.first, lowered.second + sum.second}, state);
+    }
+  }
+}
+
+// Each result has LENGTH elements, all in one tile, and one thread folds them. With WIDTH > 1 they are dense.
+template <class Op, class T, int WIDTH, int DEPTH, int LENGTH>
+DEVICE void walk_short_tiles(const TiledParameters& p) {
+  const Tile tile = locate_tile(p, blockIdx.x);
+  wait_for_previous_kernel(p.admit_next);
+  const u32 origin = copy_tile(p, tile);
+  const Outputs outputs = outputs_of(p, tile.result);
+  finish_copies();
+  // Finding so short a result is much of its work.
+  if (LENGTH <= 16 && p.kept[1].extent == 1)
+    reduce_short_runs<Op, T, WIDTH, DEPTH, LENGTH, 1>(p, origin, outputs);
+  else if (LENGTH <= 16 && p.kept[2].extent == 1)
+    reduce_short_runs<Op, T, WIDTH, DEPTH, LENGTH, 2>(p, origin, outputs);
+  else reduce_short_runs<Op, T, WIDTH, DEPTH, LENGTH, 3>(p, origin, outputs);
+}
+
 // With WIDTH > 1 the run is dense. Indices need a single reduced axis. Tiles are numbered across the results
 // first, as the grid's x is, and along the reduced axes next, which the grid's y splits. A block waits for
 // each copy, since other blocks keep memory busy better than a second buffer would.
-// If SHORT_RUN is not 0, each result has that many elements, and one thread finds them all in one tile.
-template <class Op, class T, int WIDTH, int DEPTH, int SHORT_RUN>
+template <class Op, class T, int WIDTH, int DEPTH>
 DEVICE void walk_tiles(const TiledParameters& p) {
   const bool busy = threadIdx.x < p.busy_threads;
   u32 number = blockIdx.x + blockIdx.y * gridDim.x;
@@ -219,48 +254,30 @@ DEVICE void walk_tiles(const TiledParameters& p) {
     own_place += side.lane() * side.pitch;
     result += side.lane() * side.weight;
   }
-  const u32 kept_lane = p.kept[0].lane();
   const Outputs outputs = outputs_of(p, result);
-  if constexpr (SHORT_RUN > 0) {
-    finish_copies();
-    if (!busy) return;
-    return for_each_result(p, kept_lane, origin + own_place, outputs, [&](u32 place, Outputs at) {
-      typename Op::State state = Op::empty();
-      fold_short_run<Op, T, WIDTH, DEPTH, SHORT_RUN>(p, state, place);
-      write_result<Op>(p, at, state);
-    });
-  }
-
   const u32 run_lane = p.run.lane(), outer_lane = p.outer.lane(), runs = busy ? p.outer.extent : 0;
   typename Op::State state = Op::empty();
 #pragma unroll 1
   for (;;) {
     number += gridDim.x * gridDim.y;
     const u32 run_start = p.run_is_cut ? tile.repeated : 0, outer_start = p.outer_is_cut ? tile.repeated : 0;
-    const Cursor start = {0, p.run_is_cut ? tile.start : 0, p.run.threads.size,
-                          i32(p.run.extent - run_start)};
+    const Cursor start = {origin + own_place + run_start * p.run.pitch, p.run_is_cut ? tile.start : 0,
+                          p.run.threads.size, i32(p.run.extent - run_start)};
     finish_copies();
-    for_each_result(
-        p, kept_lane, origin + own_place + run_start * p.run.pitch, outputs, [&](u32 place, Outputs at) {
 #pragma unroll 1
-          for (u32 run = outer_start + outer_lane; run < runs; run += p.outer.threads.size) {
-            Cursor cursor = start;
-            cursor.place = place + run * p.outer.pitch;
-            fold_run<Op, T, WIDTH, DEPTH>(p, state, cursor, run_lane);
-          }
-          if (number < p.tiles) return;
-          auto* table = reinterpret_cast<typename Op::State*>(shared_memory() + p.buffer_bytes);
-          bool holding =
-              merge_spaced<Op>(table, state, run_lane, p.run.threads.size, p.run.spacing.size, busy);
-          holding =
-              merge_spaced<Op>(table, state, outer_lane, p.outer.threads.size, p.outer.spacing.size, holding);
-          if (holding) deliver<Op>(p, result, at, state);
-          state = Op::empty();
-          result += p.kept[0].threads.size * p.kept[0].weight;
-        });
-    if (number >= p.tiles) return;
+    for (u32 run = outer_start + outer_lane; run < runs; run += p.outer.threads.size) {
+      Cursor cursor = start;
+      cursor.place += run * p.outer.pitch;
+      fold_run<Op, T, WIDTH, DEPTH>(p, state, cursor, run_lane);
+    }
+    if (number >= p.tiles) break;
     tile = locate_tile(p, number);
     __syncthreads();
     origin = copy_tile(p, tile);
   }
+
+  auto* table = reinterpret_cast<typename Op::State*>(shared_memory() + p.buffer_bytes);
+  bool holding = merge_spaced<Op>(table, state, run_lane, p.run.threads.size, p.run.spacing.size, busy);
+  holding = merge_spaced<Op>(table, state, outer_lane, p.outer.threads.size, p.outer.spacing.size, holding);
+  if (holding) deliver<Op>(p, result, outputs, state);
 }
