@@ -9,7 +9,7 @@ everyday layouts that are hard to read. The method is that of reductions.py; tim
 `--training` times the forward and the backward pass, with a gradient for every result that has one. Its floor
 adds a plain write of the input's gradient, and the bytes that the backward pass must read at the speed of the
 plain read. `--beside` also times another version, from a copy in which every "rawguard" was renamed.
-Processes compile side by side, and take turns on the GPU.
+Processes compile side by side, and then take turns on the GPU.
 """
 
 import argparse
@@ -108,19 +108,17 @@ def random_shape(rng, elements):
     return sizes
 
 
-def start_worker(lock, started):
-    global gpu
-    gpu = lock
+def start_worker(lock, barrier):
+    global gpu, everyone
+    gpu, everyone = lock, barrier
     torch._inductor.config.compile_threads = 1
     torch._functorch.config.force_non_lazy_backward_lowering = True
+    torch._dynamo.config.recompile_limit = 1000
+    torch._dynamo.config.accumulated_recompile_limit = 1000
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
     torch.compile(torch.sin, backend="aot_eager")(torch.ones(1))  # the imports take seconds
     torch.cuda.synchronize()
-    started.wait()  # a process that starts CUDA disturbs the others' timings
-
-
-def workers():
-    context, count = multiprocessing.get_context("spawn"), min(os.cpu_count(), 12)
-    return context.Pool(count, start_worker, (context.Lock(), context.Barrier(count)))
+    everyone.wait()
 
 
 def inductor(graph, example):
@@ -136,52 +134,75 @@ def step(forward, incoming):
     return lambda x: torch.autograd.grad(tuple(forward(x))[: len(incoming)], x, incoming)[0]
 
 
-def measure(options, layout):
-    torch.compiler.reset()
-    with gpu:
-        make = lambda: layout.make().requires_grad_(options.training)  # noqa: E731
-        x, calls = make(), {"rawguard": layout.ours, "PyTorch": layout.pytorchs(options.training)}
-        results = layout.ours(x)
-        torch.testing.assert_close(tuple(results), tuple(calls["PyTorch"](x)))
-        if not options.no_inductor:
-            calls["Inductor"] = torch.compile(calls["PyTorch"], dynamic=False, backend=inductor)
-            if options.training:
-                calls["compiled"] = torch.compile(
-                    layout.ours, dynamic=False, backend=inductor, fullgraph=True
-                )
-        if options.beside:
-            package = importlib.import_module(f"{options.beside}.kernels")
-            calls[options.beside] = functools.partial(layout.ours, package=package)
-        read = x.nbytes + results[0].nbytes + results[1].nbytes
+def prepare(options, layout):
+    """The calls to time, compiled and checked, and the bytes that each pass must read."""
+    x = layout.make().requires_grad_(options.training)
+    calls = {"rawguard": layout.ours, "PyTorch": layout.pytorchs(options.training)}
+    results = layout.ours(x)
+    torch.testing.assert_close(tuple(results), tuple(calls["PyTorch"](x)))
+    if not options.no_inductor:
+        calls["Inductor"] = torch.compile(calls["PyTorch"], dynamic=False, backend=inductor)
         if options.training:
-            incoming = [torch.randn_like(each) for each in results if each.requires_grad]
-            # In 16 bits PyTorch's own gradient of a long variance underflows.
-            wide = x.detach().double().requires_grad_()
-            exact = step(calls["PyTorch"], [each.double() for each in incoming])(wide)
-            calls = {name: step(call, incoming) for name, call in calls.items()}
-            assert (calls["rawguard"](x) - exact).norm() <= 0.05 * exact.norm(), layout
-            del wide, exact
-        for call in calls.values():
-            call(x)
+            calls["compiled"] = torch.compile(layout.ours, dynamic=False, backend=inductor, fullgraph=True)
+    if options.beside:
+        package = importlib.import_module(f"{options.beside}.kernels")
+        calls[options.beside] = functools.partial(layout.ours, package=package)
+    read, read_again = x.nbytes + results[0].nbytes + results[1].nbytes, 0
+    if options.training:
+        incoming = [torch.randn_like(each) for each in results if each.requires_grad]
+        read_again = (read if len(incoming) == 2 else results[1].nbytes) + sum(g.nbytes for g in incoming)
+        read_again -= results[0].nbytes if layout.operation == "var_mean" else 0
+        # In 16 bits PyTorch's own gradient of a long variance underflows.
+        wide = x.detach().double().requires_grad_()
+        exact = step(calls["PyTorch"], [each.double() for each in incoming])(wide)
+        calls = {name: step(call, incoming) for name, call in calls.items()}
+        assert (calls["rawguard"](x) - exact).norm() <= 0.05 * exact.norm(), layout
+    for call in calls.values():
+        call(x)
+    return calls, read, read_again
 
-        times = {"floor": floor_time(read)}
-        if options.training:
-            read_again = (read if len(incoming) == 2 else results[1].nbytes) + sum(g.nbytes for g in incoming)
-            read_again -= results[0].nbytes if layout.operation == "var_mean" else 0
-            times["floor"] += times["floor"] * read_again / read + floor_time(x.nbytes, PLAIN_WRITE)
-        inputs = rotation(x.nbytes, make)
-        times |= {name: gpu_time(call, inputs) for name, call in calls.items()}
-        with without_overlap():
-            times["not overlapped"] = gpu_time(calls["rawguard"], inputs)
-        print(
-            f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
-            f"strides {x.stride()} axis {layout.axis}:",
-            *(f"{name} {time:.1f}" for name, time in times.items()),
-            flush=True,
-        )
-        del inputs
-        torch.cuda.empty_cache()
+
+def measure(options, layout, calls, read, read_again):
+    x = layout.make()
+    times = {"floor": floor_time(read) * (1 + read_again / read)}
+    if options.training:
+        times["floor"] += floor_time(x.nbytes, PLAIN_WRITE)
+    inputs = rotation(x.nbytes, lambda: layout.make().requires_grad_(options.training))
+    times |= {name: gpu_time(call, inputs) for name, call in calls.items()}
+    with without_overlap():
+        times["not overlapped"] = gpu_time(calls["rawguard"], inputs)
+    print(
+        f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
+        f"strides {x.stride()} axis {layout.axis}:",
+        *(f"{name} {time:.1f}" for name, time in times.items()),
+        flush=True,
+    )
     return times
+
+
+def in_turn(function, *arguments):
+    with gpu:
+        result = function(*arguments)
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+    return result
+
+
+def measure_share(options, layouts):
+    try:
+        prepared = [in_turn(prepare, options, layout) for layout in layouts]
+    finally:
+        everyone.wait()  # a process that compiles disturbs the others' timings
+    return [in_turn(measure, options, layout, *each) for layout, each in zip(layouts, prepared, strict=True)]
+
+
+def measure_all(options, layouts):
+    context, count = multiprocessing.get_context("spawn"), min(os.cpu_count(), 12)
+    with context.Pool(count, start_worker, (context.Lock(), context.Barrier(count))) as pool:
+        shares = [layouts[worker::count] for worker in range(count)]
+        return [
+            row for rows in pool.map(functools.partial(measure_share, options), shares, 1) for row in rows
+        ]
 
 
 def main():
@@ -198,8 +219,7 @@ def main():
     layouts = [random_layout(rng, options.training) for _ in range(options.count)]
     if options.awkward:
         layouts = AWKWARD_IN_TRAINING if options.training else AWKWARD
-    with workers() as pool:
-        rows = pool.map(functools.partial(measure, options), layouts, chunksize=1)
+    rows = measure_all(options, layouts)
     print(machine())
     summarise(rows)
 
