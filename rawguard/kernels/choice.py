@@ -22,7 +22,7 @@ from rawguard.kernels.variants import KIB, LINE, SECTOR, SHARED_BYTES, WARP, loa
 
 SMALL_INPUT = 40_000  # elements for each processor. Below it, the kernel that starts soonest is the fastest
 WIDEST_STEP = 4  # in elements. Beyond it a copy holds mostly gaps
-MOST_WASTE = 0.25  # of spans, beyond which another walk is faster
+MOST_WASTE = 0.28  # of spans, beyond which another walk is faster
 
 
 # A walk, and whether a second launch writes the results even if the grid does not split them.
@@ -62,7 +62,7 @@ def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | T
     run_bytes, small = geometry.fastest.size * geometry.itemsize, geometry.itemsize <= 2
     if not geometry.outer:
         if geometry.has_whole_lines:
-            longest = SECTOR if small else CHUNK
+            longest = 2 * SECTOR if geometry.indices else SECTOR if small else CHUNK
         else:
             longest = KIB // 2 if geometry.has_whole_vectors else 3 * KIB // 2 if small else 2 * KIB
     elif geometry.has_whole_lines and run_bytes >= (2 * SECTOR if geometry.count <= 256 else 2 * LINE):
@@ -130,12 +130,12 @@ def _waste(geometry: Geometry, device: Device, spans: Spans) -> float:
         stretch *= spans.team
 
     # A block starts and ends with memory idle. In a single wave, the kernels before and after hide that.
-    last_wave = 0.12 * (math.ceil(waves) / waves - 1) if geometry.itemsize <= 2 else 0
-    restarts = 0.11 * device.processors / at_once + 0.025 / waves + last_wave if waves > 1 else 0
+    last_wave = 0.05 * (math.ceil(waves) / waves - 1) if geometry.itemsize <= 2 else 0
+    restarts = 0.11 * device.processors / at_once + 0.055 / waves + last_wave if waves > 1 else 0
     unused_lanes = spans.vectors * lanes / spans.places - 1
     uneven = ceil_div(spans.blocks, device.processors) * device.processors / spans.blocks - 1
-    # Memory stays busy with three quarters of a wave.
-    idle = max(device.wave / (min(spans.blocks, at_once) * spans.team * spans.vectors) - 1.3, 0)
-    partials = 0.035 + 60 * parts / geometry.result_bytes if parts > 1 else 0
-    short = 0.28 * (math.ceil(batches) / batches - 1) + (0.26 if geometry.itemsize <= 2 else 0.34) / batches
-    return restarts + 0.4 * unused_lanes + 0.1 * (uneven + idle**2) + partials + short + 8 / stretch
+    idle = max(device.wave / (min(spans.blocks, at_once) * spans.team * spans.vectors) - 1, 0)
+    unused = 0.2 * unused_lanes + 0.1 * uneven + 0.06 * max(idle, idle**2)
+    partials = 0.04 + 72 * parts / geometry.result_bytes if parts > 1 else 0
+    short = 0.24 * (math.ceil(batches) / batches - 1) + 0.3 / batches
+    return restarts + unused + partials + short + 8.6 / stretch + spans.threads / 45_000

@@ -172,9 +172,9 @@ def _long_rows(work: _Work, geometry: Geometry, folds_slowly: bool) -> Tiling:
         team = min(floor_power(batches), 256)
     if work.jobs * team < 2 * work.wave:  # a second wave would be mostly empty
         team = min(floor_power(work.wave // work.jobs), MAX_THREADS)
-    team = max(team, min(floor_power(batches), 8 if is_ragged else 4))
-    if 2 * work.jobs <= work.processors:
-        team = MAX_THREADS // 2
+    team = max(team, min(floor_power(batches), 8 if is_ragged and batches >= 24 else 4))
+    if team > 256 and work.jobs * team <= (0.6 if folds_slowly else 0.5) * work.wave:  # too few rows
+        team = 256
         splits = work.wave // team // work.jobs
     teams = _worth_starting(work, team) if team <= WARP else 1
 
