@@ -56,16 +56,22 @@ def ordered(x):
     return x.long() if x.dtype in (torch.uint16, torch.uint32) else x
 
 
+def from_the_first(rows):
+    """Each element less the first of its row. A double would round a 64-bit integer, but holds each half."""
+    if rows.dtype not in (torch.int64, torch.uint64):
+        return rows.double() - rows[:, :1].double()
+    high, low = ordered(rows) >> 32, ordered(rows) & 2**32 - 1
+    return (high - high[:, :1]).double() * 2**32 + (low - low[:, :1])
+
+
 def expected_results(problem, x):
     kept = [axis for axis in range(x.ndim) if axis not in problem.axes]
-    x = x.double() if problem.operation in MOMENTS else ordered(x)
     rows = x.permute((*kept, *problem.axes)).reshape(-1, problem.count)
     if problem.operation in WITH_INDEX:
-        return tuple(getattr(rows, problem.operation)(1))
+        return tuple(getattr(ordered(rows), problem.operation)(1))
     if problem.operation == "minmax":
-        return rows.amin(1), rows.amax(1)
-    mean = rows.mean(1)
-    deviations = rows - rows[:, :1]  # so that equal elements have none
+        return ordered(rows).amin(1), ordered(rows).amax(1)
+    mean, deviations = rows.double().mean(1), from_the_first(rows)
     variance = (deviations - deviations.mean(1, True)).square().sum(1) / max(
         problem.count - problem.correction, 0
     )
