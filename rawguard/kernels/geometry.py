@@ -116,12 +116,7 @@ class Geometry:
     @property
     def neighbours(self) -> int:
         """How many results follow each other in the input."""
-        count = 1
-        for axis in self.kept:
-            if axis.input != count * self.kept[0].input:
-                break
-            count *= axis.size
-        return count
+        return evenly_spaced([(axis.size, axis.input) for axis in self.kept])
 
     @property
     def written_run(self) -> int:
@@ -143,6 +138,16 @@ class Geometry:
         return self.itemsize + sum(
             (axis.size - 1) * axis.input for axis in (*self.kept, self.run, *self.outer)
         )
+
+
+def evenly_spaced(axes: Sequence[tuple[int, int]]) -> int:
+    """How many positions go on at the first stride. Each axis is a size and a stride."""
+    count = 1
+    for size, stride in axes:
+        if stride != count * axes[0][1]:
+            break
+        count *= size
+    return count
 
 
 def written_order(geometry: Geometry, stride: int) -> Geometry:

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rawguard.kernels.geometry import Axis, Geometry
+from rawguard.kernels.geometry import Axis, Geometry, evenly_spaced
 from rawguard.kernels.integers import ceil_div, even_part, round_up
 from rawguard.kernels.variants import LARGEST_STATE, SHARED_BYTES, WARP, Walk
 
@@ -89,12 +89,7 @@ class Tiles:
     @property
     def written_run(self) -> int:
         """How many results follow each other in the first output as they do among the threads."""
-        count = 1
-        for side in self.kept:
-            if side.axis.first != count * self.kept[0].axis.first:
-                break
-            count *= side.extent
-        return count
+        return evenly_spaced([(side.extent, side.axis.first) for side in self.kept])
 
     @property
     def output_reach(self) -> int:
