@@ -115,6 +115,19 @@ def gpu_time(call, inputs):
     return statistics.median(samples)
 
 
+def gradients_for(results):
+    return [torch.randn_like(each) for each in results if each.requires_grad]
+
+
+def step(forward, incoming):
+    """A call of the forward and the backward pass, which returns the input's gradient."""
+
+    def both(x, **options):
+        return torch.autograd.grad(tuple(forward(x, **options))[: len(incoming)], x, incoming)[0]
+
+    return both
+
+
 def wall_times(calls, x):
     """The calls take turns, so that a drift in the host's speed hits them alike."""
     samples = {name: [] for name in calls}

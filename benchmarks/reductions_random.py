@@ -24,7 +24,16 @@ import statistics
 
 import torch
 import torch._inductor.config
-from reductions import PLAIN_WRITE, floor_time, gpu_time, machine, rotation, without_overlap
+from reductions import (
+    PLAIN_WRITE,
+    floor_time,
+    gpu_time,
+    gradients_for,
+    machine,
+    rotation,
+    step,
+    without_overlap,
+)
 
 from rawguard import kernels
 
@@ -118,7 +127,7 @@ def start_worker(lock, barrier):
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     torch.compile(torch.sin, backend="aot_eager")(torch.ones(1))  # the imports take seconds
     torch.cuda.synchronize()
-    everyone.wait()
+    everyone.wait()  # a process that starts CUDA would disturb Inductor's tuning
 
 
 def inductor(graph, example):
@@ -128,10 +137,6 @@ def inductor(graph, example):
         return torch._inductor.compile(graph, example)
     finally:
         gpu.acquire()
-
-
-def step(forward, incoming):
-    return lambda x: torch.autograd.grad(tuple(forward(x))[: len(incoming)], x, incoming)[0]
 
 
 def prepare(options, layout):
@@ -149,7 +154,7 @@ def prepare(options, layout):
         calls[options.beside] = functools.partial(layout.ours, package=package)
     read, read_again = x.nbytes + results[0].nbytes + results[1].nbytes, 0
     if options.training:
-        incoming = [torch.randn_like(each) for each in results if each.requires_grad]
+        incoming = gradients_for(results)
         read_again = (read if len(incoming) == 2 else results[1].nbytes) + sum(g.nbytes for g in incoming)
         read_again -= results[0].nbytes if layout.operation == "var_mean" else 0
         # In 16 bits PyTorch's own gradient of a long variance underflows.

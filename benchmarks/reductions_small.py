@@ -12,7 +12,7 @@ import statistics
 import time
 
 import torch
-from reductions import machine
+from reductions import gradients_for, machine, step
 
 from rawguard import kernels
 from rawguard.kernels import launcher
@@ -33,11 +33,6 @@ def batch_time(function, inputs, axis, waits):
 
 def calls(name):
     return getattr(kernels, name), PEERS[name]
-
-
-def step(function, like):
-    incoming = [torch.randn_like(each) for each in function(like, dim=1) if each.requires_grad]
-    return lambda x, dim: torch.autograd.grad(tuple(function(x, dim=dim))[: len(incoming)], x, incoming)
 
 
 def compare(functions, axis, batches, summary=statistics.median, waits=False):
@@ -69,7 +64,7 @@ def main():
     for x in (same[0][0], torch.randn(32768, 4096, device="cuda", dtype=torch.bfloat16)):
         x.requires_grad_()
         for name in ("max", "var_mean"):
-            steps = [step(function, x) for function in calls(name)]
+            steps = [step(function, gradients_for(function(x, dim=1))) for function in calls(name)]
             print(f"{name} of {tuple(x.shape)}: a step {compare(steps, 1, [[x] * BATCH] * BATCHES)}")
 
 
