@@ -76,6 +76,11 @@ class Geometry:
         return self.count * self.itemsize
 
     @property
+    def output_bytes(self) -> int:
+        """The bytes written for each result, if it has the input's type."""
+        return self.itemsize + (8 if self.indices else self.itemsize)
+
+    @property
     def fastest(self) -> Axis:
         """The axis along which the input's elements are closest."""
         return min((*self.kept, self.run, *self.outer), key=lambda axis: abs(axis.input) or math.inf)

@@ -20,7 +20,8 @@ from rawguard.runtime.errors import CudaCallError, CudaUnavailableError
 # The garbage collector need not watch such a tuple.
 Step = tuple[int, bytes, bytes]
 
-_PROCESSORS, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR, _SHARED_BYTES = 16, 39, 75, 76, 81  # CUdevice_attribute
+# These are values of CUdevice_attribute.
+_PROCESSORS, _CACHE_BYTES, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR, _SHARED_BYTES = 16, 38, 39, 75, 76, 81
 # CUlaunchConfig holds the sizes, the stream and the attributes.
 _SIZES, _pack_config, _ATTRIBUTES = struct.Struct("<7I"), struct.Struct("<32sQ16s").pack, struct.Struct("<QI")
 # One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, set to 1.
@@ -39,7 +40,8 @@ def device_properties(index: int) -> Device:
     # Graphs can record overlapping launches from CUDA 12.3.
     overlaps = _architecture(index) >= 90 and version >= 12030
     processors, threads = _attribute(_PROCESSORS, index), _attribute(_THREADS_PER_PROCESSOR, index)
-    return Device(processors, threads, overlaps, _attribute(_SHARED_BYTES, index))
+    shared_bytes, cache_bytes = _attribute(_SHARED_BYTES, index), _attribute(_CACHE_BYTES, index)
+    return Device(processors, threads, overlaps, shared_bytes, cache_bytes)
 
 
 def load(launch: Launch, index: int) -> Step:

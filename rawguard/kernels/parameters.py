@@ -27,7 +27,7 @@ _OFFSETS = struct.Struct("<2Q")
 _SKIP = struct.Struct("<4I")
 _SIDE = struct.Struct("<8I")
 _CARRY = struct.Struct("<3I")
-_COUNTS = struct.Struct("<6I4?64I")
+_COUNTS = struct.Struct("<6I5?3x64I4x")
 
 
 def common(problem: Problem, geometry: Geometry, splits: int, powers: bytes = b"") -> bytes:
@@ -115,6 +115,7 @@ def of_tiles(geometry: Geometry, tiles: Tiles) -> bytes:
         *(run in tiles.cuts[-1:], outer in tiles.cuts[-1:]),
         math.gcd(geometry.residue, *starts) % CHUNK == 0,
         tiles.written_run >= 4 * WARP,
+        tiles.evicts_first,
         *steps,
     )
     carries = b"".join(map(_carry, tiles.kept, (Side(), *tiles.kept)))

@@ -50,8 +50,14 @@ def _tiles(geometry: Geometry, device: Device, shape: TileShape) -> Tiles | None
     for share in (1, 0.75, 0.5):
         smaller = dataclasses.replace(shape, bytes=int(shape.bytes * share))
         if tiles := lay_out_tiles(geometry, smaller, device.blocks(shape.threads)):
-            return dataclasses.replace(tiles, least_shared_bytes=_room_for_few_blocks(geometry, device))
+            room, fit = _room_for_few_blocks(geometry, device), results_fit_cache(geometry, device)
+            return dataclasses.replace(tiles, least_shared_bytes=room, evicts_first=fit)
     return None
+
+
+def results_fit_cache(geometry: Geometry, device: Device) -> bool:
+    """If they do, writing them need not interrupt the reads. If not, keeping them there slows the writes."""
+    return geometry.results * geometry.output_bytes < 0.4 * device.cache_bytes
 
 
 def _room_for_few_blocks(geometry: Geometry, device: Device) -> int:
@@ -117,7 +123,7 @@ def _waste(geometry: Geometry, shape: TileShape, outline: Outline) -> float:
     starts = (axis.first for axis in geometry.kept if axis.first >= written_bytes)
     splits_sectors = math.gcd(written_bytes, *starts) % SECTOR != 0
     each_write = 19 * splits_sectors + 6 * math.log2(max(written.tiles_to_next * size / WRITTEN_APART, 1))
-    output_bytes = itemsize + (8 if geometry.indices else itemsize)
+    output_bytes = geometry.output_bytes
     moved = geometry.result_bytes + output_bytes
     writes = (each_write / written.length + 1.3 * output_bytes / math.sqrt(written_bytes)) / moved
 

@@ -68,6 +68,7 @@ class Tiles:
     short_run: int  # the elements of a result, if they are few and one thread finds them all. Else 0
     most_threads: int  # if the results outnumber them, the threads take them in turn
     least_shared_bytes: int = 0
+    evicts_first: bool = False  # the input leaves the L2 cache before the results do
 
     @property
     def count(self) -> int:

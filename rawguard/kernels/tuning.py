@@ -25,6 +25,7 @@ class Device(NamedTuple):
     threads_per_processor: int
     overlaps_launches: bool  # programmatic dependent launch
     shared_bytes: int = 0  # on one processor
+    cache_bytes: int = 0  # L2
 
     @property
     def wave(self) -> int:

@@ -161,7 +161,8 @@ T& shared_at(unsigned place) {
   return *reinterpret_cast<T*>(emulator::shared + place);
 }
 
-inline void start_copy(unsigned place, const char* from) {
+template <bool EVICT_FIRST>
+void start_copy(unsigned place, const char* from) {
   check_load(from, sizeof(Chunk));
   memset(&shared_at<Chunk>(place), 0xff, sizeof(Chunk));
   emulator::self().copies.push_back({place, from});

@@ -74,10 +74,20 @@ DEVICE T& shared_at(unsigned place) {
 }
 
 // Copies a chunk to shared memory. From sm_80 the thread does not wait for it.
-// It takes no eviction policy: with one, CUDA 13.0 compiles some of the walks to an illegal instruction.
+template <bool EVICT_FIRST>
 DEVICE void start_copy(unsigned place, const char* from) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(place), "l"(from));
+  if constexpr (EVICT_FIRST && __CUDA_ARCH__ == 900) {
+    // With a policy, NVRTC makes an illegal instruction if `place` has a term that all threads share.
+    // `threadIdx.y` is 0, and hides such terms. The code for other architectures has not been checked.
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2;"
+                 :
+                 : "r"(place ^ threadIdx.y), "l"(from), "l"(policy));
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(place), "l"(from));
+  }
 #else
   shared_at<Chunk>(place) = *reinterpret_cast<const Chunk*>(from);
 #endif

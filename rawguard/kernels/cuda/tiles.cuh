@@ -39,7 +39,7 @@ struct TiledParameters : Parameters {
   Carry carries[3];
   u32 bias;  // keeps offsets into the outputs unsigned, which are quicker to add
   u32 cut_count, tiles, copied_bytes, buffer_bytes, busy_threads;
-  bool run_is_cut, outer_is_cut, vectors_aligned, aligns_writes;
+  bool run_is_cut, outer_is_cut, vectors_aligned, aligns_writes, evicts_first;
   u32 run_steps[64];  // from a thread's first element to its others. As constants they cost no addition
 };
 
@@ -89,25 +89,31 @@ DEVICE void for_each_chunk(const TiledParameters& p, u32 buffer, const char* sou
   }
 }
 
+// For a tile with at most two skips, whose chunks all lie within the allocation.
+template <bool EVICT_FIRST>
+DEVICE void copy_whole_chunks(const TiledParameters& p, u32 buffer, const char* source, u32 shift) {
+  const auto copy = [](u32 to, const char* from) { start_copy<EVICT_FIRST>(to, from); };
+  if (p.skips[0].length.size == p.copied_bytes) for_each_chunk<0, 4>(p, buffer, source, shift, copy);
+  else if (p.skips[1].length.size == p.copied_bytes) for_each_chunk<1, 2>(p, buffer, source, shift, copy);
+  else for_each_chunk<2, 2>(p, buffer, source, shift, copy);
+}
+
 // Starts the copy, and returns the place of the tile's first element.
 // Three skips are rare, and share the slow way of the last tiles.
 DEVICE u32 copy_tile(const TiledParameters& p, const Tile& tile) {
   const u32 buffer = shared_start(), shift = (reinterpret_cast<u64>(p.input) + tile.offset) % CHUNK;
   const char* source = p.input + tile.offset - shift;
-  const auto whole_chunk = [](u32 to, const char* from) { start_copy(to, from); };
   if (tile.offset >= p.near_end || p.skips[2].length.size < p.copied_bytes) {
     const char* end = p.input + p.input_bytes;  // the allocation may end within a chunk
     for_each_chunk<3, 1>(p, buffer, source, shift, [&](u32 to, const char* from) {
-      if (from + CHUNK <= end) return start_copy(to, from);
+      if (from + CHUNK <= end) return start_copy<false>(to, from);
 #pragma unroll 1
       for (; from < end; from++) shared_at<char>(to++) = *from;
     });
-  } else if (p.skips[0].length.size == p.copied_bytes) {
-    for_each_chunk<0, 4>(p, buffer, source, shift, whole_chunk);
-  } else if (p.skips[1].length.size == p.copied_bytes) {
-    for_each_chunk<1, 2>(p, buffer, source, shift, whole_chunk);
+  } else if (p.evicts_first) {
+    copy_whole_chunks<true>(p, buffer, source, shift);
   } else {
-    for_each_chunk<2, 2>(p, buffer, source, shift, whole_chunk);
+    copy_whole_chunks<false>(p, buffer, source, shift);
   }
   return buffer + shift;
 }
