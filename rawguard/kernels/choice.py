@@ -64,7 +64,7 @@ def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | T
         if geometry.has_whole_lines:
             longest = 2 * SECTOR if geometry.indices else SECTOR if small else CHUNK
         else:
-            longest = KIB // 2 if geometry.has_whole_vectors else 3 * KIB // 2 if small else 2 * KIB
+            longest = 5 * KIB // 2 if not small else KIB if geometry.has_whole_vectors else 3 * KIB // 2
     elif geometry.has_whole_lines and run_bytes >= (2 * SECTOR if geometry.count <= 256 else 2 * LINE):
         return None
     else:
@@ -87,7 +87,7 @@ def _for_columns(geometry: Geometry, device: Device, state_bytes: int) -> Spans 
         return plain_tiles(geometry, device)
     packs = "packed columns" in possible_walks(geometry)
     if packs:
-        is_short = count < {1: 65, 2: 48}.get(itemsize, 32)
+        is_short = count < {1: 65, 2: 48}.get(itemsize, 64)
     else:
         is_short = geometry.result_bytes < 128 if itemsize <= 2 else geometry.result_bytes <= 192
     if is_short:

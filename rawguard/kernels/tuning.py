@@ -55,7 +55,7 @@ class Tiling(NamedTuple):
 def possible_walks(geometry: Geometry) -> list[Walk]:
     walks: list[Walk] = ["strided rows"]
     if _has_dense_run(geometry):
-        walks.append("dense rows")
+        walks.append(_vector_rows(geometry))
     if geometry.results > 1:
         walks.append("strided columns")
         if _has_packed_columns(geometry):
@@ -68,6 +68,10 @@ def possible_walks(geometry: Geometry) -> list[Walk]:
 
 def _has_dense_run(geometry: Geometry) -> bool:
     return geometry.run.input == geometry.itemsize and not geometry.misaligned
+
+
+def _vector_rows(geometry: Geometry) -> Walk:
+    return "piecewise rows" if geometry.outer else "dense rows"
 
 
 def _has_packed_columns(geometry: Geometry) -> bool:
@@ -195,14 +199,15 @@ def _choose_walk(geometry: Geometry) -> Walk:
         return "packed columns" if not mostly_writes and _has_packed_columns(geometry) else "strided columns"
     is_dense = _has_dense_run(geometry)
     if is_dense and geometry.run.size > WARP:
-        return "dense rows"
+        return _vector_rows(geometry)
     whole_vectors = is_dense and geometry.has_whole_vectors
     # One short row is too little for a thread to have in flight, so it takes several.
     short = geometry.count * geometry.itemsize <= SECTOR if whole_vectors else geometry.count < WARP
     if short and geometry.results > 1:
         return "strided columns"
     # The ends of a dense run are read one element at a time, so a short one gains nothing.
-    return "dense rows" if whole_vectors or (is_dense and geometry.run.size == WARP) else "strided rows"
+    in_vectors = whole_vectors or (is_dense and geometry.run.size == WARP)
+    return _vector_rows(geometry) if in_vectors else "strided rows"
 
 
 def _is_long(work: _Work) -> bool:
@@ -214,8 +219,8 @@ def _team(work: _Work, largest: int, largest_of_many: int) -> int:
     team = min(floor_power(work.wave // work.jobs), ceil_power(ceil_div(work.loads, work.depth)), largest)
     # Narrow loads come in deeper batches, so here they count by the batch.
     shorter = min(floor_power(work.loads // (6 * work.depth)), largest_of_many)
-    waves = 4 if work.in_columns else 2  # with fewer, memory idles while the blocks merge in step
-    return max(team, shorter) if work.jobs * shorter >= waves * work.wave else team
+    # With fewer waves, memory idles while the blocks merge in step.
+    return max(team, shorter) if work.jobs * shorter >= 4 * work.wave else team
 
 
 def _rows_team(work: _Work) -> int:
@@ -240,7 +245,8 @@ def _columns_block(work: _Work) -> tuple[int, int]:
 def _split(work: _Work) -> tuple[int, int, int]:
     """The teams, their size and the splits that fill one wave, with at least half a batch for each thread."""
     widest = 16 if _is_long(work) else 8
-    teams, threads = min(ceil_power(work.jobs), widest) if work.in_columns else 1, MAX_THREADS // 2
+    teams = min(ceil_power(work.jobs), widest) if work.in_columns else 1
+    threads = 256 if work.walk == "piecewise rows" else 512
     team, blocks = threads // teams, ceil_div(work.jobs, teams)
     return teams, team, min(work.wave // threads // blocks, 2 * work.loads // (team * work.depth))
 

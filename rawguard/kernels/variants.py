@@ -15,12 +15,13 @@ LARGEST_STATE = 32  # bytes
 RUNS = 3  # the most runs of kept and of reduced axes in a row of a box
 FEW = 128  # elements. In a longer float32 variance, the rounding of first batches is lost among the others
 
-# rows: a team reads along a run, 16 bytes at a time if it is dense. columns: neighbouring threads read for
-# neighbouring results, in one load if those are packed, and with no loop if they are short. spans: threads
-# load aligned vectors, whichever results they hold. tiles: threads read from a copy in shared memory,
-# 16 bytes at a time if the run is dense. partials: the second launch.
+# rows: a team reads along a run, 16 bytes at a time if a result is one dense run, or piecewise dense.
+# columns: neighbouring threads read for neighbouring results, in one load if those are packed, and with no
+# loop if they are short. spans: threads load aligned vectors, whichever results they hold. tiles: threads
+# read from a copy in shared memory, 16 bytes at a time if the run is dense. partials: the second launch.
 Walk = Literal[
     "dense rows",
+    "piecewise rows",
     "strided rows",
     "packed columns",
     "strided columns",
@@ -66,6 +67,8 @@ class Variant(NamedTuple):
             kind, numbers = self.walk.split()[-1], [self.lanes, self.depth]
             if kind == "columns":
                 numbers.insert(1, int(self.walk == "packed columns"))
+            elif kind == "rows":
+                numbers.append(int(self.walk == "dense rows"))
             elif self.short_run:
                 kind, numbers = "short_tiles", [*numbers, self.short_run]
             body = f"walk_{kind}<{functor}, {self.element}, {', '.join(map(str, numbers))}>"
@@ -151,7 +154,7 @@ def _element(operation: str, dtype: str) -> str:
 @functools.cache
 def loads(walk: Walk, itemsize: int) -> tuple[int, int]:
     """A variant's lanes and depth: about 64 bytes in flight for each thread, within 64 registers."""
-    if walk == "dense rows":
+    if walk in ("dense rows", "piecewise rows"):
         return 16 // itemsize, 4
     if walk == "strided rows":
         return 1, 8

@@ -20,7 +20,7 @@ DEVICES = [
     Device(1, 1024, False),
     Device(40, 1024, False),
     Device(84, 1536, False),
-    Device(132, 2048, True, 228 * 1024),
+    Device(132, 2048, True, 228 * 1024, 60 * 2**20),
 ]
 
 
@@ -153,6 +153,7 @@ def test_kernels_are_specialised_only_by_a_short_length():
         ("float16", (2**21, 50), (1,), "dense tiles"),
         ("float32", (8192, 8192), (0,), "packed columns"),
         ("float32", (8192, 8192), (1,), "dense rows"),
+        ("float32", (64, 1024, 32, 32), (0, 2, 3), "piecewise rows"),
     ],
 )
 def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, walk):

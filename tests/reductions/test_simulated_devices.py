@@ -29,7 +29,7 @@ class Driver:
         version._obj.value = self.version
 
     def cuDeviceGetAttribute(self, value, attribute, index):
-        value._obj.value = {16: 100, 39: 2048, 75: 8 + index, 76: 0, 81: 164 * 1024}[attribute]
+        value._obj.value = {16: 100, 38: 2**25, 39: 2048, 75: 8 + index, 76: 0, 81: 164 * 1024}[attribute]
 
     def cuEventRecord(self, event, stream):
         self.log.append((self.guarded, "record", stream.value))

@@ -31,7 +31,8 @@ def random_tiles(rng, geometry):
     size, results, blocks = (round(2 ** rng.uniform(*powers)) for powers in ((7, 13), (0, 10), (0, 4)))
     switches = (rng.random() < 0.5 for _ in range(3))
     shape = TileShape(rng.choice((32, 64, 100)), size, results, rng.choice((1, 8)), *switches)
-    return lay_out_tiles(geometry, shape, blocks)
+    tiles = lay_out_tiles(geometry, shape, blocks)
+    return tiles and dataclasses.replace(tiles, evicts_first=rng.random() < 0.5)
 
 
 def random_box_shape(rng):

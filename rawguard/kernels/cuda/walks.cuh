@@ -49,7 +49,8 @@ DEVICE Index fold_batches(Index position, Index step, Index length, Load load, F
 }
 
 // Neighbouring threads read along one result's run. With WIDTH > 1 the run is dense, and may start anywhere.
-template <class Op, class T, int WIDTH, int DEPTH>
+// ONE_RUN promises that there is no outer axis, which saves registers and much of a thread's way in.
+template <class Op, class T, int WIDTH, int DEPTH, bool ONE_RUN>
 DEVICE void walk_rows(const Parameters& p) {
   const u32 team = 1u << p.team_bits, rank = threadIdx.x & (team - 1);
   const Index result = (Index(blockIdx.x) << p.column_bits) + (threadIdx.x >> p.team_bits);
@@ -63,11 +64,19 @@ DEVICE void walk_rows(const Parameters& p) {
   wait_for_previous_kernel(p.admit_next);
 #pragma unroll 1
   for (Index run = member.first_run; run < runs; run += member.run_step) {
-    const Offsets at = locate_run(p, run);
+    const Offsets at = ONE_RUN ? Offsets{0, 0, 0} : locate_run(p, run);
     const char* start = origin + at.input;
     Index head = u32(-reinterpret_cast<u64>(start)) / u32(sizeof(T)) % WIDTH;  // elements before a boundary
     head = head < length ? head : length;
     const Index vectors = (length - head) / WIDTH, edges = length - vectors * WIDTH;
+
+    // A thread loads its first edge early. Later it would wait for it, and the line may have been evicted.
+    Index edge = member.lane;
+    const auto edge_position = [&] { return edge < head ? edge : edge + vectors * WIDTH; };
+    const auto load_edge = [&] {
+      return edge < edges ? Batch<T, 1, 1>::at(start + edge_position() * sizeof(T)) : Batch<T, 1, 1>();
+    };
+    auto element = load_edge();
 
     const auto load = [&](auto depth, Index position) {
       return Batch<T, depth.VALUE, WIDTH>::at(start + head * sizeof(T) + i64(position) * stride,
@@ -79,11 +88,11 @@ DEVICE void walk_rows(const Parameters& p) {
                                p);
     });
 #pragma unroll 1
-    for (Index edge = member.lane; edge < edges; edge += member.lanes) {
-      const Index position = edge < head ? edge : edge + vectors * WIDTH;
-      const auto batch = Batch<T, 1, 1>::at(start + position * sizeof(T));
-      Op::template fold<false>(state, batch, Share<1>{0, Index(at.first) + position * weight, 0, 0}, p);
+    for (; edge < edges; edge += member.lanes, element = load_edge()) {
+      const Index index = Index(at.first) + edge_position() * weight;
+      Op::template fold<false>(state, element, Share<1>{0, index, 0, 0}, p);
     }
+    if constexpr (ONE_RUN) break;
   }
 
   state = merge_neighbours<Op>(state, team);
