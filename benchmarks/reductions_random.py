@@ -167,15 +167,21 @@ def prepare(options, layout):
     return calls, read, read_again
 
 
+def time_from_full_cache(call, inputs):
+    """What the last kernel left in the L2 cache can change a time by 1%, so all find the same there."""
+    torch.empty(2**26, device="cuda").sum()
+    return gpu_time(call, inputs)
+
+
 def measure(options, layout, calls, read, read_again):
     x = layout.make()
     times = {"floor": floor_time(read) * (1 + read_again / read)}
     if options.training:
         times["floor"] += floor_time(x.nbytes, PLAIN_WRITE)
     inputs = rotation(x.nbytes, lambda: layout.make().requires_grad_(options.training))
-    times |= {name: gpu_time(call, inputs) for name, call in calls.items()}
+    times |= {name: time_from_full_cache(call, inputs) for name, call in calls.items()}
     with without_overlap():
-        times["not overlapped"] = gpu_time(calls["rawguard"], inputs)
+        times["not overlapped"] = time_from_full_cache(calls["rawguard"], inputs)
     print(
         f"{times['floor'] / times['rawguard']:4.0%} {layout.operation} {layout.dtype} {tuple(x.shape)} "
         f"strides {x.stride()} axis {layout.axis}:",

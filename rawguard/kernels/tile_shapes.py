@@ -50,12 +50,12 @@ def _tiles(geometry: Geometry, device: Device, shape: TileShape) -> Tiles | None
     for share in (1, 0.75, 0.5):
         smaller = dataclasses.replace(shape, bytes=int(shape.bytes * share))
         if tiles := lay_out_tiles(geometry, smaller, device.blocks(shape.threads)):
-            room, fit = _room_for_few_blocks(geometry, device), results_fit_cache(geometry, device)
+            room, fit = _room_for_few_blocks(geometry, device), _results_fit_cache(geometry, device)
             return dataclasses.replace(tiles, least_shared_bytes=room, evicts_first=fit)
     return None
 
 
-def results_fit_cache(geometry: Geometry, device: Device) -> bool:
+def _results_fit_cache(geometry: Geometry, device: Device) -> bool:
     """If they do, writing them need not interrupt the reads. If not, keeping them there slows the writes."""
     return geometry.results * geometry.output_bytes < 0.4 * device.cache_bytes
 

@@ -2,7 +2,10 @@
 
 import multiprocessing
 import random
+import re
+import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +54,17 @@ def test_every_operation_type_and_walk_compiles(oldest, pytestconfig, monkeypatc
         codes = list(pool.map(compiler.machine_code, variants, [architecture] * len(variants)))
     for variant, code in zip(variants, codes, strict=True):
         assert code.startswith(b"\x7fELF") and variant.name.encode() in code
+
+
+@pytest.mark.parametrize("short_run", [0, 5])
+@pytest.mark.parametrize("walk", ["dense tiles", "strided tiles"])
+def test_no_copy_becomes_an_illegal_instruction(walk, short_run, tmp_path):
+    """A copy's eviction policy lies in a pair of registers, which must start at an even one."""
+    disassembler = Path(pytest.importorskip("triton").__file__).parent / "backends/nvidia/bin/nvdisasm"
+    cubin = tmp_path / "tiles.cubin"
+    cubin.write_bytes(compiler.machine_code(variant_for("max", "float16", walk, False, short_run), 90))
+    code = subprocess.run([disassembler, "-c", cubin], capture_output=True, text=True, check=True).stdout
+    assert {int(number) % 2 for number in re.findall(r"LDGSTS.* desc\[UR(\d+)\]", code)} == {0}
 
 
 def test_a_second_use_reads_the_disk(monkeypatch):

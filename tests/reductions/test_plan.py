@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 
+from rawguard.kernels.choice import choose
 from rawguard.kernels.geometry import simplify
 from rawguard.kernels.parameters import POINTERS
 from rawguard.kernels.plan import make_plan
@@ -161,6 +162,13 @@ def test_everyday_layouts_get_the_walk_that_was_measured(dtype, shape, axes, wal
         Problem("minmax", dtype, shape, axes), dense_strides(shape, ITEMSIZES[dtype]), DEVICES[-1]
     )
     assert plan.launches[0].variant.walk == walk
+
+
+@pytest.mark.parametrize(("rows", "fit"), [(2**21, True), (2**22, False)])
+def test_tiles_keep_their_results_in_the_cache_only_if_they_fit(rows, fit):
+    geometry = simplify(Problem("max", "float16", (rows, 18), (1,)), [((36, 2), 0)])
+    tiles, _ = choose(geometry, DEVICES[-1], 8)
+    assert tiles.evicts_first == fit
 
 
 @pytest.mark.parametrize(("stride", "short_run"), [(2**10, 3), (2**31, 0)])
