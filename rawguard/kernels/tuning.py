@@ -246,7 +246,7 @@ def _split(work: _Work) -> tuple[int, int, int]:
     """The teams, their size and the splits that fill one wave, with at least half a batch for each thread."""
     widest = 16 if _is_long(work) else 8
     teams = min(ceil_power(work.jobs), widest) if work.in_columns else 1
-    threads = 256 if work.walk == "piecewise rows" else 512
+    threads = 256 if work.walk == "piecewise rows" else 512  # smaller blocks fill the wave more finely
     team, blocks = threads // teams, ceil_div(work.jobs, teams)
     return teams, team, min(work.wave // threads // blocks, 2 * work.loads // (team * work.depth))
 
