@@ -67,7 +67,7 @@ class Solver:
     def __init__(self, problem: Problem, placements: Sequence[Placement], library: str, index: int) -> None:
         """See `simplify` for the placements."""
         plan = make_plan(problem, placements, launcher.device_properties(index))
-        self.shifts, self.scratch_bytes = plan.shifts, plan.scratch_bytes
+        self.shifts, self.scratch_bytes = plan.shifts if any(plan.shifts) else None, plan.scratch_bytes
         self.steps: tuple[launcher.Step, ...] = ()
         for launch in plan.launches:
             self.steps += (launcher.load(launch, index),)
@@ -80,7 +80,7 @@ class Solver:
 
     def make(self, stream: int, x: int) -> Any:
         """New results, for the input at this address."""
-        new, address, _, _ = self.memory
+        new, address = self.memory.new, self.memory.address
         first, second = (
             new(self.shape, self.strides, self.first_dtype),
             new(self.shape, self.strides, self.second_dtype),
@@ -95,8 +95,9 @@ class Solver:
     def write(self, stream: int, x: int, first: int, second: int, ties: int = 0, scratch: int = 0) -> None:
         if self.scratch_bytes and not scratch:
             return self._write_through_scratch(stream, x, first, second, ties)
-        x_shift, first_shift, second_shift = self.shifts
-        pointers = _pack_pointers(x + x_shift, first + first_shift, second + second_shift, ties, scratch)
+        if shifts := self.shifts:
+            x, first, second = x + shifts[0], first + shifts[1], second + shifts[2]
+        pointers = _pack_pointers(x, first, second, ties, scratch)
         for step in self.steps:
             _queue(step, stream, pointers)
         return None

@@ -23,10 +23,10 @@ Step = tuple[int, bytes, bytes]
 # These are values of CUdevice_attribute.
 _PROCESSORS, _CACHE_BYTES, _THREADS_PER_PROCESSOR, _MAJOR, _MINOR, _SHARED_BYTES = 16, 38, 39, 75, 76, 81
 # CUlaunchConfig holds the sizes, the stream and the attributes.
-_SIZES, _pack_config, _ATTRIBUTES = struct.Struct("<7I"), struct.Struct("<32sQ16s").pack, struct.Struct("<QI")
+_SIZES, _pack_config, _ATTRIBUTES = struct.Struct("<7I"), struct.Struct("32sP16s").pack, struct.Struct("<QI")
 # One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, set to 1.
 _OVERLAP = ctypes.create_string_buffer(struct.pack("<I4xi60x", 6, 1))
-_loaded: dict[int, tuple[Callable[..., int], c_void_p, bytes]] = {}
+_loaded: dict[int, tuple[Callable[..., int], object, bytes]] = {}
 
 
 @functools.cache
@@ -79,8 +79,10 @@ def _kernel(variant: AnyVariant, index: int) -> int:
     driver.call("cuLibraryLoadData", byref(library), code, None, None, 0, None, None, 0)
     driver.call("cuLibraryGetKernel", byref(kernel), library, variant.name.encode())
     attributes = _ATTRIBUTES.pack(ctypes.addressof(_OVERLAP), device_properties(index).overlaps_launches)
-    _loaded[id(kernel)] = driver.library().cuLaunchKernelEx, kernel, attributes
-    return id(kernel)
+    argument = c_void_p.from_param(kernel.value)  # or ctypes would convert it at each launch
+    entry = driver.library().cuLaunchKernelEx, argument, attributes
+    _loaded[id(entry)] = entry
+    return id(entry)
 
 
 @functools.cache

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from rawguard.runtime.errors import InvalidTypeError, InvalidValueError
 from rawguard.runtime.launch.nvrtc import import_cupy
@@ -27,7 +28,8 @@ def current_streams(views: tuple[View, ...]) -> list[int]:
     return [stream_getter(view)() for view in views if view.library in ("torch", "cupy")]
 
 
-class Memory(NamedTuple):
+@dataclass(slots=True)
+class Memory:
     new: Callable[[Any, Any, Any], Any]  # of a shape, its dense strides and a dtype, on the current device
     address: Callable[[Any], int]
     dtype: Callable[[str], Any]

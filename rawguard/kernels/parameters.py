@@ -18,7 +18,8 @@ GENERAL_AXES = 64
 # unevenly. That costs a large reduction up to a quarter of its time, and saves a small one a microsecond.
 ADMITS_NEXT_BELOW = 2**23
 
-POINTERS = struct.Struct("<5Q")  # they change with every call, and the rest follows them
+# They change with every call, and the rest follows them. A native format is the quickest to pack.
+POINTERS = struct.Struct("5P")
 _SCALARS = struct.Struct("<3Q2qQ32sI4s2B4?2x")
 _AXIS = struct.Struct("<Q4q")
 _CUT = struct.Struct("<Q4Iq")

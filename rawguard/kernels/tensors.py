@@ -15,7 +15,9 @@ from rawguard.runtime.views import describe
 
 
 def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correction: float) -> Any:
-    if type(x) not in PLAIN or is_intercepted() or x.is_meta or (out and not _are_plain(out)):
+    is_plain = type(x) in PLAIN and not is_intercepted()
+    is_cuda = is_plain and x.is_cuda
+    if not is_plain or (not is_cuda and x.is_meta) or (out and not _are_plain(out)):
         if all(isinstance(each, torch.Tensor) for each in out or ()):
             from rawguard.kernels import operators
 
@@ -25,7 +27,7 @@ def reduce(operation: str, x: Any, axis: Any, keepdims: bool, out: Any, correcti
             view = describe(x, "x")
             problem = pose(operation, view.dtype, view.shape, axis, keepdims, correction)
             return Reduction.apply(x, problem, reduce)
-        if x.is_cuda and (results := reduce_on_current_device(operation, x, axis, keepdims, correction)):
+        if is_cuda and (results := reduce_on_current_device(operation, x, axis, keepdims, correction)):
             return results
     return reducers.reduce(operation, x, axis, keepdims, out, correction)
 
