@@ -90,7 +90,8 @@ def _for_columns(geometry: Geometry, device: Device, state_bytes: int) -> Spans 
         is_short = count < {1: 65, 2: 48}.get(itemsize, 64)
     else:
         is_short = geometry.result_bytes < 128 if itemsize <= 2 else geometry.result_bytes <= 192
-    if is_short:
+    # A large state is slow to merge, and in a tile one thread has all of a short result.
+    if is_short or (state_bytes > 8 and count <= {2: 64, 4: 112}.get(itemsize, 0)):
         return plain_tiles(geometry, device)
     if not packs or row_bytes < 2 * SECTOR:
         return _spans(geometry, device, state_bytes) or plain_tiles(geometry, device)
