@@ -91,7 +91,7 @@ def _for_columns(geometry: Geometry, device: Device, state_bytes: int) -> Spans 
     else:
         is_short = geometry.result_bytes < 128 if itemsize <= 2 else geometry.result_bytes <= 192
     # A large state is slow to merge, and in a tile one thread has all of a short result.
-    if is_short or (state_bytes > 8 and count <= {2: 64, 4: 112}.get(itemsize, 0)):
+    if is_short or (state_bytes > 8 and count <= {2: 64, 4: 80}.get(itemsize, 0)):
         return plain_tiles(geometry, device)
     if not packs or row_bytes < 2 * SECTOR:
         return _spans(geometry, device, state_bytes) or plain_tiles(geometry, device)
