@@ -59,12 +59,9 @@ def choose(geometry: Geometry, device: Device, state_bytes: int) -> Choice:
 
 def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | Tiles | None:
     """The walk where a reduced axis is the fastest, or None if the direct one is best."""
-    run_bytes, small = geometry.fastest.size * geometry.itemsize, geometry.itemsize <= 2
+    run_bytes = geometry.fastest.size * geometry.itemsize
     if not geometry.outer:
-        if geometry.has_whole_lines:
-            longest = 2 * SECTOR if geometry.indices else SECTOR if small else CHUNK
-        else:
-            longest = 5 * KIB // 2 if not small else KIB if geometry.has_whole_vectors else 3 * KIB // 2
+        longest = _longest_tiled_row(geometry)
     elif geometry.has_whole_lines and run_bytes >= (2 * SECTOR if geometry.count <= 256 else 2 * LINE):
         return None
     else:
@@ -73,6 +70,18 @@ def _for_rows(geometry: Geometry, device: Device, state_bytes: int) -> Spans | T
         if recurs and (spans := _spans(geometry, device, state_bytes)):
             return spans
     return plain_tiles(geometry, device) if run_bytes <= longest else None
+
+
+def _longest_tiled_row(geometry: Geometry) -> int:
+    """In bytes, for results of one run. The better a row is aligned, the sooner it is best read directly."""
+    small = geometry.itemsize <= 2
+    if geometry.has_whole_lines:
+        if geometry.indices:
+            return 2 * SECTOR
+        return SECTOR if small else CHUNK
+    if small:
+        return KIB if geometry.has_whole_vectors else 3 * KIB // 2
+    return 5 * KIB // 2
 
 
 def _for_columns(geometry: Geometry, device: Device, state_bytes: int) -> Spans | Tiles | None:

@@ -36,7 +36,7 @@ def plain_tiles(geometry: Geometry, device: Device) -> Tiles | None:
 def transposing_tiles(geometry: Geometry, device: Device) -> Tiles | None:
     """Tiles whose results make a rectangle, with one side along the input and the other along the output."""
     sizes = (128, 16 * KIB), (256, 24 * KIB), (256, 32 * KIB), (256, LARGEST_TILE)
-    written_runs, dense = (4, 8, 16, 32, 64, 128, 256), _plain_shape(geometry).dense
+    written_runs, dense = (4, 8, 16, 32, 64, 128, 256), _reads_vectors(geometry)
     rated = []
     for (threads, room), run, written_first in itertools.product(sizes, written_runs, (True, False)):
         shape = TileShape(threads, room, room, run, written_first, dense=dense)
@@ -70,19 +70,25 @@ def _room_for_few_blocks(geometry: Geometry, device: Device) -> int:
 
 def _plain_shape(geometry: Geometry) -> TileShape:
     """About 128 bytes for each thread, and whole results where enough of them fit."""
-    size, fastest, small = geometry.result_bytes, geometry.fastest, geometry.itemsize <= 2
+    size, small = geometry.result_bytes, geometry.itemsize <= 2
     room = (8 if geometry.indices and size <= 4 else 16 if size <= 128 else 24) * KIB
     if size <= 128:  # whole turns for the threads
         room = round(room / (128 * size)) * 128 * size
     results = room if size <= 192 else max(floor_power(room // size), 16 if geometry.outer else 8)
-    if fastest not in geometry.kept:
-        has_vectors = fastest.input == geometry.itemsize and fastest.size * geometry.itemsize >= CHUNK
-        need_a_loop = is_short(geometry, dense=False) and not is_short(geometry, dense=True)
-        dense = has_vectors and not need_a_loop and (small or geometry.has_whole_vectors)
-        return TileShape(128, room, results, dense=dense)
+    if geometry.fastest not in geometry.kept:
+        return TileShape(128, room, results, dense=_reads_vectors(geometry))
     row = geometry.neighbours
     results = max(results, 64 if small else 16, min(ceil_power(row), 128))
     return TileShape(128, room, results, kept_first=row * geometry.itemsize >= CHUNK)
+
+
+def _reads_vectors(geometry: Geometry) -> bool:
+    """Whether threads take a run out of the copy 16 bytes at a time."""
+    fastest, itemsize = geometry.fastest, geometry.itemsize
+    if fastest in geometry.kept or fastest.input != itemsize or fastest.size * itemsize < CHUNK:
+        return False
+    need_a_loop = is_short(geometry, dense=False) and not is_short(geometry, dense=True)
+    return not need_a_loop and (itemsize <= 2 or geometry.has_whole_vectors)
 
 
 class _Piece(NamedTuple):
